@@ -1,6 +1,7 @@
 """`lanewise demo` and `lanewise compile`, as a user runs them."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -29,6 +30,10 @@ def wrapping(a, b):
 
 def identity(x):
     return x
+
+@lw.jit(target="graviton2")
+def for_arm(a):
+    return a @ a.T
 
 def ranked(x):
     return np.sort(x)
@@ -89,6 +94,12 @@ def test_json_holds_nothing_that_the_users_file_prints(lanewise):
     assert "a line of the user's own" in result.err
 
 
+def test_the_default_target_is_the_kernels_own_and_a_warning_shows_only_the_users_line(lanewise):
+    result = lanewise("compile", "layer.py:for_arm", "--arg", "int8[2,8]", "--json")
+    assert json.loads(result.out)["target"] == "neoverse-n1"
+    assert re.search(r"(?m)^LanewiseWarning: .*\n  layer.py:\d+ +return a @ a.T\n.*\n\Z", result.err)
+
+
 def test_output_file_holds_what_would_be_printed(lanewise, project):
     printed = lanewise("compile", *GEMM, "--show", "plan").out
     assert lanewise("compile", *GEMM, "--show", "plan", "-o", "plan.txt").out == ""
@@ -136,8 +147,9 @@ def test_arguments(text, sizes, expected):
     ("arguments", "message"),
     [
         (["layer.py"], "file.py:function"),
+        (["layer.py::gemm"], "file.py:function"),
         (["missing.py:gemm"], "no file missing.py"),
-        (["missing:gemm"], "No module named 'missing'"),
+        (["missing:gemm"], "No module named 'missing'\n"),
         (["layer.py:gem"], "It has: gemm, wrapping"),
         (["layer.py:gemm", "--arg", "int8[4,4]"], "gemm(a, b) got 1 --arg"),
         (["layer.py:identity", "--arg", "i8[4]"], "i8 is not a type"),
@@ -164,6 +176,7 @@ def test_bad_usage_exits_2_and_names_the_cause(lanewise, project, arguments, mes
     result = lanewise("compile", *arguments)
     assert (result.status, result.out) == (2, "")
     assert message in result.err
+    assert "importlib" not in result.err
     assert (project / "layer.py").read_text() == KERNELS
 
 

@@ -3,6 +3,7 @@
 import pickle
 import platform
 import sys
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -60,6 +61,16 @@ def test_a_named_target_is_kept():
     assert target_of(elsewhere(lw.jit(workloads.byte_sum).compile(X, target="graviton2"))) == lw.Target(
         "graviton2"
     )
+
+
+def test_what_the_first_release_pickled_still_opens():
+    saved = Path(__file__).with_name("saved_by_0.1.0.pickle").read_bytes()
+    kernel, for_arm, w, spec, target = pickle.loads(saved)
+    assert (spec, target) == (lw.Spec(("M", 32), np.int8), lw.Target("graviton3+nosve"))
+    assert kernel._settings == decorated._settings
+    assert for_arm._settings == lw.jit(workloads.gemm, target=target, approx=True)._settings
+    assert lw.constant(w) is w
+    np.testing.assert_array_equal(kernel(X, w), workloads.gemm(X, np.arange(64).reshape(2, 32)))
 
 
 def test_a_kernel_that_comes_again_keeps_its_code():

@@ -10,7 +10,8 @@ from calling import add, assert_same, check_cold_and_warm, integers
 
 import lanewise as lw
 from guarded import guarded
-from lanewise.api.dlpack import BFLOAT_CODE, TYPE_CODE_OFFSETS, capsule_name, capsule_pointer
+from lanewise.api.dlpack import BFLOAT_CODE, TYPE_CODE_OFFSETS
+from lanewise.runtime.capsules import capsule_name, capsule_pointer
 
 
 def unaligned(array):
@@ -165,6 +166,14 @@ def test_a_bad_call_is_explained_even_when_warm():
 def test_a_bad_option_is_named(options):
     with pytest.raises(lw.ArgumentError, match=next(iter(options))):
         lw.jit(**options)
+
+
+def test_a_kernel_in_a_class_says_that_it_is_no_method():
+    class Layer:
+        forward = lw.jit(lambda self, x: x)
+
+    with pytest.raises(lw.ArgumentError, match="make it static"):
+        Layer().forward(integers(3))
 
 
 def test_jit_takes_only_functions():

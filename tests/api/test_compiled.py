@@ -82,6 +82,11 @@ def test_a_bad_spec_is_refused(shape):
         lw.Spec(shape, np.int8)
 
 
+def test_a_spec_takes_only_a_bool_for_constant():
+    with pytest.raises(lw.ArgumentError, match="constant must be True or False"):
+        lw.Spec(3, np.int8, "no")
+
+
 def test_a_trap_warns_at_the_callers_line_and_is_an_error_when_strict():
     def wraps(x):
         return x @ x

@@ -5,6 +5,7 @@ import os
 import platform
 import resource
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ import pytest
 
 import lanewise as lw
 import workloads
-from lanewise.cli import main
 from lanewise.exporter.ladders import LADDERS
 
 VECTOR = lw.Spec("N", np.float32)
@@ -122,16 +122,14 @@ def test_a_disk_that_fills_leaves_the_earlier_files_whole(tmp_path):
     assert contents(tmp_path) == earlier
 
 
-def command(capsys, *arguments):
-    kernel = f"{Path(workloads.__file__)}:byte_sum"
-    with pytest.raises(SystemExit) as stop:
-        main(["export", kernel, "--arg", "uint8[N]", *map(str, arguments)])
-    return stop.value.code, *capsys.readouterr()
+@pytest.fixture
+def command(lanewise):
+    return partial(lanewise, "export", f"{workloads.__file__}:byte_sum", "--arg", "uint8[N]")
 
 
-def test_the_command_takes_this_machines_ladder_and_needs_no_tools(tmp_path, capsys, monkeypatch):
+def test_the_command_takes_this_machines_ladder_and_needs_no_tools(tmp_path, command, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    status, out, _ = command(capsys, "-o", tmp_path / "a" / "b", "--json")
+    status, out, _ = command("-o", tmp_path / "a" / "b", "--json")
     report = json.loads(out)
     assert status == 0
     assert list(map(lw.Target, report["targets"])) == list(map(lw.Target, LADDERS[platform.machine()]))
@@ -139,9 +137,9 @@ def test_the_command_takes_this_machines_ladder_and_needs_no_tools(tmp_path, cap
     assert Path(report["library"]).read_bytes().startswith(b"!<arch>\n")
 
 
-def test_the_command_takes_targets_a_name_and_fixed_sizes(tmp_path, capsys, monkeypatch):
+def test_the_command_takes_targets_a_name_and_fixed_sizes(tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    status, out, _ = command(capsys, "--target", "Raspberry Pi 4", "--name", "add_up", "--size", "N=64")
+    status, out, _ = command("--target", "Raspberry Pi 4", "--name", "add_up", "--size", "N=64")
     assert status == 0
     assert "cortex-a72" in out
     assert "add_up(const uint8_t *a, uint64_t *out, const lw_context" in Path("add_up.h").read_text()
@@ -156,7 +154,7 @@ def test_the_command_takes_targets_a_name_and_fixed_sizes(tmp_path, capsys, monk
         ["--target", "cuda"],
     ],
 )
-def test_bad_usage_exits_2(tmp_path, capsys, arguments):
-    status, _, err = command(capsys, "-o", tmp_path, *arguments)
+def test_bad_usage_exits_2(tmp_path, command, arguments):
+    status, _, err = command("-o", tmp_path, *arguments)
     assert (status, contents(tmp_path)) == (2, {})
     assert "Error: " in err

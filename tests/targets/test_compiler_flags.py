@@ -24,9 +24,9 @@ MODELS = {
 
 
 @pytest.fixture
-def choose(command):
+def choose(lanewise):
     def run(cc, *arguments):
-        status, out, err = command("flags", "--cc", cc, "--json", *arguments)
+        status, out, err = lanewise("flags", "--cc", cc, "--json", *arguments)
         assert status == 0, err
         report = json.loads(out)
         assert err == "".join(f"lost {name}: {why}\n" for name, why in report["lost"].items())
@@ -76,8 +76,8 @@ def test_flags_that_compile_need_not_run(choose, tmp_path):
     assert choose(GCC, "--target", "graviton2")["flags"][0].startswith("-march=armv8.2-a+")
 
 
-def test_cmake(command, tmp_path):
-    _, script, _ = command("flags", "--cc", GCC, "--target", "a64fx", "--vector-bits", 512, "--cmake")
+def test_cmake(lanewise, tmp_path):
+    _, script, _ = lanewise("flags", "--cc", GCC, "--target", "a64fx", "--vector-bits", 512, "--cmake")
     (tmp_path / "flags.cmake").write_text(script)
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.16)
@@ -97,8 +97,8 @@ def test_cmake(command, tmp_path):
     assert emulate(tmp_path / "build/program", "a64fx").stdout.split() == MODELS["a64fx"][1].split()
 
 
-def test_the_default_machine_is_the_host(command, tmp_path):
-    status, out, _ = command("flags", "--cc", "gcc")
+def test_the_default_machine_is_the_host(lanewise, tmp_path):
+    status, out, _ = lanewise("flags", "--cc", "gcc")
     source = (
         "int main(int n, char **v) { int s = 0; for (int i = 0; i < 99 * n; i++) s += i * i; return s % 7; }"
     )
@@ -159,7 +159,7 @@ def test_a_flag_that_brings_what_the_machine_lacks_is_dropped(choose, wrapper):
 
 
 def test_probes_are_cached_until_the_compiler_changes(choose, wrapper, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path / "cache"))
     log = tmp_path / "log"
 
     def compiles(cc):
@@ -170,21 +170,21 @@ def test_probes_are_cached_until_the_compiler_changes(choose, wrapper, tmp_path,
     cc = wrapper(f'echo "$*" >> "{log}"')
     cold = compiles(cc)
     assert cold > compiles(cc) == 0
-    for entry in tmp_path.glob("lanewise/probes/*"):
-        entry.write_text('{"err')
+    for entry in tmp_path.glob("cache/*/*/*"):
+        entry.write_text("damaged")
     assert compiles(cc) == cold
     assert compiles(wrapper(f'echo "$*" >> "{log}" # upgraded')) == cold
 
 
-def test_the_command_never_reaches_a_shell(command, tmp_path):
-    status, _, _ = command("flags", "--cc", f"{GCC} ; touch {tmp_path}/made", "--target", "graviton2")
+def test_the_command_never_reaches_a_shell(lanewise, tmp_path):
+    status, _, _ = lanewise("flags", "--cc", f"{GCC} ; touch {tmp_path}/made", "--target", "graviton2")
     assert status == 2
     assert not (tmp_path / "made").exists()
 
 
-def test_a_compiler_that_hangs(command, wrapper, monkeypatch):
+def test_a_compiler_that_hangs(lanewise, wrapper, monkeypatch):
     monkeypatch.setattr(compiler, "IDENTIFY_TIMEOUT", 0.2)
-    status, _, err = command("flags", "--cc", wrapper("sleep 600"))
+    status, _, err = lanewise("flags", "--cc", wrapper("sleep 600"))
     assert (status, err.count("\n")) == (2, 1)
     assert "hangs" in err
 
@@ -207,7 +207,7 @@ def test_a_compiler_that_hangs(command, wrapper, monkeypatch):
         (GCC, ["--json", "--cmake"], "not both"),
     ],
 )
-def test_bad_usage(command, cc, arguments, message):
-    status, out, err = command("flags", "--cc", cc, *arguments)
+def test_bad_usage(lanewise, cc, arguments, message):
+    status, out, err = lanewise("flags", "--cc", cc, *arguments)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err

@@ -13,41 +13,41 @@ def graviton2(tmp_path):
     return path
 
 
-def test_shows_features_and_instructions(command):
-    status, out, _ = command("target", "graviton3")
+def test_shows_features_and_instructions(lanewise):
+    status, out, _ = lanewise("target", "graviton3")
     assert status == 0
     assert all(word in out for word in ("neoverse-v1", "i8mm", "256 bits", "sdot", "int8 x int8 -> int32"))
-    assert "sdot" not in command("target", "raspberry-pi-4")[1]
+    assert "sdot" not in lanewise("target", "raspberry-pi-4")[1]
 
 
-def test_json(command, graviton2):
-    assert Target(json.loads(command("target", "--json")[1])["target"]) == Target.host()
-    report = json.loads(command("target", "--cpuinfo", graviton2, "--json")[1])
+def test_json(lanewise, graviton2):
+    assert Target(json.loads(lanewise("target", "--json")[1])["target"]) == Target.host()
+    report = json.loads(lanewise("target", "--cpuinfo", graviton2, "--json")[1])
     assert report["cpu"] == "neoverse-n1"
     assert {"name": "sdot", "operands": ["int8", "int8"], "accumulator": "int32"} in report["instructions"]
 
 
-def test_list(command):
-    listed = command("target", "--list")[1].split()
+def test_list(lanewise):
+    listed = lanewise("target", "--list")[1].split()
     assert {"armv9.7-a", "neoverse-v2", "sme-i64", "axion", "znver5", "sm_90", "vulkan1.3"} <= set(listed)
 
 
-def test_runs_on(command, graviton2):
-    assert command("target", "graviton2", "--runs-on", graviton2)[0] == 0
-    assert command("target", "--cpuinfo", graviton2, "--runs-on", "graviton3")[0] == 0
-    status, out, _ = command("target", "armv8.2-a+sve+i8mm", "--runs-on", graviton2)
+def test_runs_on(lanewise, graviton2):
+    assert lanewise("target", "graviton2", "--runs-on", graviton2)[0] == 0
+    assert lanewise("target", "--cpuinfo", graviton2, "--runs-on", "graviton3")[0] == 0
+    status, out, _ = lanewise("target", "armv8.2-a+sve+i8mm", "--runs-on", graviton2)
     assert (status, out) == (1, f"No: {graviton2} lacks i8mm, sve.\n")
-    assert command("target", "haswell", "--runs-on", "graviton2")[0] == 1
-    assert command("target", "graviton3", "--runs-on", "graviton4")[1].endswith(
+    assert lanewise("target", "haswell", "--runs-on", "graviton2")[0] == 1
+    assert lanewise("target", "graviton3", "--runs-on", "graviton4")[1].endswith(
         "only intrinsics use them: sm4.\n"
     )
 
 
-def test_what_no_dump_shows_does_not_count_against_one(command, tmp_path):
+def test_what_no_dump_shows_does_not_count_against_one(lanewise, tmp_path):
     (tmp_path / "cpuinfo").write_text(x86_cpuinfo(X86_V3, 198))
-    status, out, _ = command("target", "x86-64-v3+avxvnniint8", "--runs-on", tmp_path / "cpuinfo", "--json")
+    status, out, _ = lanewise("target", "x86-64-v3+avxvnniint8", "--runs-on", tmp_path / "cpuinfo", "--json")
     assert (status, json.loads(out)["unknown"]) == (0, ["avxvnniint8"])
-    assert command("target", "x86-64-v3+avxvnniint8", "--runs-on", "haswell")[0] == 1
+    assert lanewise("target", "x86-64-v3+avxvnniint8", "--runs-on", "haswell")[0] == 1
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_what_no_dump_shows_does_not_count_against_one(command, tmp_path):
         (["haswell", "--list"], "--list takes no"),
     ],
 )
-def test_bad_usage(command, arguments, message):
-    status, out, err = command("target", *arguments)
+def test_bad_usage(lanewise, arguments, message):
+    status, out, err = lanewise("target", *arguments)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err

@@ -75,6 +75,8 @@ def test_spellings(typed, meant):
     ("text", "message"),
     [
         ("gravitron3", "Did you mean graviton3"),
+        ("aarch64", "Did you mean armv8-a"),
+        ("cpu", "Did you mean native"),
         ("armv8.2-a+dotpord", "Did you mean dotprod"),
         ("x86-64+sve", "no extension 'sve'"),
         ("armv8-a+", "no extension behind it"),

@@ -12,7 +12,7 @@ from lanewise.errors import ArgumentError
 from lanewise.frozen import frozen
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
-from lanewise.runtime.entry import Default, Form
+from lanewise.runtime.forms import Default, Form
 from lanewise.runtime.memory import Array
 
 
@@ -97,7 +97,8 @@ class Parameters:
         try:
             bound = self._signature.bind(*range(positional), **places)
         except TypeError as error:
-            raise ArgumentError(f"{self._name}{self._signature}: {error}.") from None
+            hint = " A kernel isn't bound as a method: make it static." if "self" in parameters else ""
+            raise ArgumentError(f"{self._name}{self._signature}: {error}.{hint}") from None
         for name, parameter in parameters.items():
             if parameter.default is not parameter.empty:
                 bound.arguments.setdefault(name, Default(parameter.default))

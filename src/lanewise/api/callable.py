@@ -7,10 +7,12 @@ import numpy as np
 
 from lanewise.api.arguments import Arguments, Parameters
 from lanewise.api.specialisation import Specialisation
-from lanewise.runtime.entry import Usage, write_entry
+from lanewise.runtime.forms import Usage
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.native import NativeExecutor
-from lanewise.runtime.warm import Dispatcher
+
+if TYPE_CHECKING:
+    from lanewise.runtime.warm import Dispatcher
 
 
 class WarmCallable:
@@ -42,6 +44,9 @@ class WarmCallable:
 
     def _warm_up(self, specialisations: Sequence[Specialisation], arguments: Arguments) -> None:
         """Give each a native entry for calls like this one, which has just succeeded."""
+        from lanewise.runtime.entry import write_entry  # a first call needs neither
+        from lanewise.runtime.warm import Dispatcher
+
         out = arguments.out
         out_types = None if out is None else tuple(map(type, out if type(out) is tuple else [out]))
         if not all(issubclass(kind, np.ndarray) for kind in out_types or ()):

@@ -20,8 +20,7 @@ from lanewise.runtime.cuda.arrays import DeviceArray
 from lanewise.runtime.executors import emulator_for
 from lanewise.runtime.memory import Array
 from lanewise.runtime.patterns import ArrayPattern, Extent, Pattern, Sizes
-
-VECTOR_BITS = (128, 256, 512, 1024, 2048)
+from lanewise.targets import SCALABLE_BITS
 
 
 class Compiled(WarmCallable):
@@ -40,12 +39,12 @@ class Compiled(WarmCallable):
 
     @property
     def asm(self) -> str:
-        """The assembly."""
+        """Assembly, PTX, or SPIR-V disassembly."""
         return self._specialisation.code.assembly
 
     @property
     def binary(self) -> bytes:
-        """The object file."""
+        """The object file, PTX, or SPIR-V module."""
         return self._specialisation.code.binary
 
     def explain(self) -> str:
@@ -54,8 +53,8 @@ class Compiled(WarmCallable):
 
     def emulate(self, /, *arguments: Any, vector_bits: int | None = None, **keywords: Any) -> Any:
         """Run the emitted code without its hardware. `vector_bits` is the length of scalable vectors."""
-        if vector_bits is not None and vector_bits not in VECTOR_BITS:
-            raise ArgumentError(f"vector_bits must be one of {VECTOR_BITS}, not {vector_bits!r}.")
+        if vector_bits is not None and vector_bits not in SCALABLE_BITS:
+            raise ArgumentError(f"vector_bits must be one of {SCALABLE_BITS}, not {vector_bits!r}.")
         bound = self._parameters.bind(arguments, keywords)
         values, sizes = self._conformed(bound)
         only = self._specialisation
@@ -66,7 +65,8 @@ class Compiled(WarmCallable):
         return only.run(self._emulators[vector_bits], values, sizes, bound.out)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced(self, self._function, self._spelling, self._specialisation.patterns, self._settings)
+        patterns = self._specialisation.patterns
+        return reduced(self, Compiled, self._function, self._spelling, patterns, self._settings)
 
     def __repr__(self) -> str:
         patterns = ", ".join(map(describe, self._specialisation.patterns))

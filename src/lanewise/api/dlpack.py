@@ -7,9 +7,9 @@ import numpy as np
 
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import DType, bfloat16, float8_e4m3fn, float8_e5m2, float8_e8m0fnu
+from lanewise.runtime.capsules import capsule_name, capsule_pointer
 from lanewise.runtime.cuda.arrays import on_gpu
 from lanewise.runtime.memory import Array
-from lanewise.runtime.warm import capsule_name, capsule_pointer
 
 UNSIGNED_CODE, BFLOAT_CODE = 1, 4  # of DLDataTypeCode
 # The types that NumPy lacks, by their code and their bits.

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
 from typing import Any, overload
 
@@ -14,7 +14,7 @@ from lanewise.api.compiled import Compiled, patterns_for
 from lanewise.api.generalise import History, family_of
 from lanewise.api.matching import bind_sizes, exact_pattern
 from lanewise.api.pickling import reduced, renamed
-from lanewise.api.spec import Spec
+from lanewise.api.spec import Spec, checked_flag
 from lanewise.api.specialisation import Settings, Specialisation
 from lanewise.errors import ArgumentError, ShapeError
 from lanewise.options import Options
@@ -25,12 +25,12 @@ from lanewise.runtime.patterns import Pattern, Sizes
 from lanewise.targets import Target
 
 
-@dataclass
 class Family:
     """The code for calls that differ only in sizes, strides and ints. The oldest that fits is used."""
 
-    history: History = field(default_factory=History)
-    members: list[Specialisation] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.history = History()
+        self.members: list[Specialisation] = []
 
     def find(self, arguments: Arguments) -> tuple[int, Sizes] | None:
         for number, member in enumerate(self.members):
@@ -59,7 +59,9 @@ class Kernel(WarmCallable):
         return Compiled(self.py_func, bound.spelling, patterns_for(_to_upload(bound, settings)), settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced(self, self.py_func, self._settings)
+        settings = self._settings
+        options = {"threads": settings.threads, "approx": settings.options.approx, "strict": settings.strict}
+        return reduced(self, partial(jit, target=settings.target or "native", **options), self.py_func)
 
     @cached_property
     def _definition(self) -> Callable[..., Any]:
@@ -148,11 +150,8 @@ def jit(
     """
     if unknown:
         raise ArgumentError(f"jit has no option {min(unknown)!r}. It has target, threads, approx and strict.")
-    for name, flag in [("approx", approx), ("strict", strict)]:
-        if not isinstance(flag, bool | np.bool_):
-            raise ArgumentError(f"{name} must be True or False, not {flag!r}.")
-    options = Options(approx=bool(approx))
-    settings = Settings(_chosen(target), _checked_threads(threads), bool(strict), options)
+    options = Options(approx=checked_flag("approx", approx))
+    settings = Settings(_chosen(target), _checked_threads(threads), checked_flag("strict", strict), options)
     return partial(_kernel, settings) if function is None else _kernel(settings, function)
 
 

@@ -2,6 +2,8 @@
 
 A cluster sends the same kernel with every task. A token that travels with it lets a process recognise one
 that it has already, and so keep its code and its packed constants.
+
+People save kernels too, so `_restored`, `jit` and `Kernel._definition` must keep their names and modules.
 """
 
 import copyreg
@@ -25,17 +27,17 @@ _recent: deque[object] = deque(maxlen=RECENT_KERNELS)
 copyreg.pickle(Size, lambda size: (Size, (size.name, size.least)))
 
 
-def reduced(kernel: object, function: Callable[..., Any], *others: object) -> tuple[Any, ...]:
-    """For `__reduce__`. The kernel's class makes it again from `function` and `others`."""
+def reduced(kernel: object, make: object, function: Callable[..., Any], *others: object) -> tuple[Any, ...]:
+    """For `__reduce__`. `make(function, *others)` makes the kernel again."""
     token = _tokens.setdefault(kernel, os.urandom(16))
     _living[token] = kernel
-    return _restored, (token, type(kernel), _findable(function), *others)
+    return _restored, (token, make, _findable(function), *others)
 
 
-def _restored(token: bytes, kind: Callable[..., object], *definition: object) -> object:
+def _restored(token: bytes, make: Callable[..., object], *definition: object) -> object:
     kernel = _living.get(token)
     if kernel is None:
-        kernel = _living.setdefault(token, kind(*definition))
+        kernel = _living.setdefault(token, make(*definition))
         _tokens[kernel] = token
         _recent.append(kernel)
     return kernel

@@ -30,7 +30,7 @@ class Spec:
             object.__setattr__(self, "dtype", np.dtype(dtype))
         except (TypeError, ValueError, SyntaxError):
             raise ArgumentError(f"A Spec needs a NumPy dtype, and {dtype!r} isn't one.") from None
-        object.__setattr__(self, "constant", bool(constant))
+        object.__setattr__(self, "constant", checked_flag("constant", constant))
         require_element_type(self.dtype, "A Spec")
         known_bytes = math.prod(size for size in self.shape if isinstance(size, int)) * self.dtype.itemsize
         if len(self.shape) > MAX_RANK or known_bytes >= 2**63:
@@ -43,6 +43,12 @@ def _checked_size(size: Any) -> int | str:
     if isinstance(size, int | np.integer) and not isinstance(size, bool) and size >= 0:
         return operator.index(size)
     raise ShapeError(f"Each size in a Spec is a whole number from 0 up or a name such as 'M', not {size!r}.")
+
+
+def checked_flag(name: str, flag: object) -> bool:
+    if not isinstance(flag, bool | np.bool_):
+        raise ArgumentError(f"{name} must be True or False, not {flag!r}.")
+    return bool(flag)
 
 
 def require_element_type(dtype: DType, label: str) -> None:

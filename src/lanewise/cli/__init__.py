@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from lanewise.cli import bench, check, compile, demo, export, flags, target
+from lanewise.cli.output import plain_warnings
 from lanewise.errors import LanewiseError
 
 BAD_USAGE = 2
@@ -45,7 +46,8 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="lanewise")
+        with plain_warnings():
+            app(arguments, prog_name="lanewise")
     except LanewiseError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         sys.exit(BAD_USAGE)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,46 +12,24 @@ import typer
 
 import lanewise as lw
 from lanewise.cli.arguments import parse_arguments
+from lanewise.cli.bench_report import Limit, Report, describe, draw, scaled
 from lanewise.cli.inputs import RANDOM, Inputs
 from lanewise.cli.kernels import NamedKernel, load_kernel, running_user_code
 from lanewise.cli.options import ArgOption, JsonOption, KernelName, RunSizeOption, TargetOption
-from lanewise.cli.progress import progress
+from lanewise.cli.output import progress
 from lanewise.cli.reference import Reference, as_results
 from lanewise.errors import ArgumentError, TargetError
 from lanewise.targets import runs_on
 
 KERNEL_SECONDS = 1.0
-PREFIXES = {12: "T", 9: "G", 6: "M", 3: "k", 0: "", -3: "m", -6: "u", -9: "n", -12: "p"}
 STEPS = 6  # that `_measure` announces
-
-
-@dataclass(frozen=True)
-class Limit:
-    """The least time in which this machine could do one part of a call's work."""
-
-    seconds: float
-    basis: str
-
-
-@dataclass(frozen=True)
-class Report:
-    kernel: str
-    target: str
-    threads: int
-    instructions: tuple[str, ...]
-    seconds: dict[str, float]  # lanewise's and NumPy's
-    operations: int
-    bytes: int
-    limits: dict[str, Limit]  # compute, bandwidth and call
-    binding: str
-    share_of_limit: float
 
 
 def bench(
     name: KernelName,
     arguments: ArgOption = None,
     sizes: RunSizeOption = None,
-    target_text: TargetOption = "native",
+    target_text: TargetOption = None,
     threads: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: the kernel's own, or every core.")
     ] = None,
@@ -63,24 +41,24 @@ def bench(
     \b
     lanewise bench layer.py:linear --arg 'int8[M,768]' --arg 'const int8[3072,768]' --size M=128
     """
-    target = lw.Target(target_text)
+    found = load_kernel(name)
+    target = found.target(target_text)
     if not runs_on(target, lw.Target.host()):
         raise TargetError(
-            f"bench times this machine's CPU, which can't run {target_text}. Try `lanewise check`."
+            f"bench times this machine's CPU, which can't run {target_text or target}. Try `lanewise check`."
         )
     if plot and plot.suffix.lower() != ".svg":
         raise ArgumentError(f"--plot draws SVG, so name the file {plot.stem or 'roofline'}.svg.")
     if plot and not plot.parent.is_dir():
         raise ArgumentError(f"Can't write {plot}: there is no folder {plot.parent}.")
-    found = load_kernel(name)
     if threads:
         found = replace(found, kernel=found.kernel._on_threads(threads))
     specs, sized = (parse_arguments(found, arguments or [], given) for given in ([], sizes or []))
     with progress(STEPS) as step:
         report = _measure(found, specs, sized, target, step)
-    print(json.dumps(asdict(report), indent=2) if as_json else _describe(report))
+    print(json.dumps(asdict(report), indent=2) if as_json else describe(report))
     if plot:
-        _draw(report, plot)
+        draw(report, plot)
 
 
 def _measure(
@@ -123,11 +101,11 @@ def _measure(
     passed = [np.asarray(each).nbytes for each in values if isinstance(each, np.ndarray | np.generic | float)]
     work = work_of(only.build.combined, target, run_sizes, passed)
     parts = [(count, peak_rate(target, operands, cores)) for operands, count in work.operations.items()]
-    basis = " and ".join(f"{_scaled(n, 'OP')} at {_scaled(at.value, 'OP/s')} ({at.name})" for n, at in parts)
+    basis = " and ".join(f"{scaled(n, 'OP')} at {scaled(at.value, 'OP/s')} ({at.name})" for n, at in parts)
     limits = {"compute": Limit(sum(count / rate.value for count, rate in parts), basis or "nothing counted")}
     step("Measuring the bandwidth limit")
     read = read_rate(target, work.bytes, cores)
-    basis = f"{_scaled(work.bytes, 'B')} at {_scaled(read.value, 'B/s')} ({read.name})"
+    basis = f"{scaled(work.bytes, 'B')} at {scaled(read.value, 'B/s')} ({read.name})"
     limits["bandwidth"] = Limit(work.bytes / read.value, basis)
     limits["call"] = Limit(best_seconds(_least_call()), "a kernel on one element")
 
@@ -150,49 +128,3 @@ def _least_call() -> Callable[[], object]:
     call = partial(lw.jit(lambda x: -x), np.zeros(1, np.float32))
     call(), call()
     return call
-
-
-def _scaled(value: float, unit: str) -> str:
-    power = next((power for power in PREFIXES if value >= 0.9995 * 10.0**power), 0)
-    return f"{value / 10.0**power:.3g} {PREFIXES[power]}{unit}"
-
-
-def _title(report: Report) -> str:
-    return f"{report.kernel} on {report.target}, {report.threads} thread{'s' * (report.threads > 1)}"
-
-
-def _describe(report: Report) -> str:
-    def line(name: str, seconds: float, note: str) -> str:
-        return f"  {name:<10}{_scaled(seconds, 's'):>9}   {note}".rstrip()
-
-    ours, numpy = report.seconds["lanewise"], report.seconds["numpy"]
-    lines = [
-        f"{_title(report)}. The result agrees with NumPy's.",
-        "\nBest time of a call:",
-        line("lanewise", ours, ", ".join(report.instructions)),
-        line("NumPy", numpy, f"{numpy / ours:.1f} times as long"),
-        "\nLeast time that each limit of this machine allows:",
-        *(line(name, limit.seconds, limit.basis) for name, limit in report.limits.items()),
-        f"\nThe {report.binding} limit binds, and the kernel reaches {report.share_of_limit:.0%} of it.",
-    ]
-    return "\n".join(lines)
-
-
-def _draw(report: Report, path: Path) -> None:
-    from lanewise.roofline.plot import roofline
-
-    if not report.operations:
-        raise ArgumentError(f"{report.kernel} has no float arithmetic and no dot product to plot.")
-    giga_operations, limits = report.operations / 1e9, report.limits
-    picture = roofline(
-        _title(report),
-        peak=giga_operations / limits["compute"].seconds,
-        bandwidth=report.bytes / 1e9 / limits["bandwidth"].seconds,
-        intensity=report.operations / report.bytes,
-        rates={"lanewise": giga_operations / report.seconds["lanewise"]}
-        | {"NumPy": giga_operations / report.seconds["numpy"]},
-    )
-    try:
-        path.write_text(picture, encoding="utf-8")
-    except OSError as error:
-        raise ArgumentError(f"Can't write {path}: {error.strerror}.") from None

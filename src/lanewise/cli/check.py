@@ -6,19 +6,20 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 import lanewise as lw
 from lanewise.cli.arguments import parse_arguments
+from lanewise.cli.check_report import Row, describe, problems
 from lanewise.cli.inputs import INFINITE, Inputs
 from lanewise.cli.kernels import NamedKernel, load_kernel, running_user_code
 from lanewise.cli.options import ArgOption, JsonOption, KernelName, RunSizeOption
-from lanewise.cli.progress import progress
+from lanewise.cli.output import progress
 from lanewise.cli.reference import Reference, UndefinedCastError, as_results
 from lanewise.errors import ArgumentError, LanewiseError
-from lanewise.targets import runs_on
+from lanewise.targets import SCALABLE_BITS, runs_on
 
 # One for each family of instructions.
 DEFAULT_TARGETS = (
@@ -36,20 +37,6 @@ DEFAULT_TARGETS = (
     "sm_80",  # dp4a and mma.sync
 )
 DEFAULT_VECTOR_BITS = (128, 256, 512, 2048)
-
-
-@dataclass(frozen=True)
-class Row:
-    """One way to run one target's code, over every set of inputs."""
-
-    target: str
-    instructions: tuple[str, ...] = ()
-    how: str = ""
-    vector_bits: int | None = None
-    result: Literal["ok", "wrong", "not run"] = "not run"
-    largest_error: float | None = None  # None if nothing ran, or if a NaN or an infinity is out of place
-    ties: int = 0
-    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,10 +71,8 @@ def check(
     \b
     lanewise check layer.py:linear --arg 'int8[M,768]' --arg 'const int8[96,768]' --size M=17
     """
-    from lanewise.api.compiled import VECTOR_BITS
-
-    if impossible := sorted(set(lengths or ()) - set(VECTOR_BITS)):
-        raise ArgumentError(f"--vector-bits must be one of {VECTOR_BITS}, not {impossible[0]}.")
+    if impossible := sorted(set(lengths or ()) - set(SCALABLE_BITS)):
+        raise ArgumentError(f"--vector-bits must be one of {SCALABLE_BITS}, not {impossible[0]}.")
     targets = {text.strip(): lw.Target(text) for text in target_texts or default_targets()}
     found = load_kernel(name)
     specs, sized = (parse_arguments(found, arguments or [], given) for given in ([], sizes or []))
@@ -111,10 +96,10 @@ def check(
     if as_json:
         print(json.dumps({"kernel": found.name, "inputs": names, "runs": list(map(asdict, rows))}, indent=2))
     else:
-        print(f"{found.name} against NumPy, on these inputs: {', '.join(names)}.\n\n{_report(rows)}")
+        print(f"{found.name} against NumPy, on these inputs: {', '.join(names)}.\n\n{describe(rows)}")
     results = {row.result for row in rows}
     if "not run" in results:
-        print(f"\n{_problems(rows, 'not run')}\nChoose other targets with --target.", file=sys.stderr)
+        print(f"\n{problems(rows, 'not run')}\nChoose other targets with --target.", file=sys.stderr)
     raise typer.Exit(1 if "wrong" in results else 2 if "not run" in results else 0)
 
 
@@ -183,30 +168,3 @@ def _judged(row: Row, call: Callable[..., Any], trials: Sequence[Trial]) -> Row:
             problem = f"On {trial.name} inputs, {verdict.problem}"
     row = replace(row, largest_error=error if math.isfinite(error) else None, ties=ties)
     return replace(row, result="wrong" if problem else "ok", problem=problem)
-
-
-def _report(rows: Sequence[Row]) -> str:
-    lines = [("Target", "Instructions", "Ran", "Largest error", "Result")]
-    for row in rows:
-        error = "-" if row.largest_error is None else f"{row.largest_error:.2g}"
-        result = "WRONG" if row.result == "wrong" else row.result
-        ties = f", {row.ties} at ties" if row.ties else ""
-        lines.append((row.target, ", ".join(row.instructions) or "-", _how(row) or "-", error, result + ties))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    passed = sum(row.result == "ok" for row in rows)
-    parts = table, _problems(rows, "wrong"), f"{passed} of {len(rows)} runs agree with NumPy."
-    return "\n\n".join(filter(None, parts))
-
-
-def _how(row: Row) -> str:
-    return f"{row.how}, {row.vector_bits} bits" if row.vector_bits else row.how
-
-
-def _problems(rows: Sequence[Row], result: str) -> str:
-    """Each problem once, under the targets that have it."""
-    targets: dict[str | None, list[str]] = {}
-    for row in rows:
-        if row.result == result:
-            targets.setdefault(row.problem, []).append(row.target)
-    return "\n".join(f"{', '.join(dict.fromkeys(names))}: {problem}" for problem, names in targets.items())

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-import lanewise as lw
 from lanewise.cli.arguments import parse_arguments
 from lanewise.cli.kernels import load_kernel, running_user_code
 from lanewise.cli.options import ArgOption, JsonOption, KernelName, SizeOption, TargetOption
+from lanewise.cli.output import write_file
 from lanewise.errors import ArgumentError
 
 
@@ -31,7 +31,7 @@ def compile_kernel(
     name: KernelName,
     arguments: ArgOption = None,
     sizes: SizeOption = None,
-    target_text: TargetOption = "native",
+    target_text: TargetOption = None,
     show: Annotated[
         Level | None,
         typer.Option(
@@ -50,7 +50,8 @@ def compile_kernel(
     show = show or (Level.BINARY if is_shader else Level.EXPLAIN)
     if show is Level.BINARY and (as_json or not output):
         raise ArgumentError("--show binary needs -o FILE, and has no --json form.")
-    target, found = lw.Target(target_text), load_kernel(name)
+    found = load_kernel(name)
+    target = found.target(target_text)
     if output and output.exists() and output.samefile(str(found.namespace.get("__file__"))):
         raise ArgumentError(f"-o {output} would overwrite the kernel's own source.")
     if is_shader and target.arch != "spirv":
@@ -60,7 +61,7 @@ def compile_kernel(
         compiled = found.kernel.compile(*specs, target=target)
 
     if output and show is Level.BINARY:
-        _write(output, compiled.binary)
+        write_file(output, compiled.binary)
         if target.arch == "spirv":
             _describe_shader(compiled, output)
         return
@@ -75,7 +76,7 @@ def compile_kernel(
         report = {"kernel": found.name, "target": str(target), "instructions": compiled._instructions}
         text = json.dumps(report | {show.value: text}, indent=2)
     if output:
-        _write(output, f"{text.rstrip()}\n".encode())
+        write_file(output, f"{text.rstrip()}\n".encode())
     else:
         print(text.rstrip())
 
@@ -83,12 +84,5 @@ def compile_kernel(
 def _describe_shader(compiled: Any, shader: Path) -> None:
     """In a file beside it."""
     path = shader.with_suffix(".json") if shader.suffix.lower() == ".spv" else Path(f"{shader}.json")
-    _write(path, compiled._specialisation.code.description().encode())
+    write_file(path, compiled._specialisation.code.description().encode())
     print(f"Wrote {shader}, and its bindings and dispatches in {path}.")
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        path.write_bytes(content)
-    except OSError as error:
-        raise ArgumentError(f"Can't write {path}: {error.strerror}.") from None

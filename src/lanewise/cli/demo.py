@@ -4,21 +4,18 @@ import inspect
 import json
 import textwrap
 import time
-import timeit
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import typer
-from numpy.typing import NDArray
 
 import lanewise as lw
 from lanewise.agreement import disagreement
 from lanewise.cli.options import JsonOption
+from lanewise.runtime.memory import Array
 
 ROWS, OUTPUTS, INPUTS = 128, 3072, 768
-TIMING_SECONDS = 0.3
 
 OTHER_CHIPS = {
     "x86-64": "any x86-64",
@@ -30,8 +27,6 @@ OTHER_CHIPS = {
     "graviton3": "Neoverse V1",
     "a64fx": "Fujitsu A64FX",
 }
-
-Array = NDArray[Any]
 
 
 def linear(x: Array, w: Array, scale: Array, bias: Array) -> Any:
@@ -61,6 +56,8 @@ def demo(as_json: JsonOption = False) -> None:
 
 
 def _measure() -> Report:
+    from lanewise.roofline.measure import best_seconds
+
     random = np.random.default_rng(0)
     x = random.integers(-128, 128, (ROWS, INPUTS), np.int8)
     w = random.integers(-128, 128, (OUTPUTS, INPUTS), np.int8)
@@ -76,9 +73,9 @@ def _measure() -> Report:
     float_x, float_w = x.astype(np.float32), w.astype(np.float32)
     seconds = {
         "first_result": first_result,
-        "lanewise": _best_seconds(lambda: compiled(*arguments)),
-        "numpy": _best_seconds(lambda: linear(x, w, scale, bias)),
-        "numpy_float32": _best_seconds(lambda: np.maximum(float_x @ float_w.T * scale + bias, 0)),
+        "lanewise": best_seconds(lambda: compiled(*arguments)),
+        "numpy": best_seconds(lambda: linear(x, w, scale, bias)),
+        "numpy_float32": best_seconds(lambda: np.maximum(float_x @ float_w.T * scale + bias, 0)),
     }
     return Report(
         target=str(lw.Target.host()),
@@ -88,11 +85,6 @@ def _measure() -> Report:
         seconds=seconds,
         other_chips={chip: kernel.compile(*arguments, target=chip)._instructions for chip in OTHER_CHIPS},
     )
-
-
-def _best_seconds(call: Callable[[], object]) -> float:
-    once = timeit.timeit(call, number=1)
-    return min([once, *timeit.repeat(call, number=1, repeat=int(TIMING_SECONDS / once))])
 
 
 def _describe(report: Report) -> str:

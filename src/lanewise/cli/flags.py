@@ -9,7 +9,7 @@ import typer
 
 from lanewise.cli.options import JsonOption
 from lanewise.cli.target import Cpuinfo, named_or_described
-from lanewise.errors import TargetError
+from lanewise.errors import ArgumentError
 from lanewise.targets import Target
 from lanewise.targets.toolchain import Choice, Compiler, choose_flags
 
@@ -26,7 +26,7 @@ def flags(
 ) -> None:
     """Print the best flags that a compiler can build and a machine can run."""
     if as_json and cmake:
-        raise TargetError("Give --json or --cmake, not both.")
+        raise ArgumentError("Give --json or --cmake, not both.")
     machine = named_or_described(target, cpuinfo)
     choice = choose_flags(Compiler(cc), machine, vector_bits)
 

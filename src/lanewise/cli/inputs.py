@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 import lanewise as lw
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import CODED_TYPES, DType, is_float, is_integer, limits
+from lanewise.runtime.memory import Array
 
 LARGEST_BYTES = 1 << 30
 
-Array = NDArray[Any]
 Bounds = dict[int, tuple[int, int]]  # for each argument that is an index, by position: its least and greatest
 
 

@@ -12,10 +12,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 import lanewise as lw
 from lanewise.errors import ArgumentError, LanewiseError
 
-PACKAGE = Path(lw.__file__).parent
+# A line in one of these isn't the user's.
+LIBRARIES = {Path(str(module.__file__)).parent for module in (lw, np, importlib)}
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class NamedKernel:
     name: str
     kernel: Any
     namespace: Mapping[str, object]
+
+    def target(self, text: str | None) -> lw.Target:
+        """What `--target` names, and without it the kernel's own."""
+        return lw.Target((self.kernel._settings.target or "native") if text is None else text)
 
     def check_argument_count(self, count: int) -> None:
         signature = inspect.signature(self.kernel.py_func)
@@ -37,7 +44,7 @@ class NamedKernel:
 def load_kernel(text: str) -> NamedKernel:
     """`file.py:function` or `module:function`. A function under `lw.jit` keeps its options."""
     source, _, name = (part.strip() for part in text.rpartition(":"))
-    if not source or not name:
+    if not source or not name or source.endswith(":"):
         raise ArgumentError(f"Name a kernel as file.py:function or module:function, not {text!r}.")
     with running_user_code(f"Importing {source}"):
         module = _import(source)
@@ -59,7 +66,7 @@ def running_user_code(action: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames[1:] if frame.line and PACKAGE not in Path(frame.filename).parents]
+        theirs = [f for f in frames[1:] if f.line and LIBRARIES.isdisjoint(Path(f.filename).parents)]
         where = f"\n  {theirs[-1].filename}:{theirs[-1].lineno}    {theirs[-1].line}" if theirs else ""
         raise ArgumentError(f"{action} raised {type(error).__name__}: {error}{where}") from error
 

@@ -21,6 +21,7 @@ RunSizeOption = Annotated[
     typer.Option("--size", metavar="NAME=N", help="What a named size is in the run, as in M=128."),
 ]
 TargetOption = Annotated[
-    str, typer.Option("--target", metavar="TARGET", help="A chip, such as graviton3 or x86-64-v3.")
+    str | None,
+    typer.Option("--target", metavar="TARGET", help="A chip, such as x86-64-v3. Default: the kernel's own."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Report as JSON.")]

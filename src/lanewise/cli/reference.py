@@ -11,13 +11,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lanewise.agreement import disagreement
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import FLOATS, HALVES, DType, float32, float64, is_integer, limits
-
-Array = NDArray[Any]
+from lanewise.runtime.memory import Array
 
 TIE_WIDTH = 2e-6  # as a share of the largest value that is being rounded
 SUMS = (np.matmul, np.vecdot, np.dot, np.einsum, np.tensordot)

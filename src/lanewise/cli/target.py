@@ -10,9 +10,8 @@ from typing import Annotated
 import typer
 
 from lanewise.cli.options import JsonOption
-from lanewise.errors import TargetError
+from lanewise.errors import ArgumentError, TargetError
 from lanewise.isa import available, nvidia
-from lanewise.runtime.executors import resolved
 from lanewise.targets import Target, cache_sizes, missing_features, streaming_bits, vector_bits
 from lanewise.targets.catalogue import catalogue
 from lanewise.targets.detect.dump import MAX_LENGTH
@@ -41,7 +40,7 @@ def target(
     """Show a target's features and its dot and matrix instructions."""
     if list_names:
         if (name, cpuinfo, runs_on) != (None, None, None):
-            raise TargetError("--list takes no target, --cpuinfo or --runs-on.")
+            raise ArgumentError("--list takes no target, --cpuinfo or --runs-on.")
         _list(as_json)
     elif runs_on is not None:
         _compare(named_or_described(name, cpuinfo), runs_on, as_json)
@@ -53,7 +52,7 @@ def named_or_described(name: str | None, cpuinfo: str | None) -> Target:
     if cpuinfo is None:
         return Target("native" if name is None else name)
     if name is not None:
-        raise TargetError("Give a target's name or --cpuinfo, not both.")
+        raise ArgumentError("Give a target's name or --cpuinfo, not both.")
     try:
         source = sys.stdin.fileno() if cpuinfo == "-" else cpuinfo
         with open(source, encoding="utf-8", errors="replace", closefd=cpuinfo != "-") as file:
@@ -72,6 +71,8 @@ def _list(as_json: bool) -> None:
 
 
 def _show(chip: Target, as_json: bool) -> None:
+    from lanewise.runtime.executors import resolved  # which loads LLVM
+
     chip = resolved(chip)
     rows = nvidia.available(chip) if chip.arch == "nvptx" else available(chip)
     instructions = dict.fromkeys(

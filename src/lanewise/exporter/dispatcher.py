@@ -4,10 +4,10 @@ They are compiled for the architecture's baseline. Variants count from 1: 0 is n
 """
 
 from collections.abc import Sequence
-from importlib.resources import files
 
 from lanewise.emit.types import table
 from lanewise.exporter.interface import Function, Interface
+from lanewise.runtime.llvm import packaged
 from lanewise.targets import Target
 from lanewise.targets.detect import system, x86
 from lanewise.targets.evidence import Hwcap, Word, evidence_for
@@ -53,7 +53,7 @@ def _probes(arch: str) -> str:
         f"prologue {_bytes(code)} {{ ret void }}"
         for name, code in routines.items()
     ]
-    return "\n".join([*definitions, files(__package__).joinpath("x86.ll").read_text(encoding="utf-8")])
+    return "\n".join([*definitions, packaged("exporter/x86.ll")])
 
 
 def _read(word: Word) -> str:

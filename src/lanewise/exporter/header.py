@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from importlib.resources import files
 
 from lanewise.exporter.interface import Function, Interface, Operand
 from lanewise.ir.index import Index, Size
 from lanewise.ir.types import CODED_TYPES, HALVES, DType
+from lanewise.runtime.llvm import packaged
 from lanewise.targets import Target
 from lanewise.trace.assumptions import spell, spell_shape
 
@@ -18,7 +18,7 @@ def header(interface: Interface, targets: Sequence[Target]) -> str:
     parts = [
         _comment([f"{name}, exported by lanewise for Linux on {targets[0].arch}. Link with lib{name}.a."]),
         f"#ifndef LW_EXPORTED_{name}\n#define LW_EXPORTED_{name}",
-        files(__package__).joinpath("common.h").read_text(encoding="utf-8").rstrip(),
+        packaged("exporter/common.h").rstrip(),
         _declaration(interface.call, _about_call(interface)),
     ]
     if interface.constants:

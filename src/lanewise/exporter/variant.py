@@ -8,7 +8,6 @@ and a copy of each constant that `run` reads as it is.
 import hashlib
 import re
 from collections.abc import Mapping
-from importlib.resources import files
 from itertools import accumulate
 
 from lanewise.exporter.interface import Function, Interface, Operand, Status
@@ -18,11 +17,10 @@ from lanewise.ir.expr import Buffer
 from lanewise.ir.index import VSCALE, WORKERS, ZERO, Atom, Index, Size, round_up, total
 from lanewise.pipeline import Build
 from lanewise.runtime.cores import MAX_THREADS
+from lanewise.runtime.llvm import packaged
 from lanewise.runtime.memory import ALIGNMENT
 from lanewise.runtime.reads import reads_of
 from lanewise.trace.assumptions import sizes_in
-
-COMPARISONS = {"==": "eq", "!=": "ne", ">=": "sge"}
 
 # How to read each length that the hardware decides.
 LENGTHS: dict[Atom, str] = {VSCALE: "call i64 @llvm.vscale()"}
@@ -58,7 +56,7 @@ class _Variant:
     def ir(self) -> str:
         interface, module = self.interface, self.module
         parts = [
-            _packaged("services.ll"),
+            packaged("exporter/services.ll"),
             re.sub("(?m)^define (?=i32 @)", "define internal ", self.build.llvm),
         ]
         parts += [
@@ -77,7 +75,7 @@ class _Variant:
                 self.packed_size("define internal i64 @lw.packed_size"),
                 self.pack("define internal i32 @lw.pack"),
             ]
-            parts.append(_packaged("once.ll"))
+            parts.append(packaged("exporter/once.ll"))
         return "\n\n".join(parts)
 
     def heading(self, function: Function) -> str:
@@ -142,7 +140,7 @@ class _Variant:
                 out.bounded(size.index)
         for condition in self.interface.traced.conditions:
             if all(size in out.given for size in sizes_in([condition.index])):
-                out.require(f"icmp {COMPARISONS[condition.relation]} i64 {out.evaluate(condition.index)}, 0")
+                out.require_condition(condition)
         return out
 
     def label(self, out: Writer) -> list[str]:
@@ -198,7 +196,3 @@ def _temporaries(function: loops.Function) -> Index:
     stages = [each for each in loops.statements(function.body) if isinstance(each, loops.Parallel)]
     private = total(buffer.size or 0 for stage in stages for buffer in stage.private)
     return total(buffer.size or 0 for buffer in shared) + private * WORKERS.index
-
-
-def _packaged(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")

@@ -8,7 +8,7 @@ from functools import cache
 
 from lanewise.ir.loops import OUT_OF_MEMORY
 from lanewise.runtime.context import Context
-from lanewise.runtime.llvm import Library, compile_glue, packaged_ir
+from lanewise.runtime.llvm import Library, compile_glue, packaged
 from lanewise.runtime.native import NativeExecutor
 
 _WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
@@ -47,4 +47,6 @@ class Chain:
 
 @cache
 def _driver() -> Library:
-    return compile_glue(packaged_ir("chain.ll").replace("OUT_OF_MEMORY", str(OUT_OF_MEMORY)), ["run_chain"])
+    return compile_glue(
+        packaged("runtime/chain.ll").replace("OUT_OF_MEMORY", str(OUT_OF_MEMORY)), ["run_chain"]
+    )

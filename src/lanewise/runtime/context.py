@@ -5,7 +5,7 @@ import os
 from functools import cache
 
 from lanewise.runtime.cores import MAX_THREADS, usable_cores
-from lanewise.runtime.llvm import COMPILER_LOCK, Library, compile_glue, packaged_ir
+from lanewise.runtime.llvm import COMPILER_LOCK, Library, compile_glue, packaged
 from lanewise.runtime.memory import address_of, aligned_bytes
 from lanewise.targets import Target
 
@@ -44,7 +44,7 @@ def context_for(threads: int | None) -> Context:
 def _services() -> tuple[Library, int]:
     """The code, and the address of the workers. No thread starts until a job asks for it."""
     relax = f"define internal void @relax() nounwind {{ call void {RELAX[Target.host().arch]} ret void }}"
-    ir = "\n".join([packaged_ir("pool.ll"), packaged_ir("scratch.ll"), relax])
+    ir = "\n".join([packaged("runtime/pool.ll"), packaged("runtime/scratch.ll"), relax])
     services = compile_glue(ir, ["parallel_for", "allocate", "release"])
     workers = aligned_bytes(MAX_THREADS * WORKER_BYTES)
     workers.fill(0)

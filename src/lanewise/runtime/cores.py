@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+from lanewise.targets.detect.system import read_text
+
 MAX_THREADS = 1024
 
 
@@ -18,7 +20,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 def _quotas(root: Path) -> list[int]:
     """In whole cores, for the process's control group and each one above it."""
     quotas = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in read_text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
             mount, names = root / "sys/fs/cgroup", ["cpu.max"]
@@ -28,14 +30,7 @@ def _quotas(root: Path) -> list[int]:
             continue
         group = Path(path.lstrip("/"))
         for level in (group, *group.parents):
-            match " ".join(_read(mount / level / name) for name in names).split():
+            match " ".join(read_text(mount / level / name) for name in names).split():
                 case [quota, period] if quota.isdigit():  # no limit is "max" or "-1"
                     quotas.append(math.ceil(int(quota) / int(period)))
     return quotas
-
-
-def _read(path: Path) -> str:
-    try:
-        return os.fsdecode(path.read_bytes())
-    except OSError:  # a container shows only part of the hierarchy
-        return ""

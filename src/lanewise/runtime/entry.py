@@ -2,14 +2,14 @@
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lanewise.frozen import frozen
 from lanewise.runtime.constant import Constant
+from lanewise.runtime.forms import Default, Usage
 from lanewise.runtime.guards import GuardWriter
 from lanewise.runtime.native import NativeExecutor
 from lanewise.runtime.patterns import ArrayPattern, IntPattern, Pattern, ScalarPattern, StaticPattern
-from lanewise.trace.signature import Result, Structure, Traced
+from lanewise.trace.signature import Result, Traced
 
 # A PyObject ends with its type. Counting in words from its start:
 HEAD_WORDS = object.__basicsize__ // 8
@@ -21,36 +21,6 @@ DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(HEAD_WORDS, HEAD_WORDS + 7) 
 CONTIGUOUS = {"C": 0x1, "F": 0x2}
 WRITEABLE = 0x400
 PY_EQ = 2
-PREDICATES = {"==": "eq", "!=": "ne", ">=": "sge"}
-
-
-@dataclass(frozen=True, eq=False)
-class Default:
-    value: object
-
-
-@dataclass(frozen=True, eq=False)
-class Form:
-    """One way to spell a call. Places count through the positional arguments, and on through the keywords."""
-
-    positional: int
-    keywords: tuple[str, ...]
-    sources: tuple[int | Default, ...]  # for each of the kernel's arguments, its place or its default
-    out: int | None  # the place of `out=`
-
-
-@frozen
-class Usage:
-    """A form, and the Python types that came in it."""
-
-    form: Form
-    types: tuple[type, ...]  # one for each source
-    out_types: tuple[type, ...] | None  # None without `out=`, or if it is None
-    out_is_tuple: bool
-
-    def suits(self, structure: Structure) -> bool:
-        """A kernel may give more results at one shape than at another."""
-        return self.out_types is None or len(self.out_types) == len(structure.results)
 
 
 @frozen
@@ -64,7 +34,7 @@ def write_entry(usage: Usage, patterns: Sequence[Pattern], traced: Traced, execu
     writer.guard_form()
     writer.guard_arguments(patterns)
     for condition in traced.conditions:
-        writer.require(f"icmp {PREDICATES[condition.relation]} i64 {writer.evaluate(condition.index)}, 0")
+        writer.require_condition(condition)
     results = writer.run(traced.structure.results)
     writer.give(results, as_tuple=traced.structure.is_tuple)
     ir = writer.function("ptr @attempt(ptr %arguments, i64 %positional, ptr %keywords)")

@@ -17,7 +17,7 @@ def resolved(target: Target) -> Target:
         return target
     from lanewise.runtime.cuda.driver import present_target
 
-    return Target("+".join([str(present_target()), *target.features]))
+    return present_target()
 
 
 def executor_for(code: Code, threads: int | None = None) -> Executor:

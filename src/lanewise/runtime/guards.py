@@ -5,8 +5,10 @@ from itertools import count
 
 from lanewise.ir.index import Atom, Index, Least, Quotient, Size
 from lanewise.runtime.patterns import Extent
+from lanewise.trace.signature import Condition
 
 MISS = "inttoptr (i64 1 to ptr)"
+PREDICATES = {"==": "eq", "!=": "ne", ">=": "sge"}
 
 
 class GuardWriter:
@@ -47,6 +49,9 @@ class GuardWriter:
         label = f"passed{next(self._numbers)}"
         self.do(f"br i1 {self.let(condition)}, label %{label}, label %miss")
         self.do(f"{label}:")
+
+    def require_condition(self, condition: Condition) -> None:
+        self.require(f"icmp {PREDICATES[condition.relation]} i64 {self.evaluate(condition.index)}, 0")
 
     def reference(self, value: object) -> str:
         self.referents.append(value)

@@ -49,9 +49,9 @@ os.register_at_fork(
 )
 
 
-def packaged_ir(name: str) -> str:
-    """The text of one of this package's .ll files."""
-    return files("lanewise.runtime").joinpath(name).read_text(encoding="utf-8")
+def packaged(path: str) -> str:
+    """The text of one of lanewise's .ll or .h files."""
+    return files("lanewise").joinpath(path).read_text(encoding="utf-8")
 
 
 def object_code(ir: str, machine: LlvmMachine, *, optimise: bool = True) -> bytes:

@@ -2,15 +2,15 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 
+from lanewise.ir.node import node
 from lanewise.runtime.code import Call, Code
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import Array
 from lanewise.runtime.reads import reads_of
 
 
-@dataclass
+@node
 class _Shared:
     buffers: tuple[Array, ...]
 

@@ -18,7 +18,7 @@ from lanewise.runtime import elf
 from lanewise.runtime.code import Call, Code
 from lanewise.runtime.cores import usable_cores
 from lanewise.runtime.elf import PAGE, Segment
-from lanewise.runtime.llvm import object_code, packaged_ir
+from lanewise.runtime.llvm import object_code, packaged
 from lanewise.runtime.memory import ALIGNMENT, Array, copy_into, span_of
 from lanewise.runtime.qemu_cpus import qemu_cpu, unfit_models
 from lanewise.runtime.qemu_program import find_qemu, qemu_version
@@ -159,5 +159,5 @@ def _driver(arch: str, entry_points: tuple[str, ...]) -> bytes:
             f"{name}.stop: ret i32 %{name}.status",
             f"{name}.done:",
         ]
-    ir = "\n".join([packaged_ir("driver.ll"), *lines, "ret i32 0", "}"])
+    ir = "\n".join([packaged("runtime/driver.ll"), *lines, "ret i32 0", "}"])
     return object_code(ir, LlvmMachine(f"{arch}-unknown-linux-gnu", "", ""))

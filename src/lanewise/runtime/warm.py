@@ -8,17 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.runtime.capsules import capsule_pointer
 from lanewise.runtime.entry import HEAD, Entry
-from lanewise.runtime.llvm import Library, compile_glue, packaged_ir
+from lanewise.runtime.llvm import Library, compile_glue, packaged
 
 METH_FASTCALL, METH_KEYWORDS = 0x80, 0x2
 NUMPY_FUNCTIONS = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94}  # places in NumPy's C API table
 HELPERS = ("destination", "execute", "deliver")
 
-capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
@@ -60,7 +57,7 @@ def _shared_code() -> tuple[MethodDef, dict[str, int]]:
     table = ctypes.cast(capsule_pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
     imports = {name: table[place] for name, place in NUMPY_FUNCTIONS.items()}
     imports |= {"PyArray_Type": id(np.ndarray), "Py_Ellipsis": id(...)}
-    library = compile_glue(f"{HEAD}\n{packaged_ir('warm.ll')}", ["dispatch", *HELPERS], imports)
+    library = compile_glue(f"{HEAD}\n{packaged('runtime/warm.ll')}", ["dispatch", *HELPERS], imports)
     definition = MethodDef(b"kernel", library["dispatch"], METH_FASTCALL | METH_KEYWORDS, None)
     # A built-in reads its definition even as the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition)))

@@ -3,10 +3,18 @@
 from lanewise.targets.compare import missing_features, runs_on
 from lanewise.targets.llvm import LlvmMachine, llvm_machine
 from lanewise.targets.nvidia import lowest_ptx, ptx_version, sm_version
-from lanewise.targets.sizes import CacheSizes, cache_sizes, host_vector_bits, streaming_bits, vector_bits
+from lanewise.targets.sizes import (
+    SCALABLE_BITS,
+    CacheSizes,
+    cache_sizes,
+    host_vector_bits,
+    streaming_bits,
+    vector_bits,
+)
 from lanewise.targets.target import Target
 
 __all__ = [
+    "SCALABLE_BITS",
     "CacheSizes",
     "LlvmMachine",
     "Target",

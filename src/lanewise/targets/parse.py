@@ -13,6 +13,17 @@ from lanewise.targets.table import table, tables
 
 MAX_LENGTH = 4096
 
+# Words that people try, whose nearest spelling would mislead.
+_MEANT = {
+    **dict.fromkeys(["cpu", "host", "auto"], "native"),
+    **dict.fromkeys(["aarch64", "arm64", "arm", "neon"], "armv8-a"),
+    **dict.fromkeys(["amd64", "x64", "x86"], "x86-64"),
+    "avx2": "x86-64-v3",
+    "avx512": "x86-64-v4",
+    "sve": "armv8.2-a+sve",
+    "gpu": "cuda or vulkan",
+}
+
 
 def parse(text: str) -> Selection:
     if len(text) > MAX_LENGTH:
@@ -60,7 +71,7 @@ def _base(name: str) -> Selection:
     for candidate in known:
         if _letters(candidate) == _letters(name.replace("v8.0", "v8").replace("v9.0", "v9")):
             return _base(candidate)
-    nearest = _nearest(name, ["native", *known])
+    nearest = f" Did you mean {_MEANT[name]}?" if name in _MEANT else _nearest(name, ["native", *known])
     raise TargetError(f"Unknown target {name!r}.{nearest} `lanewise target --list` shows every name.")
 
 

@@ -10,6 +10,7 @@ from lanewise.targets.table import names
 from lanewise.targets.target import Target
 
 KIB = 1 << 10
+SCALABLE_BITS = (128, 256, 512, 1024, 2048)  # the lengths that an SVE or SME vector can have
 
 
 class CacheSizes(NamedTuple):

@@ -53,6 +53,9 @@ class Target:
     def __hash__(self) -> int:
         return hash(self._selection)
 
+    def __reduce__(self) -> tuple[type["Target"], tuple[str]]:
+        return Target, (str(self),)
+
     def __str__(self) -> str:
         return str(self._selection)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import ELEMENT_TYPES, bfloat16, bits
+from lanewise.runtime.capsules import capsule_name, capsule_pointer
 from lanewise.runtime.cuda.arrays import CUDA, DeviceArray, dense_strides
 from lanewise.runtime.cuda.driver import LEGACY_STREAM, cuda_gpu
-from lanewise.runtime.warm import capsule_name, capsule_pointer
 
 READ_ONLY = 1  # in a versioned tensor's flags
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}  # of DLDataTypeCode, by NumPy's kind

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 from functools import cache
 from typing import Any
 
@@ -47,7 +48,7 @@ def sysctl_number(name: str) -> int | None:
     return None if value is None else int.from_bytes(value, "little")
 
 
-def read_text(path: str) -> str:
+def read_text(path: str | os.PathLike[str]) -> str:
     """A file in /proc or /sys, or nothing: a sandbox may hide them."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:

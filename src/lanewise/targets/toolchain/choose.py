@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from lanewise.errors import TargetError
 from lanewise.targets.essential import runnable_levels
 from lanewise.targets.selection import armv8_level
-from lanewise.targets.sizes import vector_bits
+from lanewise.targets.sizes import SCALABLE_BITS, vector_bits
 from lanewise.targets.table import table
 from lanewise.targets.target import Target, selection_of
 from lanewise.targets.toolchain.compiler import Compiler
 from lanewise.targets.toolchain.probes import PROBES, probe_source
-
-SVE_LENGTHS = (128, 256, 512, 1024, 2048)
 
 
 @dataclass
@@ -62,8 +60,8 @@ def choose_flags(compiler: Compiler, machine: Target, fixed_bits: int | None = N
 
 
 def _check_length(machine: Target, bits: int) -> None:
-    if bits not in SVE_LENGTHS:
-        raise TargetError(f"An SVE length is one of {', '.join(map(str, SVE_LENGTHS))} bits, not {bits}.")
+    if bits not in SCALABLE_BITS:
+        raise TargetError(f"An SVE length is one of {', '.join(map(str, SCALABLE_BITS))} bits, not {bits}.")
     if "sve" not in machine.features:
         raise TargetError(f"--vector-bits fixes the SVE length, and {machine} has no SVE.")
     if (known := vector_bits(machine)) not in (None, bits):

@@ -1,8 +1,5 @@
 """Runs a user's compiler, never through a shell, and remembers what it said."""
 
-import contextlib
-import hashlib
-import json
 import os
 import re
 import shlex
@@ -13,8 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
+from lanewise.cache import remembered
 from lanewise.errors import TargetError
 
 # Seconds. A compiler that answers at all lists its macros at once.
@@ -47,22 +43,15 @@ class Compiler:
 
         programs = [os.stat(path) for word in self.words if (path := shutil.which(word))]
         stamps = [(program.st_size, program.st_mtime_ns) for program in programs]
-        self._identity = (self.words, sorted(macros.splitlines()), stamps)
+        self._identity = repr([self.words, sorted(macros.splitlines()), stamps])
 
     def objection(self, flags: Sequence[str], source: str) -> str:
         """Why the compiler won't make an object file of this, or "" if it does."""
-        key = hashlib.sha256(json.dumps([self._identity, flags, source]).encode()).hexdigest()
-        entry = user_cache_path("lanewise") / "probes" / f"{key}.json"
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # a damaged entry is a miss
-            return str(json.loads(entry.read_bytes())["error"])
-
         # An undeclared intrinsic only warns in older C, and LTO would skip the assembler.
         strict = [] if self._is_cpp else ["-Werror=implicit-function-declaration"]
-        _, error = self._run([*flags, *strict, "-ffreestanding", "-fno-lto", "-c"], source, COMPILE_TIMEOUT)
-        with contextlib.suppress(OSError):  # the cache only saves time
-            entry.parent.mkdir(parents=True, exist_ok=True)
-            entry.write_text(json.dumps({"error": error}))
-        return error
+        whole = [*flags, *strict, "-ffreestanding", "-fno-lto", "-c"]
+        key = ["probe", self._identity, source, *whole]
+        return remembered(key, lambda: self._run(whole, source, COMPILE_TIMEOUT)[1].encode()).decode()
 
     def _run(self, flags: Sequence[str], source: str, timeout: float) -> tuple[str, str]:
         """The compiler's output, and its first error if it fails."""

@@ -1,7 +1,31 @@
-"""What a slow command shows while it works."""
+"""What commands give beside their reports: files, warnings and a progress bar."""
 
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+from lanewise.errors import ArgumentError
+
+
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise ArgumentError(f"Can't write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Python would add the line that called lanewise, which in a command isn't the user's."""
+
+    def show(message: Warning | str, category: type[Warning], *_: object) -> None:
+        print(f"{category.__name__}: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 @contextmanager
