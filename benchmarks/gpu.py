@@ -32,9 +32,9 @@ EX2_BOUND = 2**-9.9  # relative, from the PTX manual
 class Row:
     name: str
     ours: Call
-    peers: dict[str, Call]
+    peer: partial
     expected: torch.Tensor
-    goal: float  # of the copy's bandwidth where `moved` is given, and otherwise of the fastest peer's rate
+    goal: float  # of the copy's bandwidth where `moved` is given, and otherwise of the peer's rate
     moved: int = 0  # bytes
     operations: int = 0
 
@@ -59,7 +59,7 @@ def gemm(dtype: torch.dtype, m: int, n: int, k: int) -> Row:
     return Row(
         f"GEMM {type_name(dtype)} {m} x {n} x {k}",
         kernel(function, a, b, out=ours),
-        {peer.__name__: partial(peer, a, b.T, out=theirs)},
+        partial(peer, a, b.T, out=theirs),
         (a.double() @ b.double().T).to(result),
         goal=0.6,
         operations=2 * m * n * k,
@@ -81,7 +81,7 @@ def q4_gemv(n: int, k: int) -> Row:
     return Row(
         f"Q4_0 GEMV {n} x {k}",
         kernel(workloads.q4_gemv, lw.constant(w), x, out=torch.empty(n, device="cuda")),
-        {"_weight_int4pack_mm": peer},
+        peer,
         expected.float(),
         goal=0.8,
         moved=w.nbytes + x.nbytes + 4 * n,
@@ -93,7 +93,7 @@ def softmax(function: Callable[..., Any], dtype: torch.dtype, m: int, n: int, *,
     return Row(
         f"{function.__name__} {type_name(dtype)} {m} x {n}{', approx' * approx}",
         kernel(function, x, approx=approx, out=torch.empty_like(x)),
-        {"softmax": partial(torch.softmax, x, -1)},
+        partial(torch.softmax, x, -1),
         torch.softmax(x.double(), -1).to(dtype),
         goal=0.9,
         moved=2 * x.nbytes,
@@ -105,7 +105,7 @@ def rms_norm(m: int, n: int) -> Row:
     return Row(
         f"rms_norm float32 {m} x {n}",
         kernel(workloads.rms_norm, x, weight, out=torch.empty_like(x)),
-        {"rms_norm": partial(torch.rms_norm, x, [n], weight, 1e-6)},
+        partial(torch.rms_norm, x, [n], weight, 1e-6),
         torch.rms_norm(x.double(), [n], weight.double(), 1e-6).float(),
         goal=0.9,
         moved=2 * x.nbytes,
@@ -166,14 +166,13 @@ def is_right(actual: torch.Tensor, expected: torch.Tensor) -> bool:
 
 def report(row: Row, bandwidth: float) -> bool:
     right = is_right(row.ours(), row.expected)
-    (ours, our_call), *others = timed(row.ours, *row.peers.values())
-    (theirs, their_call), peer = min(zip(others, row.peers, strict=True))
+    (ours, our_call), (theirs, their_call) = timed(row.ours, row.peer)
     rate = f"{row.moved / ours / 1e9:.0f} GB/s" if row.moved else f"{row.operations / ours / 1e12:.0f} TOP/s"
     share = row.moved / ours / bandwidth if row.moved else theirs / ours
     verdict = "WRONG" if not right else "met" if share >= row.goal else "short"
     print(
         f"| {row.name} | {ours * 1e6:.0f} / {our_call * 1e6:.0f} | {rate} "
-        f"| `{peer}` {theirs * 1e6:.0f} / {their_call * 1e6:.0f} | {theirs / ours:.2f} "
+        f"| `{row.peer.func.__name__}` {theirs * 1e6:.0f} / {their_call * 1e6:.0f} | {theirs / ours:.2f} "
         f"| {share:.0%} of {'copy' if row.moved else 'cuBLAS'} | {row.goal:.0%}, {verdict} |"
     )
     return right

@@ -13,10 +13,11 @@ from lanewise.ir.printer import format_program
 from lanewise.ir.program import Program
 from lanewise.isa import nvidia
 from lanewise.lower.gpu.module import lower
-from lanewise.plan import Options
+from lanewise.options import Options
 from lanewise.plan.gpu import explain
 from lanewise.plan.gpu.device import Device
 from lanewise.plan.gpu.halves import has_half_exponentials, with_rough_exponentials
+from lanewise.plan.gpu.nvidia import device_for
 from lanewise.plan.gpu.printer import format_plan, format_preparation
 from lanewise.plan.gpu.schedule import plan
 from lanewise.plan.gpu.stages import Plan
@@ -64,7 +65,7 @@ class GpuBuild:
 
 
 def build(program: Program, target: Target, options: Options) -> GpuBuild:
-    device = Device.of(target, options)
+    device = device_for(target, options)
     obstacle = _why_no_rough_exponentials(target, options)
     combined = combine(program if obstacle else with_rough_exponentials(program))
     planned = plan(combined, device)

@@ -11,7 +11,7 @@ import cuda.bindings
 import numpy as np
 import pytest
 from fake_driver import FakeDriver
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e5m2
 
 import lanewise as lw
 import workloads
@@ -26,8 +26,10 @@ X = np.arange(48, dtype=np.float32).reshape(6, 8)
 @pytest.fixture
 def fake(monkeypatch):
     monkeypatch.setattr(cuda.bindings, "driver", fake := FakeDriver())
+    gc.freeze()  # so that collections look only at what the test makes
     yield fake
     gc.collect()
+    gc.unfreeze()
     assert not fake.contexts
     driver._bindings.cache_clear()
     driver.cuda_gpu.cache_clear()
@@ -102,6 +104,7 @@ def test_a_column_is_uploaded_without_its_gaps(fake):
 def test_cuda_is_the_device_present(fake, sm, chip):
     fake.sm = sm
     assert f".target {chip}\n" in doubling().compile(X).asm
+    assert not fake.calls["cuDevicePrimaryCtxRetain"]
 
 
 @pytest.mark.parametrize("kind", [Foreign, Older, working_on(0)])
@@ -126,6 +129,19 @@ def test_a_call_returns_early_only_on_its_tensors_own_stream(fake, kind, waits):
     assert fake.calls["cuStreamSynchronize"] == waits + 1
     del result
     assert fake.calls["cuCtxSynchronize"] == 1  # the consumer may still have been reading
+
+
+def test_8_bit_floats_come_and_go_as_tensors(fake):
+    values = X.astype(float8_e5m2)
+    result = lw.jit(lambda x: x[::-1], target="cuda")(Foreign(values))
+    assert dlpack.opened(capsule := result.__dlpack__())[0].code == 12, capsule  # kDLFloat8_e5m2
+    assert np.asarray(result).tobytes() == values[::-1].tobytes()
+
+
+def test_a_result_on_the_device_has_its_values_truth(fake):
+    has_nan = lw.jit(lambda x: np.isnan(x).any(), target="cuda")
+    assert not has_nan(Foreign(X))
+    assert has_nan(Foreign(X * np.nan))
 
 
 def test_a_capsule_keeps_its_result_alive(fake):

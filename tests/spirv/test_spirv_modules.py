@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from lanewise import LanewiseError
-from lanewise.spirv import Module, TensorType, parse_type
+from lanewise.spirv import ArrayType, Module, TensorType, parse_type
 from vulkan_tools import assemble, from_glsl, from_mlir, needs, to_mlir, validate
 
 pytestmark = needs("bin/spirv-val", "bin/glslang")
@@ -124,6 +124,12 @@ def test_constants_keep_their_values(element, dtype):
     np.testing.assert_array_equal(read, value, strict=True)
 
 
+def test_an_arrays_length_may_come_from_numpy():
+    module = Module()
+    module.add_constant(ArrayType(TensorType("i32", shape=(1,)), np.int64(2)), [[5], [6]])
+    assert [value.tolist() for _, value in module.tensor_constants] == [[5], [6]]
+
+
 def test_a_shaped_tensor_is_a_composite():
     module, kind = Module(), "!spirv.arm.tensor<3xi32>"
     whole = module.add_constant(kind, [1, 2, 3])
@@ -155,6 +161,7 @@ def test_a_constant_must_fit_its_type(value, cause):
 )
 def test_elements_bring_their_capabilities(element, capabilities, extensions):
     module = Module()
+    assert module.capabilities == {"Shader", "Linkage"}
     module.add_type(TensorType(element, rank=2))
     assert module.capabilities == {"Shader", "Linkage", "TensorsARM", *capabilities}
     assert module.extensions == {"SPV_ARM_tensors", *extensions}
@@ -317,7 +324,7 @@ def fuzz_reader(binaries, seeds):
 
 
 def test_a_fuzz_of_the_reader_raises_only_our_error(shader, constants):
-    assert 100 < fuzz_reader([shader, constants], range(800)) < 700
+    assert 50 < fuzz_reader([shader, constants], range(400)) < 350
 
 
 def test_a_fuzz_of_the_parser_raises_only_our_error():

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import pickle
 import subprocess
 import sys
 from collections import Counter
@@ -16,7 +17,7 @@ import workloads
 from cases import random
 from lanewise.runtime.vulkan import binding, instance
 from lanewise.runtime.vulkan.device import open_device, present_hardware
-from lanewise.runtime.vulkan.executor import Program
+from lanewise.runtime.vulkan.program import Program
 from vulkan_tools import BARE, BUFFERS, needs_lavapipe, validate
 
 pytestmark = needs_lavapipe
@@ -114,6 +115,11 @@ def test_a_forked_child_is_told_to_spawn(monkeypatch):
     monkeypatch.setattr(present_hardware().instance, "_process", 0)
     with pytest.raises(lw.TargetError, match="spawn"):
         kernel(X)
+
+
+def test_a_drivers_error_can_leave_a_worker_process():
+    error = pickle.loads(pickle.dumps(binding.VulkanError("vkQueueSubmit", "VK_ERROR_DEVICE_LOST")))
+    assert str(error) == "The Vulkan driver answered vkQueueSubmit with VK_ERROR_DEVICE_LOST."
 
 
 def test_the_target_vulkan_is_what_the_device_has():

@@ -85,7 +85,7 @@ class _Kernel(Body):
         return SHARED if buffer in self.launch.shared else GLOBAL
 
     def alignment(self, address: Address, kind: Type) -> int:
-        return address.alignment if isinstance(address, gpu.Aligned) else 1
+        return gpu.promised_alignment(address)
 
     def _address(self, address: Address) -> str:
         """The constant goes last, where it becomes the instruction's own offset."""
@@ -149,10 +149,8 @@ class _Kernel(Body):
             self.statement(loops.Set(variable, value))
 
     def _copy(self, copy: gpu.Copy) -> None:
-        name, operands = (
-            "cp.async.cg.shared.global.16",
-            [*map(self._address, (copy.destination, copy.source))],
-        )
+        name = "cp.async.cg.shared.global.16"
+        operands = [self._address(copy.destination), self._address(copy.source)]
         if copy.present is not None:
             size = self.text.value(f"select {self.typed(copy.present)}, i32 {gpu.ALIGNMENT}, i32 0")
             name, operands = f"{name}.s", [*operands, f"i32 {size}"]

@@ -37,6 +37,10 @@ class Aligned(Address):
     alignment: int = field(kw_only=True)
 
 
+def promised_alignment(address: Address) -> int:
+    return address.alignment if isinstance(address, Aligned) else 1
+
+
 @node
 class Launch(Statement):
     """Runs `body` in each `thread` of each workgroup on `group`. It uses no outer value.

@@ -170,7 +170,7 @@ class _Grid:
         shape = len(self.threads), _lanes(kind)
         starts = self._number(address.offset)[:, None] + (self.values[address.extra] if address.extra else 0)
         kept = np.broadcast_to(self.active[:, None] & (self.values[mask] if mask else True), shape)
-        alignment = address.alignment if isinstance(address, gpu.Aligned) else 1
+        alignment = gpu.promised_alignment(address)
         require(not (starts % alignment * kept).any(), f"The address isn't a multiple of {alignment}.")
         if starts.shape != shape:
             starts = starts + np.arange(shape[1]) * kind.dtype.itemsize
@@ -190,10 +190,8 @@ class _Grid:
         match statement:
             case gpu.Copy(destination, source, present):
                 data = self._fetch(source, gpu.CHUNK, present).reshape(-1, 1).view(np.uint8)
-                memory, (_, places, threads) = (
-                    self.memories[destination.buffer],
-                    self._access(destination, gpu.CHUNK, None),
-                )
+                memory = self.memories[destination.buffer]
+                _, places, threads = self._access(destination, gpu.CHUNK, None)
                 memory.start_copy(places, threads, data)
                 self.batches[-1].append((memory, places, threads))
             case gpu.CommitCopies():

@@ -5,7 +5,7 @@ from itertools import pairwise
 from lanewise.spirv import binary, grammar
 from lanewise.spirv.definitions import Definitions
 from lanewise.spirv.instruction import Instruction, operands_of, words_for
-from lanewise.spirv.needs import declarations
+from lanewise.spirv.needs import declarations, needs
 
 
 class EntryPoints:
@@ -39,7 +39,7 @@ class EntryPoints:
         definitions = Definitions()
         for instruction in filter(lambda each: each.result, kept):
             definitions.add(instruction)
-        capabilities, extensions = declarations(kept, definitions, self._header.version)
+        capabilities, extensions = declarations(kept, needs(kept, definitions, self._header.version))
         return binary.write(self._header, [*capabilities, *extensions, *kept])
 
 

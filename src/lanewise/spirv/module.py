@@ -14,7 +14,7 @@ from lanewise.spirv.definitions import Definitions
 from lanewise.spirv.disassembly import disassemble
 from lanewise.spirv.grammar import VERSIONS, SpirvError
 from lanewise.spirv.instruction import Instruction, words_for
-from lanewise.spirv.needs import declarations, needs
+from lanewise.spirv.needs import Needs, declarations, needs
 from lanewise.spirv.parse import parse_type
 from lanewise.spirv.sections import FUNCTIONS, GLOBALS, section_of
 from lanewise.spirv.types import SCALARS, ArrayType, PointerType, ScalarType, TensorType, Type, part_of
@@ -39,9 +39,10 @@ class Module:
         self._shared: dict[tuple[int, int, tuple[int, ...]], int] = {}
         self._types: dict[Type, int] = {}
         self._is_changed = False
+        self._inferred: Needs | None = None
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Module:
+    def from_bytes(cls, data: bytes, /) -> Module:
         """Unknown instructions, enumerants and operands are kept as they are."""
         header, instructions = binary.read(data)
         module = cls.__new__(cls)
@@ -90,7 +91,7 @@ class Module:
         self._bound += 1
         return self._bound - 1
 
-    def add(self, name: str, *operands: int | str, result: int | None = None) -> int:
+    def add(self, name: str, /, *operands: int | str, result: int | None = None) -> int:
         """Appends an instruction to its section, and gives its result's id, or 0 if it has none.
 
         `operands` start with the result's type, if there is one, and leave the result out.
@@ -111,17 +112,17 @@ class Module:
         if name == "OpMemoryModel" and section is not None:
             self._sections[section].clear()
         self._record(instruction, FUNCTIONS if section is None else section)
-        self._is_changed = True
+        self._is_changed, self._inferred = True, None
         return result
 
-    def add_type(self, kind: Type | str) -> int:
+    def add_type(self, kind: Type | str, /) -> int:
         """Declares the type and its parts, unless the module has them."""
         kind = kind if isinstance(kind, Type) else parse_type(kind)
         if kind not in self._types:
             self._types[kind] = self._declared_type(kind)
         return self._types[kind]
 
-    def add_constant(self, kind: Type | str, value: ArrayLike) -> int:
+    def add_constant(self, kind: Type | str, value: ArrayLike, /) -> int:
         """A scalar, a shaped tensor or an array of them. `value` has exactly the type's shape."""
         kind = element = kind if isinstance(kind, Type) else parse_type(kind)
         shape: tuple[int, ...] = ()
@@ -136,12 +137,10 @@ class Module:
                 return self.add(*SCALARS[name].declaration)
             case PointerType(pointee, storage_class):
                 return self.add("OpTypePointer", storage_class, self.add_type(pointee))
-            case ArrayType(element, None):
+            case ArrayType(element, int(length)):
+                return self._array(self.add_type(element), self.add_constant(_holding(length), length))
+            case ArrayType(element):
                 return self.add("OpTypeRuntimeArray", self.add_type(element))
-            case ArrayType(element, length):
-                return self._array(
-                    self.add_type(element), self.add_constant(_holding(length or 0), length or 0)
-                )
         operands = [self.add_type(kind.element_type)]
         if kind.rank is not None:
             operands.append(self.add_constant("i32", kind.rank))
@@ -162,9 +161,8 @@ class Module:
             return self.add("OpConstantComposite", self.add_type(kind), *parts)
         if kind.name == "i1":
             return self.add("OpConstantTrue" if value else "OpConstantFalse", self.add_type(kind))
-        wide = (
-            value.astype(np.int32) if kind.name in ("si8", "si16") else value
-        )  # only these extend their sign
+        extends_sign = kind.name in ("si8", "si16")
+        wide = value.astype(np.int32) if extends_sign else value
         raw = int(wide.view(f"u{wide.itemsize}")).to_bytes(max(wide.itemsize, 4), "little")
         return self.add("OpConstant", self.add_type(kind), *struct.unpack(f"<{len(raw) // 4}I", raw))
 
@@ -183,13 +181,15 @@ class Module:
     def _instructions(self) -> list[Instruction]:
         return [instruction for section in self._sections for instruction in section]
 
-    def _needs(self) -> tuple[list[str], list[str]]:
-        return needs(self._instructions(), self._definitions, self._header.version)
+    def _needs(self) -> Needs:
+        if self._inferred is None:
+            self._inferred = needs(self._instructions(), self._definitions, self._header.version)
+        return self._inferred
 
     def _completed(self) -> list[Instruction]:
         if not self._is_changed:
             return self._instructions()
-        missing = declarations(self._instructions(), self._definitions, self._header.version)
+        missing = declarations(self._instructions(), self._needs())
         pairs = zip_longest(self._sections, missing, fillvalue=())
         return [instruction for pair in pairs for instruction in chain(*pair)]
 

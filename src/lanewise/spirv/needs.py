@@ -10,6 +10,7 @@ from lanewise.spirv.grammar import Entry
 from lanewise.spirv.instruction import Instruction, operands_of, own_kinds, words_for
 
 Choice: TypeAlias = tuple[str, ...]  # any one will do, and the first is the usual one
+Needs: TypeAlias = tuple[list[str], list[str]]  # capabilities and extensions
 
 # The grammar says nothing of widths. A capability to store a narrow type also allows declaring it.
 STORES_8 = ("StorageBuffer8BitAccess", "StoragePushConstant8", "WorkgroupMemoryExplicitLayout8BitAccessKHR")
@@ -38,9 +39,7 @@ DOTS = ("OpSDot", "OpUDot", "OpSUDot", "OpSDotAccSat", "OpUDotAccSat", "OpSUDotA
 DORMANT_BUILT_INS = ("PointSize", "ClipDistance", "CullDistance")
 
 
-def needs(
-    instructions: Sequence[Instruction], definitions: Definitions, version: int
-) -> tuple[list[str], list[str]]:
+def needs(instructions: Sequence[Instruction], definitions: Definitions, version: int) -> Needs:
     """Where several would do, one that the module declares is taken."""
     entries = dict.fromkeys(entry for each in instructions for entry in _entries(each))
     choices = [entry.capabilities for entry in entries if entry.name not in DORMANT_BUILT_INS]
@@ -51,13 +50,9 @@ def needs(
     return capabilities, _chosen(extensions, declared(instructions, "OpExtension"))
 
 
-def declarations(
-    instructions: Sequence[Instruction], definitions: Definitions, version: int
-) -> Iterator[list[Instruction]]:
+def declarations(instructions: Sequence[Instruction], all_needed: Needs) -> Iterator[list[Instruction]]:
     """Of the capabilities that are needed and missing, and then of the extensions."""
-    for name, needed in zip(
-        ("OpCapability", "OpExtension"), needs(instructions, definitions, version), strict=True
-    ):
+    for name, needed in zip(("OpCapability", "OpExtension"), all_needed, strict=True):
         entry, present = grammar.entry("Op", name), declared(instructions, name)
         yield [
             Instruction(name, entry.number, 0, 0, words_for(entry, [each]))

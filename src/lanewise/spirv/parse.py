@@ -10,7 +10,7 @@ BRACKETED = re.compile(r"!spirv\.([\w.]+) ?< ?(.*?) ?>", re.ASCII)
 DIMENSION = re.compile(r"(\*|\?|-?[0-9]+) ?x ?")
 
 
-def parse_type(text: str) -> Type:
+def parse_type(text: str, /) -> Type:
     """A scalar, tensor, array or pointer type, such as `!spirv.arm.tensor<2x3xi8>`."""
     if not isinstance(text, str):
         raise SpirvError(f"A type is spelled as text, not as {type(text).__name__}.")

@@ -115,8 +115,11 @@ class ArrayType:
 
     def __post_init__(self) -> None:
         _require_type(self.element_type)
-        if self.length is not None and not (isinstance(self.length, Integral) and int(self.length) in SIZES):
+        if self.length is None:
+            return
+        if not (isinstance(self.length, Integral) and int(self.length) in SIZES):
             raise SpirvError(f"An array's length must be a positive integer, not {self.length!r}.")
+        object.__setattr__(self, "length", int(self.length))
 
     def __str__(self) -> str:
         if self.length is None:

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from lanewise.spirv import Module, grammar
+from lanewise.spirv.grammar import GLSL
 
 Kind: TypeAlias = str | int  # a scalar type's name, or any type's id
 BOOL, WORD = "i1", "i32"
 ONES = 0xFFFFFFFF
-GLSL = grammar.GLSL
 
 # Without NoContraction a driver may reassociate, which the math functions don't survive.
 ROUNDS = ("OpFAdd", "OpFSub", "OpFMul", "OpFDiv")
@@ -164,9 +164,8 @@ class Code:
         return self.value(name, a.kind, a, b)
 
     def local(self, kind: Kind) -> Register:
-        self._variables.append(
-            result := Register(self, self.pointer("Function", kind), "OpVariable", ("Function",))
-        )
+        result = Register(self, self.pointer("Function", kind), "OpVariable", ("Function",))
+        self._variables.append(result)
         return result
 
     def variable(
@@ -237,13 +236,13 @@ class Code:
         for each in reversed(instructions):
             if each.has_effect or each in live:
                 live.update((each, *each.operands))
-        void = module.add("OpTypeVoid")
+        void, fma = module.add("OpTypeVoid"), grammar.entry(GLSL, "Fma").number
         function = module.add("OpFunction", void, "None", module.add("OpTypeFunction", void))
         module.add("OpLabel")
         for each in filter(live.__contains__, instructions):
             typed = [] if each.kind is None else [self.type(each.kind)]
             each.id = module.add(each.name, *typed, *map(self._id, each.operands), result=each.id or None)
-            if each.name in ROUNDS or (each.name == "OpExtInst" and len(each.operands) == 5):
+            if each.name in ROUNDS or (each.name == "OpExtInst" and each.operands[1] == fma):
                 module.add("OpDecorate", each.id, "NoContraction")
         module.add("OpReturn")
         module.add("OpFunctionEnd")

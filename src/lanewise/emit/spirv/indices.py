@@ -56,15 +56,15 @@ class Indices:
             self.limited |= dict.fromkeys([index - ROOM, index + ROOM])
             self._operations.roomy.add(word := self.wrapped(index))
             return word
-        apply = (
-            partial(self._operations.apply, "add", int64, int64),
-            partial(self._operations.apply, "mul", int64, int64),
-        )
+        add, multiply = partial(self._long, "add"), partial(self._long, "mul")
         terms = (
-            reduce(apply[1], map(self._long_atom, atoms), self.value(as_index(factor)))
+            reduce(multiply, map(self._long_atom, atoms), self.value(as_index(factor)))
             for atoms, factor in index.terms
         )
-        return reduce(apply[0], terms)
+        return reduce(add, terms)
+
+    def _long(self, name: str, *lanes: Lane) -> Lane:
+        return self._operations.apply(name, int64, int64, *lanes)
 
     def _atom(self, atom: Atom) -> Register:
         if not atom.operands:
@@ -90,17 +90,13 @@ class Indices:
     def _long_atom(self, atom: Atom) -> Lane:
         if not any(map(_may_be_long, atom.operands)):
             return self._atom(atom)
-
-        def apply(name: str, *lanes: Lane) -> Lane:
-            return self._operations.apply(name, int64, int64, *lanes)
-
         first, second = map(self.value, atom.operands)
         if isinstance(atom, Least):
-            return apply("min", first, second)
-        second = apply("max", second, self._code.word(1))
-        quotient = apply("quot", first, second)
-        rounded_up = apply("lt", first, apply("mul", quotient, second))
-        return apply("sub", quotient, self._operations.apply("cast", int64, boolean, rounded_up))
+            return self._long("min", first, second)
+        second = self._long("max", second, self._code.word(1))
+        quotient = self._long("quot", first, second)
+        rounded_up = self._long("lt", first, self._long("mul", quotient, second))
+        return self._long("sub", quotient, self._operations.apply("cast", int64, boolean, rounded_up))
 
 
 @lru_cache(maxsize=1024)

@@ -125,7 +125,7 @@ def _dispatch(kernel: Kernel) -> Json:
         "entry_point": launch.name,
         "workgroups": formula(launch.group.extent),
         "workgroup_size": launch.threads,
-        "full_subgroups": kernel.uses_subgroups,
+        "full_subgroups": kernel.threads.uses_subgroups,
         "bindings": sorted(kernel.resources[buffer].binding for buffer in launch.buffers),
         "push_constants": [size.name for size in kernel.pushed],
     }

@@ -2,26 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 
 from lanewise.emit.spirv.code import WORD, Code, Register
 from lanewise.emit.spirv.indices import Indices
-from lanewise.emit.spirv.memory import SUBGROUP_SCOPE, WORKGROUP_SCOPE, Memory, Shared, StorageBuffer, Tensor
+from lanewise.emit.spirv.memory import Memory, Shared, StorageBuffer, Tensor
 from lanewise.emit.spirv.operations import Lane, Operations
-from lanewise.emit.spirv.pairs import Pair
-from lanewise.emit.spirv.resources import Resource, alignment_of, is_by_lane
-from lanewise.emit.spirv.vectors import Vector, Vectors, count_of, fills_words, size_of
+from lanewise.emit.spirv.resources import Resource, is_by_lane
+from lanewise.emit.spirv.threads import Threads
+from lanewise.emit.spirv.variables import Variables
+from lanewise.emit.spirv.vectors import Vector, Vectors, count_of, size_of
 from lanewise.ir import gpu, loops
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import ZERO, Index, Size, at_least, interval
-from lanewise.ir.loops import Address, Block, Statement, Type, Value, Variable
+from lanewise.ir.index import ZERO, Index, Size, at_least
+from lanewise.ir.loops import Address, Block, Statement, Type, Value
 from lanewise.ir.types import is_signed
 from lanewise.isa import Instruction
 from lanewise.spirv import Module
 from lanewise.targets import Target
-
-MOST_GROUPS_ACROSS = 65535  # that every device has
-ACQUIRE_RELEASE, WORKGROUP_MEMORY = 0x8, 0x100
 
 
 class Kernel:
@@ -32,41 +30,25 @@ class Kernel:
         self.operations = Operations(self.code, target)
         self.vectors, self.indices = Vectors(self.operations), Indices(self.operations, self._size)
         self.pushed: list[Size] = []  # its push constants, in order
-        shuffles = any(isinstance(each, gpu.Shuffle) for each in loops.statements(launch.body))
-        self.uses_subgroups = shuffles and "subgroups" in target.features
+        self.threads = Threads(self.code, self.indices, launch, target)
         self._sizes: dict[Size, Register] = {}
         self._pushed_at = module.new_id()
         self._values: dict[Value, Vector] = {}
-        self._slots: dict[Variable, list[Register]] = {}
-        self._held: dict[Variable, Vector] = {}  # what is known of the variables in this block
-        self._unsaved: dict[Variable, None] = {}
+        self._variables = Variables(self.vectors)
         self._memories: dict[Buffer, Memory] = {}
         for buffer, size in zip(launch.shared, launch.shared_sizes, strict=True):
             self._memories[buffer] = Shared(self.code, self.indices, f"shared{len(self._memories)}", size)
         for buffer in launch.buffers:
-            parts, is_written = (self.code, self.indices, resources[buffer]), buffer in launch.written
+            resource, is_written = resources[buffer], buffer in launch.written
             self._memories[buffer] = (
-                Tensor(*parts, is_written)
-                if parts[2].is_tensor
-                else StorageBuffer(*parts, target.features, is_written)
+                Tensor(self.code, self.indices, resource, is_written)
+                if resource.is_tensor
+                else StorageBuffer(self.code, self.indices, resource, target.features, is_written)
             )
 
     def emit(self) -> None:
         launch, code, module = self.launch, self.code, self.code.module
-        self.indices.axes[launch.thread] = self._thread
-        group = self._built_in("WorkgroupId", 3)
-        if interval(launch.group.extent)[1] <= MOST_GROUPS_ACROSS:
-            self.indices.axes[launch.group] = group.part(0, WORD)
-            self._block(launch.body)
-        else:
-            flat = group.part(1, WORD) * self._built_in("NumWorkgroups", 3).part(0, WORD) + group.part(
-                0, WORD
-            )
-            self.indices.axes[launch.group] = flat
-            code.branch(
-                flat.compared("OpULessThan", self.indices.exact(launch.group.extent)),
-                partial(self._block, launch.body),
-            )
+        self.threads.in_each(partial(self._block, launch.body))
         self._declare_push_constants()
         function = code.finish()
         listed = [
@@ -78,23 +60,6 @@ class Kernel:
         for width in sorted(code.float_widths):
             module.add("OpExecutionMode", function, "SignedZeroInfNanPreserve", width)
             module.add("OpExecutionMode", function, "RoundingModeRTE", width)
-
-    @cached_property
-    def _thread(self) -> Register:
-        """Vulkan doesn't promise that a subgroup's invocations have neighbouring indices."""
-        if not self.uses_subgroups:
-            return self._built_in("LocalInvocationIndex")
-        return self._built_in("SubgroupId") * self._subgroup_size + self._built_in(
-            "SubgroupLocalInvocationId"
-        )
-
-    @cached_property
-    def _subgroup_size(self) -> Register:
-        return self._built_in("SubgroupSize")
-
-    def _built_in(self, name: str, count: int = 1) -> Register:
-        kind = self.code.vector(WORD, count)
-        return self.code.value("OpLoad", kind, self.code.variable("Input", kind, name, ("BuiltIn", name)))
 
     def _size(self, size: Size) -> Register:
         if size not in self._sizes:
@@ -131,7 +96,7 @@ class Kernel:
         with self.indices.scope():
             for statement in block:
                 self._statement(statement)
-        self._save_variables()
+        self._variables.save()
 
     def _statement(self, statement: Statement) -> None:
         code, values, indices = self.code, self._values, self.indices
@@ -139,17 +104,17 @@ class Kernel:
             case loops.Let(axis, index):
                 indices.axes[axis] = indices.exact(index)
             case loops.Set(variable, value):
-                self._held[variable], self._unsaved[variable] = values[value], None
+                self._variables.set(variable, values[value])
             case loops.Store(address, value, mask):
                 self._store(address, value, mask)
             case loops.If(condition, then, otherwise):
-                self._save_variables()
+                self._variables.save()
                 sides = [partial(self._block, block) for block in (then, otherwise)]
                 code.branch(self._condition(condition, 0), sides[0], sides[1] if otherwise else None)
             case loops.For():
                 self._loop(statement)
             case gpu.Barrier():
-                self._barrier()
+                self.threads.barrier()
             case _:
                 values[vars(statement)["result"]] = self._computed(statement)
 
@@ -182,10 +147,12 @@ class Kernel:
             case loops.Fetch(result, address, mask):
                 return self._fetch(result.type, address, mask)
             case loops.Get(_, variable):
-                return self._get(variable)
+                return self._variables.get(variable)
             case gpu.Shuffle(result, source, partner):
                 words = vectors.words(values[source], source.type.dtype)
-                return vectors.from_words([self._shuffle(word, partner) for word in words], result.type)
+                return vectors.from_words(
+                    [self.threads.shuffle(word, partner) for word in words], result.type
+                )
         raise AssertionError(f"SPIR-V has no {type(statement).__name__}")
 
     def _lane(self, value: Value, place: int) -> Lane:
@@ -201,41 +168,12 @@ class Kernel:
             self.indices.axes[loop.axis] = position
             self._block(loop.body)
 
-        self._save_variables()
+        self._variables.save()
         start = self.indices.exact(loop.start)
         if at_least(loop.stop, loop.start + 1) and at_least(loop.start + loop.step, loop.stop):
             turn(start)
         else:
             self.code.loop(start, self.indices.exact(loop.stop), self.indices.exact(loop.step), turn)
-
-    def _slot_kinds(self, kind: Type) -> list[str]:
-        own = self.operations.kind(kind.dtype)
-        return [WORD] * (size_of(kind) // 4) if own is None or fills_words(kind) else [own] * count_of(kind)
-
-    def _get(self, variable: Variable) -> Vector:
-        if variable not in self._held:
-            kind, kinds = variable.type, self._slot_kinds(variable.type)
-            parts = [
-                self.code.read("OpLoad", *pair) for pair in zip(kinds, self._slots[variable], strict=True)
-            ]
-            is_plain = self.operations.kind(kind.dtype) and not fills_words(kind)
-            self._held[variable] = [*parts] if is_plain else self.vectors.from_words(parts, kind)
-        return self._held[variable]
-
-    def _save_variables(self) -> None:
-        """At the end of a basic block. Within one, variables stay in registers."""
-        for variable in self._unsaved:
-            kind, vector = variable.type, self._held[variable]
-            if variable not in self._slots:
-                self._slots[variable] = list(map(self.code.local, self._slot_kinds(kind)))
-            if self.operations.kind(kind.dtype) and not fills_words(kind):
-                parts = [self.operations.whole(lane, kind.dtype) for lane in self.vectors.lanes(vector, kind)]
-            else:
-                parts = [*self.vectors.words(vector, kind.dtype)]
-            for slot, part in zip(self._slots[variable], parts, strict=True):
-                assert not isinstance(part, Pair)
-                self.code.do("OpStore", slot, part)
-        self._held, self._unsaved = {}, {}
 
     def _offset(self, address: Address, lane: int = 0, itemsize: int = 0) -> Index:
         """Of the whole access, or of one lane."""
@@ -252,13 +190,13 @@ class Kernel:
         memory, size, lanes = self._memories[address.buffer], kind.dtype.itemsize, []
         if not is_by_lane(address, mask):
             return self.vectors.from_words(
-                memory.load(self._offset(address), size_of(kind), alignment_of(address)), kind
+                memory.load(self._offset(address), size_of(kind), gpu.promised_alignment(address)), kind
             )
         for place in range(count_of(kind)):
             offset, wanted = self._offset(address, place, size), mask and self._condition(mask, place)
             if wanted:  # every binding has a first element, which is cheaper to read than to branch round
                 offset = self.indices.named(wanted.choose(self.indices.wrapped(offset), 0))
-            words = memory.load(offset, size, math.gcd(alignment_of(address), size))
+            words = memory.load(offset, size, math.gcd(gpu.promised_alignment(address), size))
             words = [wanted.choose(word, 0) for word in words] if wanted else words
             lanes.append(self.vectors.lane(self.vectors.from_words(words, Type(kind.dtype)), kind.dtype, 0))
         return lanes
@@ -267,50 +205,14 @@ class Kernel:
         memory, dtype = self._memories[address.buffer], value.type.dtype
         if not is_by_lane(address, mask):
             words = self.vectors.words(self._values[value], dtype)
-            memory.store(self._offset(address), size_of(value.type), alignment_of(address), words)
+            memory.store(self._offset(address), size_of(value.type), gpu.promised_alignment(address), words)
             return
         for place in range(count_of(value.type)):
             store = partial(
                 memory.store,
                 self._offset(address, place, dtype.itemsize),
                 dtype.itemsize,
-                math.gcd(alignment_of(address), dtype.itemsize),
+                math.gcd(gpu.promised_alignment(address), dtype.itemsize),
                 self.vectors.words([self._lane(value, place)], dtype),
             )
             self.code.branch(self._condition(mask, place), store) if mask else store()
-
-    def _barrier(self) -> None:
-        semantics = ACQUIRE_RELEASE | WORKGROUP_MEMORY
-        self.code.do("OpControlBarrier", *map(self.code.word, (WORKGROUP_SCOPE, WORKGROUP_SCOPE, semantics)))
-
-    def _shuffle(self, word: Register, partner: int) -> Register:
-        """A partner outside the device's own subgroup, which may be of any size, is met in shared memory."""
-        code, slot = self.code, self.code.local(WORD)
-
-        def within_subgroup() -> None:
-            code.do(
-                "OpStore",
-                slot,
-                code.read(
-                    "OpGroupNonUniformShuffleXor", WORD, code.word(SUBGROUP_SCOPE), word, code.word(partner)
-                ),
-            )
-
-        def through_memory() -> None:
-            own, other = (self.indices.named(thread) * 4 for thread in (self._thread, self._thread ^ partner))
-            self._exchange.store(own, 4, 4, [word])
-            self._barrier()
-            code.do("OpStore", slot, *self._exchange.load(other, 4, 4))
-            self._barrier()
-
-        if self.uses_subgroups:
-            code.branch(
-                self._subgroup_size.compared("OpUGreaterThan", partner), within_subgroup, through_memory
-            )
-        else:
-            through_memory()
-        return code.read("OpLoad", WORD, slot)
-
-    @cached_property
-    def _exchange(self) -> Shared:
-        return Shared(self.code, self.indices, "exchange", 4 * self.launch.threads)

@@ -84,10 +84,6 @@ def remarks(resources: dict[Buffer, Resource]) -> Iterator[str]:
             yield f"{each.name} stays a buffer: {each.why_no_tensor}."
 
 
-def alignment_of(address: Address) -> int:
-    return address.alignment if isinstance(address, gpu.Aligned) else 1
-
-
 def is_by_lane(address: Address, mask: loops.Value | None) -> bool:
     return mask is not None or (address.extra is not None and not address.extra.type.is_scalar)
 
@@ -108,7 +104,7 @@ def _smallest_pieces(module: Module) -> dict[Buffer, int]:
             case loops.Fetch(value, address, mask) | loops.Store(address, value, mask):
                 kind = Type(value.type.dtype) if is_by_lane(address, mask) else value.type
                 size = gpu.alignment_of(as_index(kind.lanes * kind.dtype.itemsize))
-                pieces[address.buffer] = min(pieces[address.buffer], size, alignment_of(address))
+                pieces[address.buffer] = min(pieces[address.buffer], size, gpu.promised_alignment(address))
     return pieces
 
 

@@ -31,9 +31,8 @@ def reduce_together(
     sweeps: defaultdict[tuple[tuple[Index, ...], int], list[Reduction]] = defaultdict(list)
     for expr in exprs:
         assert isinstance(expr, Reduction)
-        sweeps[
-            tuple(axis.extent for axis in expr.over), vector_width(expr.over[-1], expr, widest=widest)
-        ].append(expr)
+        width = vector_width(expr.over[-1], expr, widest=widest)
+        sweeps[tuple(axis.extent for axis in expr.over), width].append(expr)
     results: dict[Expr, Value] = {}
     for (extents, width), group in sweeps.items():
         totals = [build.variable(_nothing(workgroup, expr, Type(expr.dtype))) for expr in group]
@@ -62,11 +61,9 @@ def _take(workgroup: Workgroup, expr: Reduction, shares: list[Share], total: Val
         )
         present = workgroup.are_negative(share.spare)
         taken = more if present is None else build.apply("select", present, more, taken)
-    return (
-        taken
-        if taken.type.is_scalar
-        else build.apply(expr.operation, total, build.fold(expr.operation, taken))
-    )
+    if taken.type.is_scalar:
+        return taken
+    return build.apply(expr.operation, total, build.fold(expr.operation, taken))
 
 
 def _combined(share: Share, expr: Reduction, total: Value) -> Value:

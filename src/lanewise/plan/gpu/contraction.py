@@ -39,10 +39,6 @@ MATRIX_TILES = (
     Tile(64, 64, workers=(2, 2), depth=128, buffers=4),
     Tile(32, 32, workers=(2, 2), depth=128, buffers=8),
 )
-THREAD_TILES = (
-    Tile(128, 64, workers=(16, 16), depth=64, buffers=3),
-    Tile(32, 32, workers=(16, 8), depth=64, buffers=3),
-)
 ENOUGH_TILES = 120  # about one for each multiprocessor of a large GPU
 # For a run-time number of rows: the first and the last of each range, and the number that it is planned for.
 HEIGHTS = ((FEWEST_ROWS, 64, 32), (65, 512, 256), (513, None, 1024))
@@ -60,10 +56,7 @@ class Choice:
 
 
 def choose_instruction(structure: Structure, device: Device, is_constant: Callable[[Expr], bool]) -> Choice:
-    found = structure.reduction
-    found = over_axes(found, in_memory_order(found.over, [sides(found, structure.column)[0]]), {})  # type: ignore[assignment]
-    while change := merge_neighbours(found.over, *found.parts):
-        found = over_axes(found, *change)  # type: ignore[assignment]
+    found = _with_merged_depth(structure)
     even = [row for row in device.instructions if row.operands[0].itemsize == row.operands[1].itemsize]
     corrected = select(found, even, longest_int16_run=1, sum_is_free=is_constant, whole_lanes=True)
     dots = [part for part in nodes(corrected, into=lambda part: not part.binds) if isinstance(part, Dot)]
@@ -76,6 +69,16 @@ def choose_instruction(structure: Structure, device: Device, is_constant: Callab
     rows: list[MatrixInstruction | Instruction] = [*device.matrices, *even]
     fitting = (row for row in rows if row.operands == (a.dtype, b.dtype) and row.accumulator == found.dtype)
     return Choice(next(fitting, None), chosen, a, b, corrected)
+
+
+def _with_merged_depth(structure: Structure) -> PartialReduce:
+    """Its reduction, over as few axes as the rows' order in memory allows."""
+    rows = sides(structure.reduction, structure.column)[0]
+    found = over_axes(structure.reduction, in_memory_order(structure.reduction.over, [rows]), {})
+    while change := merge_neighbours(found.over, *found.parts):
+        found = over_axes(found, *change)
+    assert isinstance(found, PartialReduce)
+    return found
 
 
 def plan_contraction(
@@ -145,7 +148,7 @@ def _tile(
 
 def _tiles(choice: Choice, device: Device) -> Iterator[tuple[Multiplier | None, Tile]]:
     row = choice.instruction
-    tiles = MATRIX_TILES if isinstance(row, MatrixInstruction) else device.thread_tiles or THREAD_TILES
+    tiles = MATRIX_TILES if isinstance(row, MatrixInstruction) else device.thread_tiles
     if isinstance(row, MatrixInstruction):
         alike = {each.columns: each for each in device.tile_instructions if each.operands == row.operands}
         yield from ((alike[tile.columns], tile) for tile in QUARTET_TILES if alike)

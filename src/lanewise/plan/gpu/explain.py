@@ -98,7 +98,7 @@ def _slow(stage: Stage, device: Device) -> Iterator[str]:
         operands = f"{stage.a.dtype} x {stage.b.dtype} into {stage.total.dtype}"
         yield f"{device.target} has no {units} instruction that lanewise uses for {operands}."
     if isinstance(stage, Rows) and stage.purpose == "pack":
-        yield "this is done at each call. Wrap weights in lw.constant to pack them once."
+        yield "this is done at each call. If they are weights, wrap them in lw.constant to pack them once."
     if any(isinstance(value, Scan) for value in values):
         yield "one thread takes each running sum."
     if isinstance(stage, Rows) and device.matrices and any(map(_is_block_contraction, nodes(*values))):

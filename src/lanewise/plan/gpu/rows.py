@@ -119,8 +119,9 @@ def _is_interleaved(outer: Sequence[Axis], inner: Axis, *exprs: Expr) -> bool:
     return _contiguous_reads(outer[-1], *walked) > _contiguous_reads(inner, *walked)
 
 
-def _power_of_two(at_least: float) -> int:
-    return 1 << max(int(-(-at_least // 1)) - 1, 0).bit_length()
+def _power_of_two(count: float) -> int:
+    """The first that is at least `count`."""
+    return 1 << max(math.ceil(count) - 1, 0).bit_length()
 
 
 def _with_teams(source: str, outer: tuple[Axis, ...], nests: list[Nest]) -> Rows:
@@ -135,7 +136,7 @@ def _with_teams(source: str, outer: tuple[Axis, ...], nests: list[Nest]) -> Rows
     alike = [(over, parts) for over, parts in passes if positions(over) == positions(axes)]
     vector = min(vector_width(over[-1], *parts) for over, parts in alike)
     vectors = positions(axes) / vector
-    team = _power_of_two(max(vectors / VECTORS_EACH, min(vectors, SMALLEST_TEAM, BUSY), 1))
+    team = _power_of_two(max(vectors / VECTORS_EACH, min(vectors, SMALLEST_TEAM)))
     team = max(team, _power_of_two(min(vectors, BUSY / positions(outer))))
     if _is_interleaved(outer, axes[-1], *exprs):
         team = min(team, LARGEST_TEAM // SUBGROUP)

@@ -22,16 +22,7 @@ def device_for(target: Target, options: Options) -> Device:
     )
     if options.instruction and not dots:
         raise TargetError(f"{target} has no instruction {options.instruction!r}.")
-    return Device(
-        target,
-        instructions=dots,
-        matrices=(),
-        paired=(),
-        copies_asynchronously=False,
-        shared_bytes=SHARED_BYTES,
-        tile=options.tile,
-        thread_tiles=TILES,
-    )
+    return Device(target, instructions=dots, thread_tiles=TILES, shared_bytes=SHARED_BYTES, tile=options.tile)
 
 
 def with_small_workgroups(plan: Plan) -> Plan:

@@ -75,6 +75,10 @@ class DeviceArray:
                 gpu.download(address_of(memory), self.address + span.start, len(span))
         return np.asarray(np.ndarray(self.shape, self.dtype, memory, -span.start, self.strides), dtype)
 
+    def __bool__(self) -> bool:
+        """Or `if kernel(x):` would always hold."""
+        return bool(np.asarray(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
         """As the ndarray with its values, since its address means nothing elsewhere."""
         return np.array, (np.asarray(self),)

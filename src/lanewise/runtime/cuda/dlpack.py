@@ -8,44 +8,10 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ArgumentError
-from lanewise.ir.types import ELEMENT_TYPES, bfloat16, bits
-from lanewise.runtime.capsules import capsule_name, capsule_pointer
+from lanewise.runtime.capsules import capsule_pointer
 from lanewise.runtime.cuda.arrays import CUDA, DeviceArray, dense_strides
 from lanewise.runtime.cuda.driver import LEGACY_STREAM, cuda_gpu
-
-READ_ONLY = 1  # in a versioned tensor's flags
-TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}  # of DLDataTypeCode, by NumPy's kind
-TYPES = {(4 if each == bfloat16 else TYPE_CODES[each.kind], bits(each)): each for each in ELEMENT_TYPES}
-
-
-class Tensor(ctypes.Structure):
-    """DLTensor, with its device and its type written out."""
-
-    _fields_ = (
-        ("data", ctypes.c_uint64),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-class _Versioned(ctypes.Structure):
-    """DLManagedTensorVersioned. The older DLManagedTensor starts with its tensor."""
-
-    _fields_ = (
-        ("version", ctypes.c_uint32 * 2),
-        ("manager", ctypes.c_void_p),
-        ("deleter", ctypes.c_void_p),
-        ("flags", ctypes.c_uint64),
-        ("tensor", Tensor),
-    )
-
+from lanewise.runtime.dlpack import READ_ONLY, TYPES, Tensor, opened
 
 Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(Tensor))
 FindStream = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
@@ -65,7 +31,8 @@ class Exchange(ctypes.Structure):
 
 def from_tensor(tensor: Any, ordinal: int, label: str) -> DeviceArray:
     try:
-        return _if_on_our_stream(tensor, ordinal, label) or _from_any_stream(tensor, label)
+        array = _if_on_our_stream(tensor, ordinal, label)
+        return _from_any_stream(tensor, label) if array is None else array
     except ArgumentError:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -130,12 +97,3 @@ def to_capsule(array: DeviceArray, stream: int | None, max_version: tuple[int, i
     tensor = opened(capsule)[0]
     tensor.device_type, tensor.device_id, tensor.code = CUDA, array.ordinal, codes[0]
     return capsule
-
-
-def opened(capsule: object) -> tuple[Tensor, int]:
-    """The tensor in a capsule, and its flags."""
-    name = capsule_name(capsule)
-    if name == b"dltensor":
-        return Tensor.from_address(capsule_pointer(capsule, name)), 0
-    versioned = _Versioned.from_address(capsule_pointer(capsule, b"dltensor_versioned"))
-    return versioned.tensor, versioned.flags

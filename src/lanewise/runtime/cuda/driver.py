@@ -8,7 +8,7 @@ import weakref
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NoReturn, Self
 
 from lanewise.errors import LanewiseError, TargetError
@@ -79,18 +79,23 @@ class CudaGpu:
         self.name = _call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
         self.sm = 10 * self._has("COMPUTE_CAPABILITY_MAJOR") + self._has("COMPUTE_CAPABILITY_MINOR")
         self.most_groups = self._has("MAX_GRID_DIM_X")
-        self._context = _call("cuDevicePrimaryCtxRetain", self._device)
         self._stream = _bindings().CUstream(LEGACY_STREAM)
         self._on_other_streams: set[int] = set()  # allocations that a consumer may still be reading
-        with self:
-            self._pool = self._new_pool() if self._has("MEMORY_POOLS_SUPPORTED") else None
 
     def _has(self, attribute: str) -> int:
         which = getattr(_bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{attribute}")
         return int(_call("cuDeviceGetAttribute", which, self._device))
 
-    def _new_pool(self) -> Any:
+    @cached_property
+    def _context(self) -> Any:
+        """It takes much memory, so a device that is only asked for its chip gets none."""
+        return _call("cuDevicePrimaryCtxRetain", self._device)
+
+    @cached_property
+    def _pool(self) -> Any:
         """The default pool gives all its memory back at each synchronisation, and isn't ours to change."""
+        if not self._has("MEMORY_POOLS_SUPPORTED"):
+            return None
         driver = _bindings()
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED

@@ -1,6 +1,5 @@
 """Running a GPU module: moving its arguments, and making its launches in order."""
 
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -20,11 +19,9 @@ from lanewise.runtime.cuda.gpu import Allocation, Gpu
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import Array, address_of, span_of
 from lanewise.runtime.packing import Packs
+from lanewise.runtime.uploads import uploaded
 
 Placed: TypeAlias = Allocation | DeviceArray
-
-# By the GPU and the id of the constant, which all kernels share.
-_constants: dict[tuple[Gpu, int], Allocation] = {}
 
 
 class GpuExecutor:
@@ -74,10 +71,10 @@ class _Loaded:
             memory.update(zip(module.packed, self.packs.get(call, self._pack), strict=True))
         for place, buffer in enumerate(module.inputs):
             if buffer in self.read_at_each_call and buffer not in memory:
-                memory[buffer] = self._input(call, place)
+                upload = partial(self._placed, call.inputs[place])
+                memory[buffer] = uploaded(call.constants.get(place), self.gpu, upload)
         for place, (buffer, array) in enumerate(zip(module.outputs, call.outputs, strict=True)):
-            direct = _in_place(array, [*call.inputs, *call.outputs[:place]])
-            memory[buffer] = direct or Allocation(self.gpu, array.size * array.itemsize)
+            memory[buffer] = self._output(array, [*call.inputs, *call.outputs[:place]])
         self._work_through(module.run, memory, numbers)
         for buffer, array in zip(module.outputs, call.outputs, strict=True):
             self._deliver(memory[buffer], array)
@@ -98,19 +95,13 @@ class _Loaded:
         self._work_through(self.module.prepare, memory, self._numbers(call))
         return packed
 
-    def _input(self, call: Call, place: int) -> Placed:
-        constant = call.constants.get(place)
-        if constant is None:
-            return self._placed(call.inputs[place])
-        key = self.gpu, id(constant)
-        if key not in _constants:
-            _constants[key] = self._copied(call.inputs[place])
-            weakref.finalize(constant, _constants.pop, key, None).atexit = False
-        return _constants[key]
+    def _output(self, array: Array | DeviceArray, others: Sequence[object]) -> Placed:
+        if isinstance(array, DeviceArray) and _is_direct(array, others):
+            return array
+        return Allocation(self.gpu, array.size * array.itemsize)
 
     def _placed(self, array: Array | DeviceArray) -> Placed:
-        in_place = isinstance(array, DeviceArray) and array.address % ALIGNMENT == 0
-        return array if isinstance(array, DeviceArray) and in_place else self._copied(array)
+        return array if isinstance(array, DeviceArray) and _is_aligned(array) else self._copied(array)
 
     def _copied(self, array: Array | DeviceArray) -> Allocation:
         """With the same strides."""
@@ -166,11 +157,13 @@ def _grids(
     return groups, {buffer: buffer.size.evaluate(sizes) for buffer in scratch if buffer.size is not None}
 
 
-def _in_place(out: Any, others: Sequence[Any]) -> DeviceArray | None:
-    """`out`, if the kernel may write it where it lies."""
-    if not isinstance(out, DeviceArray) or out.address % ALIGNMENT:
-        return None
+def _is_aligned(array: DeviceArray) -> bool:
+    return array.address % ALIGNMENT == 0
+
+
+def _is_direct(out: DeviceArray, others: Sequence[object]) -> bool:
+    """Whether the kernel may write it where it lies."""
     end = out.address + out.size * out.itemsize
     spans = [(other.address, other.span) for other in others if isinstance(other, DeviceArray)]
     overlaps = any(start + span.start < end and out.address < start + span.stop for start, span in spans)
-    return None if overlaps else out
+    return _is_aligned(out) and not overlaps

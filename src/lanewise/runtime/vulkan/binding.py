@@ -15,9 +15,10 @@ API = json.loads(resources.files(__package__).joinpath("api.json").read_text())
 
 
 class VulkanError(TargetError):
-    def __init__(self, command: str, status: str) -> None:
-        super().__init__(f"The Vulkan driver answered {command} with {status}.")
-        self.status = status
+    """Its arguments are the command and its status."""
+
+    def __str__(self) -> str:
+        return "The Vulkan driver answered {} with {}.".format(*self.args)
 
 
 def number(value: Any) -> Any:

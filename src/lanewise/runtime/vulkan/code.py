@@ -1,21 +1,12 @@
 """A compiled Vulkan kernel: its SPIR-V, and the description of how to run it."""
 
 import json
-import math
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from lanewise.frozen import frozen
 from lanewise.runtime.code import Code
 from lanewise.runtime.llvm import compiled_once
 from lanewise.spirv import Module
-
-OPERATORS: dict[str, Callable[[list[int]], int]] = {
-    "+": sum,
-    "*": math.prod,
-    "min": min,
-    "//": lambda pair: pair[0] // max(pair[1], 1),
-}
 
 
 @frozen
@@ -38,14 +29,5 @@ class VulkanCode(Code):
             is_table = isinstance(value, list) and not all(isinstance(item, str) for item in value)
             return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]" if is_table else json.dumps(value)
 
-        return (
-            "{\n"
-            + ",\n".join(f' "{key}": {spelled(value)}' for key, value in self.interface.items())
-            + "\n}\n"
-        )
-
-
-def evaluate(formula: Any, sizes: Mapping[str, int]) -> int:
-    if isinstance(formula, list):
-        return OPERATORS[formula[0]]([evaluate(operand, sizes) for operand in formula[1:]])
-    return sizes[formula] if isinstance(formula, str) else int(formula)
+        members = ",\n".join(f' "{key}": {spelled(value)}' for key, value in self.interface.items())
+        return f"{{\n{members}\n}}\n"

@@ -51,7 +51,7 @@ class Instance:
             try:
                 self.handle = Commands(partial(address_of, None)).create("vkCreateInstance", wanted, None)
             except VulkanError as error:
-                if error.status != "VK_ERROR_INCOMPATIBLE_DRIVER":
+                if error.args[1] != "VK_ERROR_INCOMPATIBLE_DRIVER":
                     raise
                 raise TargetError(f"Vulkan has no device here. {GET_A_DRIVER}") from None
         self.vk = Commands(partial(address_of, self.handle))

@@ -86,10 +86,8 @@ class Tensor(Storage):
             usage="VK_TENSOR_USAGE_SHADER_BIT_ARM",
         )
         vk, wanted = device.vk, make("VkTensorCreateInfoARM", pDescription=description)
-        tensor, needs = (
-            device.own(self, "vkCreateTensorARM", "vkDestroyTensorARM", wanted),
-            make("VkMemoryRequirements2"),
-        )
+        tensor = device.own(self, "vkCreateTensorARM", "vkDestroyTensorARM", wanted)
+        needs = make("VkMemoryRequirements2")
         vk.vkGetTensorMemoryRequirementsARM(
             device.handle, make("VkTensorMemoryRequirementsInfoARM", tensor=tensor), needs
         )
