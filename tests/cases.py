@@ -3,6 +3,7 @@
 import numpy as np
 from ml_dtypes import bfloat16
 
+import lanewise as lw
 import workloads
 
 X86 = ["x86-64", "x86-64-v3", "x86-64-v3+avxvnni", "znver4"]
@@ -85,3 +86,17 @@ CASES = {
     "attention_bfloat16": (workloads.attention, _attention(bfloat16), None),
     "conv2d": (workloads.conv2d, _image, 1),
 }
+
+
+def arguments_for(name, shape):
+    return CASES[name][1](np.random.default_rng(sum(shape)), *shape)
+
+
+def specs_for(name, calls):
+    """With constant weights, and a run-time size wherever the calls' shapes differ."""
+    specs = []
+    for place, versions in enumerate(zip(*calls, strict=True)):
+        sizes = zip(*(version.shape for version in versions), strict=True)
+        shape = [each[0] if len(set(each)) == 1 else "size_" + "_".join(map(str, each)) for each in sizes]
+        specs.append(lw.Spec(tuple(shape), versions[0].dtype, constant=place == CASES[name][2]))
+    return specs

@@ -6,18 +6,12 @@ import subprocess
 from functools import cache
 from importlib.metadata import files
 
-import numpy as np
-
 import differential
 import lanewise as lw
-from cases import CASES
+from cases import CASES, specs_for
 
 ODD, TINY = (13, 37, 70), (1, 1, 1)
 EMPTY = [(0, 5, 8), (3, 0, 8), (3, 5, 0)]
-
-
-def arguments_for(name, shape):
-    return CASES[name][1](np.random.default_rng(sum(shape)), *shape)
 
 
 def with_constant_weights(name, arguments):
@@ -25,14 +19,7 @@ def with_constant_weights(name, arguments):
 
 
 def compile_for_all(name, calls, target):
-    """With a run-time size wherever the calls' shapes differ."""
-    function, _, weights = CASES[name]
-    specs = []
-    for place, versions in enumerate(zip(*calls, strict=True)):
-        sizes = zip(*(version.shape for version in versions), strict=True)
-        shape = [each[0] if len(set(each)) == 1 else "size_" + "_".join(map(str, each)) for each in sizes]
-        specs.append(lw.Spec(tuple(shape), versions[0].dtype, constant=place == weights))
-    return lw.jit(function).compile(*specs, target=target)
+    return lw.jit(CASES[name][0]).compile(*specs_for(name, calls), target=target)
 
 
 def interpreted(compiled, arguments, expected):

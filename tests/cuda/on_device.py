@@ -7,12 +7,12 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from gpu_cases import EMPTY, ODD, TINY, arguments_for, compile_for_all, with_constant_weights
+from gpu_cases import EMPTY, ODD, TINY, compile_for_all, with_constant_weights
 
 import kernelgen
 import lanewise as lw
 import workloads
-from cases import CASES
+from cases import CASES, arguments_for
 from lanewise.agreement import disagreement
 
 LARGE = (320, 768, 1024)

@@ -66,9 +66,12 @@ def test_a_matrix_row(row):
     "row", [row for row in nvidia.TILES if row.columns == 64 or row.operands == (np.int8,) * 2], ids=row_id
 )
 def test_a_tile_row(row):
-    depth = 784 // row.operands[0].itemsize  # more turns than there are buffers
+    # The loop is the same for all types, so only one takes more turns than there are buffers.
+    depth = 784 if row.operands == (np.int8,) * 2 else 144 // row.operands[0].itemsize
     kernel = product_for(row)._forcing(tile=(min(row.columns, 128), row.columns))
-    ptx = checked(kernel, operands(row, (70, depth), (row.columns - 3, depth)), least_target(row)).asm
+    ptx = checked(
+        kernel, operands(row, (min(row.columns, 128) - 9, depth), (row.columns - 3, depth)), least_target(row)
+    ).asm
     assert re.search(rf"{row.name}\.\w+\.{'.'.join(LETTERS[dtype.name] for dtype in row.operands)} ", ptx)
     assert_assembles_cleanly(ptx)
 
@@ -77,7 +80,7 @@ def test_a_tile_row(row):
     ("target", "tile"), [("sm_80", (128, 256)), ("sm_80", (128, 128)), ("sm_75", (64, 64))]
 )
 def test_the_larger_tiles_over_several_turns(target, tile):
-    arguments = operands(nvidia.MATRICES[0], (100, 400), (70, 400))
+    arguments = operands(nvidia.MATRICES[0], (tile[0] - 9, 272), (tile[1] // 2 + 6, 272))
     compiled = checked(lw.jit(workloads.gemm)._forcing(tile=tile), arguments, target)
     assert "tile: {} x {}".format(*tile) in compiled.explain()
     assert ("cp.async" in compiled.asm) == (target == "sm_80")

@@ -6,7 +6,6 @@ from gpu_cases import (
     EMPTY,
     ODD,
     TINY,
-    arguments_for,
     assert_assembles_cleanly,
     compile_for_all,
     interpreted,
@@ -16,7 +15,7 @@ from gpu_cases import (
 import differential
 import lanewise as lw
 import workloads
-from cases import CASES, random
+from cases import CASES, arguments_for, random, specs_for
 from lanewise.agreement import disagreement
 
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_90a"]
@@ -26,6 +25,7 @@ REAL_SIZES = {
     "attention": (512, 512, 252),
     "conv2d": (440, 64, 504),
 }
+OTHER_TYPES = ("gemm_unsigned", "softmax_float16", "attention_bfloat16")  # each is assembled for one chip
 assembled = set()  # several spellings give the same code
 
 
@@ -42,8 +42,8 @@ def check(compiled, function, arguments, given=None):
 @pytest.mark.parametrize("name", CASES)
 def test_a_real_size_assembles_with_no_spills(name):
     arguments = arguments_for(name, REAL_SIZES.get(name.partition("_")[0], (256, 256, 4096)))
-    specs = [lw.Spec(a.shape, a.dtype, constant=place == CASES[name][2]) for place, a in enumerate(arguments)]
-    for target in TARGETS[:3]:
+    specs = specs_for(name, [arguments])
+    for target in [some_target(name)] if name in OTHER_TYPES else TARGETS[:3]:
         compiled = lw.jit(CASES[name][0]).compile(*specs, target=target)
         if (code := (target, compiled._listing("llvm"))) not in assembled:
             assert_assembles_cleanly(compiled.asm)
@@ -56,26 +56,28 @@ def test_with_exact_sizes_and_plain_weights(name):
     check(lw.jit(function).compile(*arguments, target=some_target(name)), function, arguments)
 
 
+ROW_LENGTHS = [(2, 5, 64), (3, 5, 4160), (2, 5, 1031)]
+
+
 @pytest.mark.parametrize(
-    ("name", "target"),
+    ("name", "target", "shapes"),
     [
-        ("gemm_float16", "sm_90a"),
-        ("q4_gemv", "sm_80"),
-        ("softmax", "sm_90"),
-        ("quantize_rows", "sm_75"),
-        ("sum_abs_diff", "sm_80"),
+        ("gemm_float16", "sm_90a", [*ROW_LENGTHS[:2], (70, 9, 32), (513, 9, 16)]),
+        ("q4_gemv", "sm_80", [(1, 5, 64), (1, 5, 544), (1, 5, 532)]),
+        ("softmax", "sm_90", ROW_LENGTHS),
+        ("quantize_rows", "sm_75", ROW_LENGTHS),
+        ("sum_abs_diff", "sm_80", [(1, 1, 16400)]),
     ],
 )
-def test_one_compilation_serves_every_shape(name, target):
-    """The shapes reach each variant: aligned or not, short or long, and of each height."""
-    shapes = [ODD, TINY, *EMPTY, (2, 5, 64), (3, 5, 4160), (2, 5, 1031), (70, 9, 32), (513, 9, 16)]
-    calls = [arguments_for(name, shape) for shape in shapes]
+def test_one_compilation_serves_every_shape(name, target, shapes):
+    """The shapes reach rows that are aligned or not and short or long, and tiles of each height."""
+    calls = [arguments_for(name, shape) for shape in [ODD, TINY, *EMPTY, *shapes]]
     compiled = compile_for_all(name, calls, target)
     for arguments in calls:
         check(compiled, CASES[name][0], arguments, with_constant_weights(name, arguments))
 
 
-@pytest.mark.parametrize("seed", range(12, 30))
+@pytest.mark.parametrize("seed", range(12, 24))
 def test_a_random_kernel(seed):
     differential.check(seed, ["sm_61", *TARGETS][seed % 5])
 

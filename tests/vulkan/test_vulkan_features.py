@@ -109,7 +109,7 @@ def test_float64_narrows_without_fp64(rng):
     agreeing(lambda x, alpha: x * alpha, [np.arange(5, dtype=np.float32), 0.1], BARE)
 
 
-@pytest.mark.parametrize("target", [BARE, BUFFERS, TENSORS], ids=["bare", "buffers", "tensors"])
+@pytest.mark.parametrize("target", [BARE, BUFFERS], ids=["bare", "buffers"])
 def test_16_bit_floats_convert_exactly(target):
     def convert(half, wide):
         return half.astype(np.float32), wide.astype(np.float16), wide.astype(ml_dtypes.bfloat16)

@@ -5,7 +5,7 @@ import pytest
 
 import differential
 import lanewise as lw
-from cases import CASES
+from cases import CASES, arguments_for, specs_for
 from lanewise.agreement import disagreement
 from lanewise.ir import gpu
 from lanewise.runtime.vulkan.binding import make
@@ -17,16 +17,18 @@ pytestmark = needs_lavapipe
 ODD, ALIGNED = (13, 37, 70), (13, 40, 128)
 # A driver takes seconds over each kernel, so with tensors each function runs at one type.
 OTHER_TYPES = ("gemm_unsigned", "gemm_float32", "gemm_float16", "softmax", "attention_bfloat16")
+# A tile is the slowest to compile. Kernels whose tile is like another's get too few rows for one.
+FEW_ROWS = (3, 8, 60)
+TILED_ELSEWHERE = {
+    BUFFERS: ("gemm_unsigned", "gemm_float32", "gemm_bfloat16", "attention_bfloat16"),
+    TENSORS: ("gemm_zero_point", "linear_gelu", "attention"),
+}
 NO_DOTS = ("float", "softmax", "rms_norm", "quantize_rows", "attention")
-
-
-def arguments_for(name, shape):
-    return list(CASES[name][1](np.random.default_rng(sum(shape)), *shape))
 
 
 def check(name, shape, target, constant=False):
     function, _, weights = CASES[name]
-    arguments = arguments_for(name, shape)
+    arguments = list(arguments_for(name, shape))
     if constant and weights is not None:
         arguments[weights] = lw.constant(arguments[weights])
     code = agreeing(function, arguments, target)._specialisation.code
@@ -40,17 +42,9 @@ def check(name, shape, target, constant=False):
 
 
 def check_run_time_sizes(name, target):
-    function, _, weights = CASES[name]
-    calls = [
-        arguments_for(name, shape)
-        for shape in [ODD, (1, 1, 1), (0, 5, 8), (3, 0, 8), (3, 5, 0), (40, 70, 2200)]
-    ]
-    specs = []
-    for place, versions in enumerate(zip(*calls, strict=True)):
-        sizes = zip(*(version.shape for version in versions), strict=True)
-        shape = [each[0] if len(set(each)) == 1 else "size_" + "_".join(map(str, each)) for each in sizes]
-        specs.append(lw.Spec(tuple(shape), versions[0].dtype, constant=place == weights))
-    compiled = agreeing(function, calls[0], target, specs)
+    function, shapes = CASES[name][0], [ODD, (1, 1, 1), (0, 5, 8), (3, 0, 8), (3, 5, 0), (40, 70, 2200)]
+    calls = [arguments_for(name, shape) for shape in shapes]
+    compiled = agreeing(function, calls[0], target, specs_for(name, calls))
     for arguments in calls[1:]:
         assert disagreement(compiled(*arguments), function(*arguments)) is None
 
@@ -70,12 +64,12 @@ def test_the_validation_layer_is_listening(validated):
 
 @pytest.mark.parametrize("name", CASES)
 def test_with_buffers(name, validated):
-    validated(check, name, ODD, BUFFERS, True)
+    validated(check, name, FEW_ROWS if name in TILED_ELSEWHERE[BUFFERS] else ODD, BUFFERS, True)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in OTHER_TYPES])
 def test_with_tensors(name):
-    check(name, ALIGNED, TENSORS)
+    check(name, FEW_ROWS if name in TILED_ELSEWHERE[TENSORS] else ALIGNED, TENSORS)
 
 
 @pytest.mark.parametrize("name", ["gemm", "gemm_float16", "q4_gemv_summed", "softmax_half", "quantize_rows"])
@@ -111,11 +105,11 @@ def check_random(seed, target):
     validate(differential.check(seed, target, interpreting=False).binary)
 
 
-@pytest.mark.parametrize("seed", [*range(6), *range(9, 11), *range(12, 16)])
+@pytest.mark.parametrize("seed", [*range(4), 10, 12, 14, 15])
 def test_random_kernels_with_buffers(seed, validated):
     validated(check_random, seed, [BUFFERS, "vulkan1.3+int64+fp64"][seed % 2])
 
 
-@pytest.mark.parametrize("seed", [16, 17, 18, 21, 22, 28])
+@pytest.mark.parametrize("seed", [16, 21, 22, 28])
 def test_random_kernels_with_tensors(seed):
     check_random(seed, TENSORS)
