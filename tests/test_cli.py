@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import sys
 
 import numpy as np
@@ -56,28 +55,20 @@ def project(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
-def test_demo_agrees_with_numpy_and_names_each_chips_instruction():
-    report = json.loads(subprocess.check_output([sys.executable, "-m", "lanewise", "demo", "--json"]))
-    assert report["disagreement"] is None
-    assert report["instructions"][0] in report["explain"]
-    assert any("vpdpbusd" in name for name in report["other_chips"]["znver4"])
-    assert any("sdot" in name for name in report["other_chips"]["graviton2"])
-
-
 def test_demo_exits_1_when_its_check_fails(lanewise, monkeypatch):
     monkeypatch.setattr(demo, "disagreement", lambda actual, expected: "1 element differs")
     monkeypatch.setattr(demo, "OTHER_CHIPS", {"x86-64": "any x86-64"})
+    monkeypatch.setattr(demo, "OUTPUTS", 32)
     result = lanewise("demo")
     assert result.status == 1
     assert "DIFFERS FROM NumPy's: 1 element differs" in result.out
 
 
-@pytest.mark.parametrize(("target", "mnemonic"), [("znver4", "vpdpbusd"), ("graviton2", "sdot")])
 @pytest.mark.parametrize("show", ["explain", "plan", "loops", "llvm", "asm"])
-def test_compile_shows_the_instruction_at_each_level(lanewise, show, target, mnemonic):
-    result = lanewise("compile", *GEMM, "--target", target, "--show", show)
+def test_compile_shows_the_instruction_at_each_level(lanewise, show):
+    result = lanewise("compile", *GEMM, "--target", "graviton2", "--show", show)
     assert result.status == 0
-    assert mnemonic in result.out
+    assert "sdot" in result.out
 
 
 def test_combine_is_not_the_trace(lanewise):

@@ -1,5 +1,6 @@
 """lanewise as users install it: outside the checkout, on a machine with no tools."""
 
+import json
 import shutil
 import site
 import subprocess
@@ -62,7 +63,14 @@ def test_the_demo_runs_with_no_compiler_and_no_qemu(request, repository, tmp_pat
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert run("lanewise", "--version") == f"lanewise {version}\n"
     assert run("python", "-c", "import lanewise; print(lanewise.__file__)").startswith(str(packages))
-    assert "agrees" in run("lanewise", "demo").lower()
+    if origin == "git":
+        assert "The result agrees" in run("lanewise", "demo")
+        return
+    report = json.loads(run("lanewise", "demo", "--json"))
+    assert report["disagreement"] is None
+    assert report["instructions"][0] in report["explain"]
+    assert "vpdpbusd" in report["other_chips"]["znver4"]
+    assert "sdot" in report["other_chips"]["graviton2"]
 
 
 def test_importing_loads_no_command_line_gpu_or_torch_code_and_calling_next_to_none():

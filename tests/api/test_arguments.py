@@ -10,7 +10,6 @@ from calling import add, assert_same, check_cold_and_warm, integers
 
 import lanewise as lw
 from guarded import guarded
-from lanewise.api.dlpack import BFLOAT_CODE, TYPE_CODE_OFFSETS
 from lanewise.runtime.capsules import capsule_name, capsule_pointer
 
 
@@ -91,6 +90,10 @@ def test_tuples_and_scalars_come_back():
     check_cold_and_warm(lw.jit(lambda x: (x + 1,)), integers(3))
 
 
+# By a capsule's name, how far into DLPack's struct the type code lies.
+TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+
 class Tensor:
     """Another library's tensor."""
 
@@ -104,7 +107,7 @@ class Tensor:
         name = capsule_name(capsule)
         code = ctypes.c_uint8.from_address(capsule_pointer(capsule, name) + TYPE_CODE_OFFSETS[name])
         assert code.value == 1  # kDLUInt
-        code.value = BFLOAT_CODE
+        code.value = 4  # kDLBfloat
         return capsule
 
 

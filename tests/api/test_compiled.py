@@ -31,8 +31,8 @@ def test_a_plain_array_in_a_constants_place_is_read_afresh():
     ],
 )
 def test_any_cpu_target_runs_here(target, instruction, vector_bits):
-    compiled = lw.jit(gemm).compile(X, W, target=target)
     x, w = integers(13, 40, dtype=np.int8), lw.constant(integers(24, 40, dtype=np.int8, seed=1))
+    compiled = lw.jit(gemm).compile(x, w, target=target)
     assert instruction in compiled.asm
     assert instruction in compiled.explain()
     assert compiled.binary.startswith(b"\x7fELF")

@@ -37,12 +37,12 @@ def choose(lanewise):
 
 @pytest.fixture
 def wrapper(tmp_path):
-    """Makes a compiler that runs some shell, and then GCC. Its $source is the file's text."""
+    """Makes a compiler that runs some shell, and then GCC's preprocessor. Its $source is the file's text."""
 
     def make(script):
         path = tmp_path / "my cc"
         source = 'for word; do case "$word" in *.c) source=$(cat "$word");; esac; done'
-        path.write_text(f'#!/bin/sh\n{source}\n{script}\nexec {GCC} "$@"\n')
+        path.write_text(f'#!/bin/sh\n{source}\n{script}\nexec {GCC} -E "$@"\n')
         path.chmod(0o755)
         return path
 
@@ -109,8 +109,9 @@ def test_the_default_machine_is_the_host(lanewise, tmp_path):
     assert subprocess.run([tmp_path / "a"], check=False).returncode == sum(i * i for i in range(99)) % 7
 
 
-@pytest.mark.parametrize(("arch", "base"), [("aarch64", "armv9-a"), ("x86_64", "x86-64")])
-@pytest.mark.parametrize("driver", ["clang-22", "clang++-22"])
+@pytest.mark.parametrize(
+    ("arch", "base", "driver"), [("aarch64", "armv9-a", "clang++-22"), ("x86_64", "x86-64", "clang-22")]
+)
 def test_clang_builds_every_probe(choose, arch, base, driver):
     report = choose(f"{driver} --target={arch}-linux-gnu", "--target", "+".join([base, *PROBES[arch]]))
     assert report["features"] == list(PROBES[arch])

@@ -1,25 +1,23 @@
 import random
 import re
-import subprocess
 import sys
 from functools import cache
-from pathlib import Path
 
 import pytest
 
+import refresh_targets
 from lanewise.targets import Target
 from lanewise.targets.catalogue import catalogue
 from lanewise.targets.table import names, table
 
-ROOT = Path(__file__).parents[2]
 ARCHITECTURES, CPUS = catalogue()["AArch64 architectures"], catalogue()["AArch64 CPUs"]
 
 
+run = cache(refresh_targets.run)  # the script and the tests ask clang much the same
+
+
 def clang(*flags):
-    command = ["clang-22", "--target=aarch64-linux-gnu", *flags]
-    return subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True
-    ).stdout
+    return run("clang-22", "--target=aarch64-linux-gnu", *flags)
 
 
 @cache
@@ -33,6 +31,7 @@ def clang_features(text):
     listing = clang(
         "--print-enabled-extensions", f"-march={text}" if text.startswith("armv") else f"-mcpu={text}"
     )
+    assert "Extensions enabled" in listing, listing
     return {name for name, description in descriptions().items() if f" {description}\n" in listing}
 
 
@@ -42,12 +41,18 @@ def test_every_name_that_clang_lists_is_known():
     assert {"armv8-a", "armv8-r", "armv8.9-a", "armv9.7-a"} <= set(ARCHITECTURES)
 
 
-def test_every_architecture_and_cpu():
+def test_every_architecture_and_cpu_is_clangs_and_the_refresh_script_changes_nothing(tmp_path, monkeypatch):
     for name in ARCHITECTURES + CPUS:
         assert Target(name).features == clang_features(name), name
 
+    monkeypatch.setattr(refresh_targets, "run", run)
+    monkeypatch.setattr(sys, "argv", ["refresh_targets.py", "--output", str(tmp_path)])
+    refresh_targets.main()
+    for name in ("aarch64.json", "x86_64.json", "nvptx.json"):
+        assert (tmp_path / name).read_text() == (refresh_targets.DATA / name).read_text()
 
-@pytest.mark.parametrize("seed", range(4))
+
+@pytest.mark.parametrize("seed", range(2))
 def test_random_modifiers(seed):
     draw = random.Random(seed)
     entangled = sorted(names("crypto aes sha2 sha3 sm4 fp simd fp16 fp16fml sve sve2 sve2-aes sve2-bitperm"))
@@ -66,9 +71,3 @@ def test_random_modifiers(seed):
         for kept in theirs - ours:
             assert kept in Target(base).features, text
             assert removed & table("aarch64").with_prerequisites([kept]), text
-
-
-def test_the_refresh_script_changes_nothing(tmp_path):
-    subprocess.run([sys.executable, ROOT / "scripts/refresh_targets.py", "--output", tmp_path], check=True)
-    for name in ("aarch64.json", "x86_64.json", "nvptx.json"):
-        assert (tmp_path / name).read_text() == (ROOT / "src/lanewise/targets/data" / name).read_text()

@@ -49,7 +49,7 @@ class Compiler:
         """Why the compiler won't make an object file of this, or "" if it does."""
         # An undeclared intrinsic only warns in older C, and LTO would skip the assembler.
         strict = [] if self._is_cpp else ["-Werror=implicit-function-declaration"]
-        whole = [*flags, *strict, "-ffreestanding", "-fno-lto", "-c"]
+        whole = [*flags, *strict, "-ffreestanding", "-fno-lto", "-Wfatal-errors", "-c"]
         key = ["probe", self._identity, source, *whole]
         return remembered(key, lambda: self._run(whole, source, COMPILE_TIMEOUT)[1].encode()).decode()
 
