@@ -147,6 +147,8 @@ CASES = [
     Case(gemm, (uint8, int8), "alderlake", "vpdpbusd"),
     Case(gemv, (int8, int8), "alderlake", "vpdpbusd"),
     Case(gemm, (int16, int16), "alderlake", "vpdpwssd"),
+    Case(gemm, (int8, int8), "sierraforest", "vpdpbssd"),
+    Case(gemv, (uint8, uint8), "arrowlake", "vpdpbuud"),
     Case(gemm, (uint8, uint8), "x86-64-v4", "vpmaddwd"),
     Case(nibble_gemm, (int8, uint8), "x86-64-v4", "vpmaddubsw"),
     Case(distance, (uint8, uint8), "x86-64-v4", "vpsadbw"),

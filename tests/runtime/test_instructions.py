@@ -12,7 +12,7 @@ from lanewise import Target
 from lanewise.emit.streaming import STREAMING, za_support
 from lanewise.ir.index import VSCALE
 from lanewise.ir.types import bits, is_float, limits
-from lanewise.isa import ROWS, x86
+from lanewise.isa import ROWS, sme, x86
 from lanewise.runtime.code import Call
 from lanewise.runtime.executors import emulator_for
 from lanewise.runtime.native import NativeExecutor
@@ -122,6 +122,13 @@ def test_a_row_does_what_it_means(row):
     assert re.search(re.sub("132|213|231", "...", row.name.replace("sudot", "usdot")), code.assembly)
     for vscale in (1, 4, 16) if row.scalable else (1,):
         check(row, emulator_for(code, vector_bits=128 * vscale), vscale)
+
+
+def test_every_outer_product_has_a_twin_that_subtracts():
+    for row in sme.ROWS:
+        if row.pairing == "product":
+            twin = sme.subtracting(row)
+            assert replace(twin, name=row.name, code=row.code, pairing="product") == row
 
 
 @pytest.mark.parametrize("row", x86.ROWS, ids=row_id)

@@ -74,6 +74,6 @@ ADDERS = {(row.pairing, row.accumulator): row for row in ROWS if row.pairing in 
 
 
 def subtracting(row: Instruction) -> Instruction:
-    return next(
-        other for other in ROWS if (other.operands, other.pairing) == (row.operands, "negated product")
-    )
+    """Every outer product has such a twin."""
+    wanted = row.operands, row.accumulator, "negated product"
+    return next(other for other in ROWS if (other.operands, other.accumulator, other.pairing) == wanted)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lanewise.ir.types import bfloat16, float32, float64, int8, int16, int32, int64, uint8
+from lanewise.ir.types import DType, bfloat16, float32, float64, int8, int16, int32, int64, uint8
 from lanewise.isa.instruction import FUSED_MULTIPLY_ADD, Instruction
 
 ADD = "\n%r = add {acc} %acc, %sums"
@@ -54,20 +54,19 @@ def _without_accumulator(width: int, prefix: str, needs: str, bytes_need: str) -
     )
 
 
-def _vnni(width: int, needs: str) -> Iterator[Instruction]:
-    for name, operands, depth in [("vpdpbusd", (uint8, int8), 4), ("vpdpwssd", (int16, int16), 2)]:
-        yield Instruction(
-            name=name,
-            arch="x86_64",
-            needs=frozenset([needs]),
-            operands=operands,
-            accumulator=int32,
-            depth=depth,
-            width=width,
-            code=f"%r = call {{acc}} @llvm.x86.avx512.{name}.{width}({{acc}} %acc, {{a}} %a, {{b}} %b)",
-            cost=0.5,
-            latency=5,
-        )
+def _vnni(name: str, needs: str, operands: tuple[DType, DType], width: int, family: str) -> Instruction:
+    return Instruction(
+        name=name,
+        arch="x86_64",
+        needs=frozenset([needs]),
+        operands=operands,
+        accumulator=int32,
+        depth=int32.itemsize // operands[0].itemsize,
+        width=width,
+        code=f"%r = call {{acc}} @llvm.x86.{family}.{name}.{width}({{acc}} %acc, {{a}} %a, {{b}} %b)",
+        cost=0.5,
+        latency=5,
+    )
 
 
 def _fma(width: int, needs: str) -> Iterator[Instruction]:
@@ -103,8 +102,12 @@ ROWS = (
     *_without_accumulator(128, "", "sse2", "ssse3"),
     *_without_accumulator(256, "v", "avx2", "avx2"),
     *_without_accumulator(512, "v", "avx512bw", "avx512bw"),
-    *_vnni(256, "avxvnni"),
-    *_vnni(512, "avx512vnni"),
+    _vnni("vpdpbusd", "avxvnni", (uint8, int8), 256, "avx512"),
+    _vnni("vpdpwssd", "avxvnni", (int16, int16), 256, "avx512"),
+    _vnni("vpdpbssd", "avxvnniint8", (int8, int8), 256, "avx2"),
+    _vnni("vpdpbuud", "avxvnniint8", (uint8, uint8), 256, "avx2"),
+    _vnni("vpdpbusd", "avx512vnni", (uint8, int8), 512, "avx512"),
+    _vnni("vpdpwssd", "avx512vnni", (int16, int16), 512, "avx512"),
     *_fma(256, "fma"),
     *_fma(512, "avx512f"),
     VDPBF16PS,

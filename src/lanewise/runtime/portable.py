@@ -5,13 +5,15 @@ They follow the pseudocode of Intel's manual and not the instruction table, so t
 
 import re
 from collections.abc import Callable
-from itertools import count
+from functools import partial
+from itertools import count, product
 
 from lanewise.errors import TargetError
 
 VECTOR = r"<(\d+) x (\w+)>"
 CALL = re.compile(rf"call {VECTOR} @llvm\.x86\.([\w.]+)\((.*)\)")
 BITS = {"i8": 8, "i16": 16, "i32": 32, "i64": 64, "bfloat": 16, "float": 32}
+EXTENSIONS = {"s": "sext", "u": "zext"}
 
 
 class Definition:
@@ -54,11 +56,10 @@ class Definition:
             parts.append(self.convert(extension, part, element, wide))
         return parts
 
-    def products(self, first: int, element: str, extension: str, wide: str) -> list[str]:
-        """Of two operands in a row. The second is signed."""
+    def products(self, first: int, element: str, signs: str, wide: str) -> list[str]:
+        """Of two operands in a row. `signs` has an s or a u for each."""
         left, right = (
-            self.parts(first, element, extension, wide),
-            self.parts(first + 1, element, "sext", wide),
+            self.parts(at, element, EXTENSIONS[sign], wide) for at, sign in enumerate(signs, first)
         )
         return [self.apply("mul", wide, a, b) for a, b in zip(left, right, strict=True)]
 
@@ -77,11 +78,11 @@ class Definition:
 
 
 def _pmaddwd(code: Definition) -> str:
-    return code.total("i32", *code.products(0, "i16", "sext", "i32"))
+    return code.total("i32", *code.products(0, "i16", "ss", "i32"))
 
 
 def _pmaddubsw(code: Definition) -> str:
-    return code.call("sadd.sat", "i16", *code.products(0, "i8", "zext", "i16"))
+    return code.call("sadd.sat", "i16", *code.products(0, "i8", "us", "i16"))
 
 
 def _psadbw(code: Definition) -> str:
@@ -90,12 +91,8 @@ def _psadbw(code: Definition) -> str:
     return code.total("i64", *(code.apply("sub", "i64", high, low) for high, low in ends))
 
 
-def _vpdpbusd(code: Definition) -> str:
-    return code.total("i32", "%p0", *code.products(1, "i8", "zext", "i32"))
-
-
-def _vpdpwssd(code: Definition) -> str:
-    return code.total("i32", "%p0", *code.products(1, "i16", "sext", "i32"))
+def _vnni(element: str, signs: str, code: Definition) -> str:
+    return code.total("i32", "%p0", *code.products(1, element, signs, "i32"))
 
 
 def _vdpbf16ps(code: Definition) -> str:
@@ -147,9 +144,12 @@ DEFINITIONS: dict[str, Callable[[Definition], str]] = {
     "pshuf.b": _pshufb,
     "permps": _permps,
     "permvar.sf": _permps,
-    "vpdpbusd": _vpdpbusd,
-    "vpdpwssd": _vpdpwssd,
     "dpbf16ps": _vdpbf16ps,
+    # A VNNI mnemonic spells its meaning: vpdpbusd takes bytes, unsigned by signed.
+    **{
+        f"vpdp{letter}{signs}d": partial(_vnni, element, signs)
+        for (letter, element), signs in product([("b", "i8"), ("w", "i16")], ["ss", "su", "us", "uu"])
+    },
 }
 
 
