@@ -57,6 +57,22 @@ def views_alias(x):
     return y, row, columns, flat, first
 
 
+def scalars_index_as_ints_do(x):
+    y = x * 2
+    for at in np.arange(3):
+        y[at] += y[at + 1]
+    best, diagonal = y[x[:, 0].argmax()], np.einsum("ii->i", y[:, :4])
+    y += 1
+    return y, best, diagonal
+
+
+def gaps_are_copied(x):
+    y = x * 2
+    for copy in np.ascontiguousarray(y.T[0]), np.ascontiguousarray(np.broadcast_to(y[0], (2, 6))):
+        copy += 1
+    return y, copy
+
+
 def quantise_q8(x):
     blocks = np.tile(x, 16).reshape(-1, 32)
     out = np.empty(len(blocks), Q8_0)
@@ -96,8 +112,11 @@ OF_FLOATS = [
     lambda x: (np.tril(np.ones((3, 3), bool)), np.full((2,), x[0, 0]), np.arange(9, 1, -3), np.eye(4) @ x),
     lambda x: (x.view(np.uint8), x.view(np.uint64), (-x).view(np.int16), (-x).view(np.int64), x, x),
     lambda x: x * max(float(x.max()), 0.5) * min(len(x), 3),
+    lambda x: (x / np.prod(x.shape), x * (2 * np.prod(x.shape) - 1), x * int(np.prod(x.shape))),
     imports_inside,
     views_alias,
+    scalars_index_as_ints_do,
+    gaps_are_copied,
     quantise_q8,
     filled_by_rows,
 ]
@@ -112,6 +131,7 @@ OF_BYTES = [
         np.round(q >> 1, -1),
         *divmod(q, 7),
     ),
+    lambda q: np.clip(q.astype(np.uint64), 0, len(q)),
     lambda q: (np.unpackbits(q, 1, 5, "little"), np.take(q, q, mode="wrap"), np.matmul(q, q.T, dtype="i4")),
 ]
 OF_SPECIALS = [

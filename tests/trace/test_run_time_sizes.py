@@ -18,6 +18,7 @@ X = np.random.default_rng(0).standard_normal((1000, 4)).astype(np.float32)
         lambda x: (x[:3], x[-3:], x[::2], x[::-3], x[5:1:-1]),
         lambda x: x.reshape(len(x), 2, 2).transpose(1, 0, 2).reshape(-1),
         lambda x: np.concatenate([x, np.ones((len(x), 4), x.dtype)]).cumsum(0),
+        lambda x: x.reshape(np.prod(x.shape) // 2, 2),
         lambda x: np.arange(x.shape[0])[:, None] * (x.shape[0] > 1) + x.size,
     ],
 )
@@ -52,6 +53,16 @@ def test_one_trace_serves_every_token_position(hinted):
 def test_run_time_slice_bounds_of_either_sign():
     for start, stop, step in itertools.product([-9, -2, 0, 3, 9], [-9, -1, 2, 9], [1, -2]):
         assert_like_numpy(lambda x, a, b, c: x[a:b:c], X[:5], start, stop, step, dynamic={1: "a", 2: "b"})
+
+
+def test_an_int_that_could_overflow_is_fixed():
+    def kernel(x, seed):
+        return x + seed * 2**50 % 1009
+
+    small, large = (traced(kernel, X, seed, dynamic={1: "seed"}) for seed in (3, 2**20))
+    assert [serves(small, X, seed, dynamic={1: "seed"}) for seed in (-1000, 2**20)] == [True, False]
+    assert not serves(large, X, 2**20 + 1, dynamic={1: "seed"})
+    assert_like_numpy(kernel, X, 2**20, dynamic={1: "seed"}, result=large)
 
 
 def test_sizes_that_must_be_equal_become_one():

@@ -22,6 +22,29 @@ def writes_doubtful_view(x):
     (x.T + 1).reshape(-1)[0] = 1
 
 
+def writes_ravelled_gaps(x):
+    (x + 1)[0, ::2].ravel()[0] = 1
+
+
+def reads_merged_broadcast(x):
+    y = x + 1
+    flat = np.broadcast_to(y, (2, 4, 6)).reshape(-1)
+    y += 1
+    return flat
+
+
+def writes_picked_row(x):
+    (x + 1)[x[:, 0].argmax()][:] = 1
+
+
+def writes_diagonal(x):
+    np.einsum("ii->i", x @ x.T)[:] = 1
+
+
+def writes_attribute(x):
+    (x + 1).real = 1
+
+
 def writes_wider_type(x):
     y = x.astype(np.int32)
     y += x
@@ -47,6 +70,7 @@ def unrolls_too_far(x):
         (lambda x: x + np.random.rand(), UnsupportedError, "np.random"),
         (lambda x: x + RNG.normal(), UnsupportedError, "np.random"),
         (lambda x: np.fill_diagonal(np.zeros((2, 2)), 1), UnsupportedError, "fill_diagonal"),
+        (lambda x: round(x[0, 0]), UnsupportedError, "Use np.round"),
         (lambda x: None, UnsupportedError, "not None"),
         (lambda x: x @ x, ShapeError, r"\[4, 6\] and \[4, 6\] don't fit matmul"),
         (lambda x: x + x.T, ShapeError, "broadcast"),
@@ -60,6 +84,11 @@ def unrolls_too_far(x):
         (writes_argument, UnsupportedError, "argument `x`"),
         (writes_captured, UnsupportedError, "captured array"),
         (writes_doubtful_view, UnsupportedError, "may have copied"),
+        (writes_ravelled_gaps, UnsupportedError, "may have copied"),
+        (reads_merged_broadcast, UnsupportedError, "may have copied"),
+        (writes_picked_row, UnsupportedError, "run-time index"),
+        (writes_diagonal, UnsupportedError, "a diagonal"),
+        (writes_attribute, UnsupportedError, "ndarray.real"),
         (writes_wider_type, UnsupportedError, "in place"),
         (unrolls_too_far, UnsupportedError, "5,000 array operations"),
     ],

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from lanewise.ir.expr import Expr, const, op
+from lanewise.ir.powers import constant_power
 from lanewise.ir.types import bits, is_integer, is_signed
 from lanewise.mathlib.coefficients import ATANH_TO_LOG2, PRECISE_LOG
 from lanewise.mathlib.exponential import exp2_of_sum
@@ -21,7 +22,6 @@ from lanewise.mathlib.floats import (
 )
 from lanewise.mathlib.logarithm import split
 
-MULTIPLIED_OUT = range(-2, 5)  # exponents for which plain multiplication of floats stays within 4 ULP
 USUAL_EXPONENT_BITS = 6  # of an integer exponent; any more overflow, unless the base is 0, 1 or -1
 
 
@@ -47,23 +47,9 @@ class Pair(NamedTuple):
 
 
 def power(x: Expr, y: Expr) -> Expr:
-    known = number_in(y)
-    if is_integer(x.dtype):
-        return _integer_power(x, y) if known is None else _repeated_product(x, max(int(known), 0))
-    if known is not None and known in MULTIPLIED_OUT:
-        return _repeated_product(1 / x if known < 0 else x, abs(int(known)))
-    if known == 0.5:
-        return op("sqrt", x)  # as NumPy does for a scalar exponent, although C's pow differs at -0 and -inf
-    if known == -0.5:
-        return select(op("eq", x, -math.inf), 0, 1 / op("abs", op("sqrt", x)))
-    return _float_power(x, y)
-
-
-def _repeated_product(x: Expr, count: int) -> Expr:
-    if count <= 1:
-        return x if count else const(1, x.dtype)
-    root = _repeated_product(x, count // 2)
-    return root * root * x if count % 2 else root * root
+    if (known := number_in(y)) is not None and (simpler := constant_power(x, known)) is not None:
+        return simpler
+    return _integer_power(x, y) if is_integer(x.dtype) else _float_power(x, y)
 
 
 def _integer_power(x: Expr, y: Expr) -> Expr:

@@ -18,11 +18,14 @@ from lanewise.ir.program import Program
 from lanewise.ir.types import DType
 from lanewise.ir.walk import nodes, tensors
 from lanewise.trace.assumptions import sizes_in, spell_shape
+from lanewise.trace.elements import is_opaque
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import from_index
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import COMPUTE_OUTSIDE, Function, Traceable, call
-from lanewise.trace.value import Shape, Value, as_tensor, is_opaque
+from lanewise.trace.value import Shape, Value, as_tensor
+
+_NUMPY_ATTRIBUTES = frozenset(dir(np.ndarray))
 
 
 @frozen
@@ -79,9 +82,14 @@ class Array(Traceable):
             read(self.value),
             frozen=self.frozen or ("" if write else "a read-only view"),
             permuted=permuted or self.permuted,
-            strided=strided or self.strided,
+            strided=strided or self.strided or self.permuted,
             origin=View(self, read, write, certain),
         )
+
+    def read_only_view(self, now: Array, read: Callable[[Array], Array], what: str) -> Array:
+        """For a view that we can only compute. `now` is `read(self)`, which is done again after a write."""
+        origin = View(self, lambda value: read(Array(value)).value)
+        return Array(now.value, frozen=what, permuted=True, strided=True, origin=origin)
 
     @property
     def value(self) -> Value:
@@ -214,6 +222,11 @@ class Array(Traceable):
         if not callable(member):
             raise unsupported(f"ndarray.{name}", COMPUTE_OUTSIDE)
         return functools.partial(call, member, self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _NUMPY_ATTRIBUTES:
+            raise unsupported(f"Assigning to ndarray.{name}", "Use .reshape, .view, or y[...] = values.")
+        super().__setattr__(name, value)
 
 
 def buffers_read(roots: list[Tensor]) -> tuple[Buffer, ...]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 
 from lanewise.errors import LanewiseError, ShapeError
 from lanewise.ir.index import Atom, Index, IndexLike, Least, Quotient, Size, as_index, at_least
 from lanewise.trace.signature import Condition, Relation
 from lanewise.trace.source import located, unsupported
+
+USUAL_INT = 2**31  # what can't overflow with arguments up to this costs no condition
 
 _FIX_THE_SIZE = "Give that size as a number, or use np.where."
 
@@ -78,6 +81,19 @@ class Assumptions:
         self._assume(index - value, "==")
         return value
 
+    def exact(self, index: Index) -> Index:
+        """Python's ints don't wrap. A call fixes the int arguments that could take `index` beyond int64."""
+        if index.value is not None or not self.hints or _reach(index, USUAL_INT) < 2**63:
+            return index
+        bound = USUAL_INT
+        while bound and _reach(index, bound) >= 2**63:
+            bound //= 2
+        ints = [size.index for size in sizes_in([index]) if size.least is None]
+        if not all(self.decide(bound - each * sign, ">=", guess=True) for each in ints for sign in (1, -1)):
+            for each in ints:
+                self.specialise(each)
+        return self.simplify(index)
+
     def _is_natural(self, index: Index) -> bool:
         floors = (self.simplify(known.index) for known in self.conditions if known.relation == ">=")
         return at_least(index, 0) or any(at_least(index, floor) for floor in floors)
@@ -107,6 +123,20 @@ class Assumptions:
 
 def sizes_in(indices: Iterable[Index]) -> tuple[Size, ...]:
     return tuple(dict.fromkeys(atom for index in indices for atom in index.atoms() if isinstance(atom, Size)))
+
+
+def _reach(index: Index, bound: int) -> int:
+    """The largest magnitude that int arguments up to `bound` can give it. An array's size counts as 1."""
+
+    def of_atom(atom: Atom) -> int:
+        match atom:
+            case Quotient(dividend, divisor):
+                return _reach(dividend, bound) // (divisor.value or 1) + 1
+            case Least(left, right):
+                return max(_reach(left, bound), _reach(right, bound))
+        return bound if isinstance(atom, Size) and atom.least is None else 1
+
+    return sum(abs(factor) * math.prod(map(of_atom, atoms)) for atoms, factor in index.terms)
 
 
 def spell(index: Index) -> str:

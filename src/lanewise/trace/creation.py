@@ -11,13 +11,14 @@ from lanewise.ir.expr import position
 from lanewise.ir.index import ZERO, Index, as_index, ceil_div
 from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType, int64, uint8
 from lanewise.trace.array import Array
+from lanewise.trace.elements import checked_dtype, convert, storable_dtype
 from lanewise.trace.indexing import stored
 from lanewise.trace.operands import as_array, cast_value, derived, sample, value_of
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import Integer, is_python_number, to_index, to_shape
 from lanewise.trace.shapes import with_rank
 from lanewise.trace.table import FUNCTIONS, Function, Traceable, constants_of, implements
-from lanewise.trace.value import Shape, checked_dtype, compute, convert, from_bytes, of_data, storable_dtype
+from lanewise.trace.value import Shape, compute, from_bytes, of_data
 
 # Traced even when their arguments are constants, so that later stages see a formula and not a table.
 ALWAYS_TRACED: set[Function] = {np.arange, np.zeros, np.ones, np.empty, np.full}

@@ -15,6 +15,7 @@ from lanewise.ir.types import DType, boolean, int64, is_integer, limits
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell, spell_shape
 from lanewise.trace.checks import check_none
+from lanewise.trace.elements import is_opaque
 from lanewise.trace.operands import (
     as_array,
     broadcast_shapes,
@@ -32,7 +33,7 @@ from lanewise.trace.slicing import sliced
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import call, implements
 from lanewise.trace.ufuncs import where
-from lanewise.trace.value import Place, Value, compute, is_opaque, with_entry
+from lanewise.trace.value import Place, Value, compute, with_entry
 
 WHOLE = slice(None)
 
@@ -41,12 +42,20 @@ def _is_integer(key: Any) -> bool:
     return isinstance(key, int | np.integer | Integer) and not isinstance(key, bool)
 
 
-def _keys(subscript: Any) -> list[Any]:
+def _key(key: Any) -> Any:
     """Slices, integers, None and Ellipsis as they are, and anything else as an array."""
-    return [
-        key if key is None or key is ... or isinstance(key, slice) or _is_integer(key) else as_array(key)
-        for key in (subscript if isinstance(subscript, tuple) else (subscript,))
-    ]
+    if key is None or key is ... or isinstance(key, slice) or _is_integer(key):
+        return key
+    array = as_array(key)
+    return int(array) if array.scalar and is_integer(array.dtype) and _is_known(array) else array
+
+
+def _keys(subscript: Any) -> list[Any]:
+    return [_key(key) for key in (subscript if isinstance(subscript, tuple) else (subscript,))]
+
+
+def _is_known(array: Array) -> bool:
+    return not array.depends_on_arguments and not array.origins
 
 
 def _expanded(keys: Sequence[Any], array: Array) -> list[Any]:
@@ -78,7 +87,7 @@ def _checked_positions(indices: Array, size: Index) -> Value:
 
     faulty = elementwise("outside", outside, [indices], [int64])
     problem = f"An index is out of bounds for an axis of size {spell(size)}."
-    if not faulty.depends_on_arguments and not faulty.origins:
+    if _is_known(faulty):
         if faulty.constant("This index", "").any():
             raise BoundsError(located(problem))
     else:
@@ -132,8 +141,13 @@ def _getitem(array: Array, subscript: Any) -> Array:
     if isinstance(subscript, str):
         return field(array, subscript)
     keys = _keys(subscript)
-    if any(isinstance(key, Array) for key in keys):
-        return _advanced(array, keys)
+    if arrays := [key for key in keys if isinstance(key, Array)]:
+        gathered = _advanced(array, keys)
+        if gathered.ndim and all(key.scalar for key in arrays):  # to NumPy these are plain integers
+            return array.read_only_view(
+                gathered, lambda later: _advanced(later, keys), "a view that a run-time index picked"
+            )
+        return gathered
     view = sliced(array, _expanded(keys, array))
     if view.ndim or any(key is ... for key in keys):
         return view

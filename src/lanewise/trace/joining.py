@@ -1,30 +1,32 @@
-"""Arrays made by joining, cutting, padding or repeating others."""
+"""Arrays made by joining, cutting, repeating or unpacking others."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from lanewise.errors import ShapeError
-from lanewise.ir.expr import Expr, guard, op, position
-from lanewise.ir.index import ZERO, Index, greatest, least
+from lanewise.ir.expr import Expr, guard, position
+from lanewise.ir.index import ZERO, Index
 from lanewise.ir.types import uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell, spell_shape
-from lanewise.trace.indexing import WHOLE, stored
+from lanewise.trace.elements import storable_dtype
+from lanewise.trace.indexing import WHOLE
 from lanewise.trace.operands import as_array, cast_value, deliver, derived, same_size
+from lanewise.trace.padding import pad
 from lanewise.trace.recording import sizes
 from lanewise.trace.records import rearrange
 from lanewise.trace.scalars import from_index, one_or_many, to_shape, to_size
 from lanewise.trace.shapes import expand_dims, flattened_if_no_axis, with_rank
 from lanewise.trace.source import located
-from lanewise.trace.table import FUNCTIONS, call, constants_of, implements
-from lanewise.trace.value import Place, Value, checked_dtype, compute, storable_dtype, with_entry
+from lanewise.trace.table import call, constants_of, implements
+from lanewise.trace.value import Place, Value, compute, with_entry
 
 
 def _joined(axis: int, *values: Value) -> Value:
@@ -122,77 +124,6 @@ def _tile(A: Any, reps: Any) -> Array:
     return Array(array.value.remap(shape, source))
 
 
-def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
-    """A before and an after for each axis, from any of the short forms that np.pad takes."""
-    rows = one_or_many(given)
-    nested = isinstance(rows[0], Sequence) or np.ndim(rows[0])
-    pairs = [one_or_many(row) for row in rows] if nested else [rows]
-    if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
-        raise ShapeError(located(f"np.pad needs a before and an after for each of {rank} axes."))
-    return [(pair[0], pair[-1]) for pair in pairs] * (rank if len(pairs) == 1 else 1)
-
-
-def _reflected(index: Index, size: Index) -> Index:
-    return least(greatest(index, -index), (size - 1) * 2 - index)
-
-
-# Where each mode finds the element for an index outside `range(size)`.
-_PAD_SOURCES: dict[str, Callable[[Index, Index], Index]] = {
-    "edge": lambda index, size: least(greatest(index, 0), size - 1),
-    "wrap": lambda index, size: index % size,
-    "reflect": _reflected,
-}
-
-
-@implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    source = as_array(array)
-    value, rank, kind = source.value, source.ndim, checked_dtype(source.dtype)
-    widths = [to_shape(pair) for pair in _pairs(pad_width, rank)]
-    shape = [before + size + after for size, (before, after) in zip(value.shape, widths, strict=True)]
-    padded = [axis for axis in range(rank) if widths[axis] != (ZERO, ZERO)]
-    if mode != "constant" and mode not in _PAD_SOURCES:
-        raise ValueError(f"Its mode must be one of constant, {', '.join(_PAD_SOURCES)}.")
-    for axis in padded if mode != "constant" else ():
-        for width in widths[axis] if mode == "reflect" else [ZERO]:
-            sizes().require(
-                value.shape[axis] - 1 - width, ">=", f"Axis {axis} is too short to pad by {mode!r}."
-            )
-    fills = [[stored(fill, (), kind).at(()) for fill in pair] for pair in _pairs(constant_values, rank)]
-
-    def element(place: Place) -> Expr:
-        inner = [index - before for index, (before, _) in zip(place, widths, strict=True)]
-        if mode != "constant":
-            locate = _PAD_SOURCES[mode]
-            return value.at([locate(at, value.shape[a]) if a in padded else at for a, at in enumerate(inner)])
-        result = value.at(inner)
-        for axis in padded:
-            before, after = fills[axis]
-            result = guard(inner[axis], before, guard(inner[axis] - value.shape[axis], result, after))
-        return result
-
-    return derived(compute("pad", shape, element), source)
-
-
-def _triangle(lower: bool, m: Any, k: Any = 0) -> Array:
-    array, diagonal = as_array(m), as_array(k).astype(np.int64, casting="same_kind").value.at(())
-    if not array.ndim:
-        raise ShapeError(located("An array with no axes has no triangle."))
-    checked_dtype(array.dtype)
-    value = array.value
-
-    def element(place: Place) -> Expr:
-        offset = position(place[-1] - place[-2])
-        return op("select", offset <= diagonal if lower else offset >= diagonal, value.broadcast_at(place), 0)
-
-    return derived(
-        compute("tril" if lower else "triu", value.shape * (2 if array.ndim == 1 else 1), element), array
-    )
-
-
-FUNCTIONS.update({np.tril: functools.partial(_triangle, True), np.triu: functools.partial(_triangle, False)})
-
-
 @implements(np.unpackbits)
 def _unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: str = "big") -> Any:
     array, along = flattened_if_no_axis(a, axis)
@@ -210,4 +141,4 @@ def _unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: str = "bi
         return result
     missing = call(max, count - result.shape[along], 0)
     widths = [(0, missing if axis == along else 0) for axis in range(array.ndim)]
-    return _pad(result[(*[WHOLE] * along, slice(count))], widths)
+    return pad(result[(*[WHOLE] * along, slice(count))], widths)

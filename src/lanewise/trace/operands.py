@@ -14,11 +14,12 @@ from lanewise.ir.types import CODED_TYPES, DType, int64, is_integer, limits
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell, spell_shape
 from lanewise.trace.codes import encoded
+from lanewise.trace.elements import convert
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import Integer, Number, is_python_number, python_type, to_index
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import call, is_traced
-from lanewise.trace.value import Shape, Value, compute, convert, from_bytes, of_data, of_scalar
+from lanewise.trace.value import Shape, Value, compute, from_bytes, of_data, of_scalar
 
 
 def as_array(item: Any) -> Array:

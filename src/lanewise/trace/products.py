@@ -20,12 +20,13 @@ from lanewise.ir.types import DType
 from lanewise.trace import traps
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
+from lanewise.trace.elements import checked_dtype
 from lanewise.trace.operands import as_array, broadcast_size, deliver, derived, same_size, sample
 from lanewise.trace.reductions import accumulator, narrowed, summation, widened
 from lanewise.trace.source import located
 from lanewise.trace.table import call, implements
 from lanewise.trace.ufuncs import UFUNCS, loop_types
-from lanewise.trace.value import Place, Value, checked_dtype, compute, fresh_axes, place_of, stretched
+from lanewise.trace.value import Place, Value, compute, fresh_axes, place_of, stretched
 
 Labels: TypeAlias = Sequence[Hashable]
 
@@ -214,6 +215,17 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[list[Hashable
     return labels, output
 
 
+def _einsum_view(array: Array, labels: Labels, output: Labels) -> Any:
+    """With nothing to sum, NumPy gives a view, whatever the dtype."""
+    if len(labels) == len(output):
+        return call(np.transpose, array, [labels.index(label) for label in output])
+
+    def diagonal(whole: Array) -> Array:
+        return _contract("einsum", [whole], [labels], output, checked_dtype(array.dtype))
+
+    return array.read_only_view(diagonal(array), diagonal, "a diagonal")
+
+
 @implements(np.einsum)
 def _einsum(
     subscripts: Any,
@@ -227,8 +239,8 @@ def _einsum(
         raise TypeError("Give the subscripts as a string.")
     arrays = [as_array(operand) for operand in operands]
     labels, output = _parse(subscripts, arrays)
-    if len(arrays) == 1 and len(labels[0]) == len(output) > 0 and out is None:
-        return arrays[0].transpose([labels[0].index(label) for label in output])  # a view, whatever the dtype
+    if len(arrays) == 1 and len(set(labels[0])) == len(output) > 0 and out is None:
+        return _einsum_view(arrays[0], labels[0], output)
     kind = checked_dtype(np.result_type(*(array.dtype for array in arrays)) if dtype is None else dtype)
     for array in arrays:
         if not np.can_cast(array.dtype, kind, casting):

@@ -13,9 +13,9 @@ from lanewise.ir.expr import Expr
 from lanewise.ir.index import Index, greatest, least
 from lanewise.ir.types import DType, float64, int64
 from lanewise.trace.array import Array
+from lanewise.trace.elements import convert
 from lanewise.trace.scalars import Integer, Number, from_index, is_python_number, python_arithmetic, to_index
 from lanewise.trace.table import FUNCTIONS, Function, call, implements, is_traced
-from lanewise.trace.value import convert
 
 
 def _extreme(builtin: Function, ufunc: Function, on_indices: Callable[..., Index]) -> Function:
@@ -62,7 +62,7 @@ def _float(item: Any) -> Number:
 @implements(int)
 def _int(item: Any) -> Any:
     if isinstance(item, Integer):
-        return item
+        return from_index(item.index)
     if isinstance(item, Number):
         return Number(_element(item, int64)) if item.hint is None else int(item)
     return Number(_element(item, int64)) if item.depends_on_arguments else int(item)

@@ -14,24 +14,12 @@ from lanewise.ir.index import ZERO, Index, as_index
 from lanewise.ir.types import DType, bits, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
+from lanewise.trace.elements import from_bits, is_opaque, join_bits, storable_dtype, to_bits, unsigned
 from lanewise.trace.recording import sizes
 from lanewise.trace.shapes import reshaped
 from lanewise.trace.source import located
 from lanewise.trace.table import implements
-from lanewise.trace.value import (
-    Place,
-    Value,
-    compute,
-    fresh_axes,
-    from_bits,
-    from_bytes,
-    is_opaque,
-    join_bits,
-    place_of,
-    storable_dtype,
-    to_bits,
-    unsigned,
-)
+from lanewise.trace.value import Place, Value, compute, fresh_axes, from_bytes, place_of
 
 
 def _inside(value: Value, start: int, dtype: DType, shape: Sequence[Index]) -> Value:

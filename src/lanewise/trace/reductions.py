@@ -15,14 +15,15 @@ from lanewise.ir.index import ONE, ZERO, Index, at_least, product
 from lanewise.ir.types import HALVES, DType, boolean, float32, float64, int32, int64, is_float, limits
 from lanewise.trace import traps
 from lanewise.trace.array import Array
+from lanewise.trace.elements import checked_dtype, convert
 from lanewise.trace.operands import as_array, deliver, derived, elementwise, sample
 from lanewise.trace.recording import sizes
-from lanewise.trace.scalars import Integer, from_index
+from lanewise.trace.scalars import Integer, NumpyInteger, from_index
 from lanewise.trace.shapes import flattened_if_no_axis
 from lanewise.trace.source import user_line
 from lanewise.trace.table import FUNCTIONS, Function, call, constants_of, implements
 from lanewise.trace.ufuncs import UFUNCS
-from lanewise.trace.value import Place, checked_dtype, compute, convert, fresh_axes, of_tensor, place_of
+from lanewise.trace.value import Place, compute, fresh_axes, of_tensor, place_of
 
 
 def accumulator(dtype: DType) -> DType:
@@ -256,7 +257,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
 def _prod(a: Any, **keywords: Any) -> Any:
     """Only of a shape, or of constants."""
     if isinstance(a, tuple | list) and not keywords and any(isinstance(size, Integer) for size in a):
-        return math.prod(a)
+        count = math.prod(a)
+        return NumpyInteger(count.index) if isinstance(count, Integer) else count
     return np.prod(constants_of(a, "np.prod"), **keywords)
 
 

@@ -43,15 +43,16 @@ class Number(Traceable):
         if all(map(is_python_number, operands)):
             exact = _on_indices(ufunc, operands)
             return python_arithmetic(ufunc, _OPERATORS[ufunc], operands) if exact is None else exact
+        if isinstance(exact := _on_indices(ufunc, operands), Integer):
+            return NumpyInteger(exact.index)
+        if isinstance(exact, bool | Comparison):
+            return exact
         if any(isinstance(operand, list | tuple | str | None) for operand in operands):
             return NotImplemented
         return call(ufunc, *operands)
 
     def __hash__(self) -> int:
         return hash(self.constant("Using a run-time value as a key", "Use np.where."))
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(self.constant("round() of a run-time value", "Use np.round."), digits)
 
 
 class Integer(Number):
@@ -71,6 +72,13 @@ class Integer(Number):
         return spell(self.index)
 
 
+class NumpyInteger(Integer):
+    """The same as an `np.int64`, which is strong in promotion."""
+
+    def constant(self, use: str, fix: str) -> Any:
+        return np.int64(super().constant(use, fix))
+
+
 class Comparison(Number):
     """Whether `index relation 0`. It costs a condition only if the kernel branches on it."""
 
@@ -86,7 +94,7 @@ class Comparison(Number):
 
 
 def is_python_number(item: Any) -> bool:
-    return isinstance(item, Number | int | float) and not isinstance(item, np.generic)
+    return isinstance(item, Number | int | float) and not isinstance(item, np.generic | NumpyInteger)
 
 
 def python_type(number: Any) -> type:
@@ -167,7 +175,7 @@ def _on_indices(ufunc: Function, operands: Sequence[Any]) -> Any:
         return None
     indices = [to_index(operand) for operand in operands]
     if ufunc in _POLYNOMIALS:
-        return from_index(_POLYNOMIALS[ufunc](*indices))
+        return from_index(sizes().exact(_POLYNOMIALS[ufunc](*indices)))
     if ufunc in _COMPARISONS:
         sign, margin, relation = _COMPARISONS[ufunc]
         difference = (indices[0] - indices[1]) * sign - margin
@@ -175,7 +183,7 @@ def _on_indices(ufunc: Function, operands: Sequence[Any]) -> Any:
         return Comparison(difference, relation) if answer is None else answer
     count = indices[-1].value
     if ufunc in _BY_SMALL_COUNT and count is not None and 0 <= count < 64:
-        return from_index(_BY_SMALL_COUNT[ufunc](indices[0], count))
+        return from_index(sizes().exact(_BY_SMALL_COUNT[ufunc](indices[0], count)))
     return None
 
 

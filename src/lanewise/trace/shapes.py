@@ -54,11 +54,11 @@ def _never_copied(array: Array, shape: Shape) -> bool:
     return not (array.permuted or array.strided) or all(sum(size != 1 for size in run) <= 1 for run in runs)
 
 
-def reshape_view(array: Array, shape: Shape) -> Array:
+def _reshape_view(array: Array, shape: Shape, *, may_copy: bool = False) -> Array:
     return array.viewed(
         lambda value: reshaped(value, shape),
         lambda parent, value: reshaped(value, parent.shape),
-        certain=_never_copied(array, shape),
+        certain=not may_copy and _never_copied(array, shape),
     )
 
 
@@ -75,13 +75,14 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
         raise ShapeError(located(problem))
     extents = tuple(count // given if size == -1 else size for size in wanted)
     sizes().require(product(extents) - count, "==", problem)
-    return reshape_view(array.copy() if copy else array, extents)
+    return _reshape_view(array.copy() if copy else array, extents)
 
 
 @implements(np.ravel)
 def _ravel(a: Any, order: str = "C") -> Array:
+    """Unlike `reshape`, it copies a vector that has gaps."""
     array = as_array(a)
-    return _reshape(array, array.size, order)
+    return _reshape_view(array, _reshape(array, array.size, order).extents, may_copy=array.strided)
 
 
 def flattened_if_no_axis(a: Any, axis: Any) -> tuple[Array, int]:
@@ -101,7 +102,7 @@ def _squeeze(a: Any, axis: Any = None) -> Array:
         sizes().require(
             array.extents[at] - 1, "==", f"Axis {at} of {spell_shape(array.extents)} isn't of size 1."
         )
-    return reshape_view(array, tuple(size for at, size in enumerate(array.extents) if at not in dropped))
+    return _reshape_view(array, tuple(size for at, size in enumerate(array.extents) if at not in dropped))
 
 
 @implements(np.expand_dims)
@@ -109,7 +110,7 @@ def expand_dims(a: Any, axis: Any) -> Array:
     array = as_array(a)
     rank = array.ndim + len(one_or_many(axis))
     added, kept = normalize_axis_tuple(axis, rank), iter(array.extents)
-    return reshape_view(array, tuple(ONE if at in added else next(kept) for at in range(rank)))
+    return _reshape_view(array, tuple(ONE if at in added else next(kept) for at in range(rank)))
 
 
 def with_rank(a: Any, rank: int) -> Array:
@@ -175,7 +176,7 @@ def _flip(m: Any, axis: Any = None) -> Any:
 @implements(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Array:
     extents = to_shape(shape)
-    return as_array(array).viewed(lambda value: broadcast_value(value, extents))
+    return as_array(array).viewed(lambda value: broadcast_value(value, extents), strided=True)
 
 
 @implements(sliding_window_view)

@@ -142,6 +142,9 @@ class Traceable:
             self.constant("Using a run-time value as a Python float", "Use NumPy's functions on it.")
         )
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.constant("round() of a run-time value", "Use np.round."), digits)
+
     # Code that the tracer didn't copy, such as a method, reaches the table through NumPy's own protocols.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:

@@ -16,6 +16,7 @@ from lanewise.ir.program import Layout, Program
 from lanewise.trace import joining, products  # noqa: F401  (importing them fills the table)
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import Assumptions, sizes_in
+from lanewise.trace.elements import is_opaque
 from lanewise.trace.operands import as_array
 from lanewise.trace.recording import ACTIVE, Recording, sizes
 from lanewise.trace.records import to_bytes
@@ -32,7 +33,7 @@ from lanewise.trace.signature import (
 )
 from lanewise.trace.source import DEFINITION, Line, located, unsupported
 from lanewise.trace.table import Function
-from lanewise.trace.value import as_tensor, is_opaque, make_tensor, of_memory
+from lanewise.trace.value import as_tensor, make_tensor, of_memory
 from lanewise.trace.wrapping import Wrapper
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.ir.expr import Const, Expr, const, op
 from lanewise.ir.ops import OPERATIONS
+from lanewise.ir.powers import constant_power
 from lanewise.ir.types import (
     DType,
     bits,
@@ -26,15 +27,13 @@ from lanewise.ir.types import (
 from lanewise.trace import traps
 from lanewise.trace.array import Array
 from lanewise.trace.checks import check_none
+from lanewise.trace.elements import checked_dtype, convert, from_bits, to_bits, unsigned
 from lanewise.trace.operands import as_array, deliver, elementwise, sample
 from lanewise.trace.python import larger, smaller
 from lanewise.trace.scalars import Number, is_python_number, python_type
 from lanewise.trace.table import FUNCTIONS, call, implements, is_traced
-from lanewise.trace.value import checked_dtype, convert, from_bits, to_bits, unsigned
 
 Build: TypeAlias = Callable[..., Expr]
-
-MAX_UNROLLED_POWER = 16
 
 
 def _op(name: str, on_bool: str = "") -> Build:
@@ -101,28 +100,13 @@ def _ignoring_nan(name: str) -> Build:
     return lambda a, b: op("select", op("ne", a, a), b, op("select", op("ne", b, b), a, op(name, a, b)))
 
 
-def _multiplied_out(base: Expr, count: int) -> Expr:
-    if count <= 1:
-        return base if count else const(1, base.dtype)
-    half = _multiplied_out(base, count // 2)
-    return half * half * base if count % 2 else half * half
-
-
 def _power(base: Expr, exponent: Expr) -> Expr:
     if not isinstance(exponent, Const):
         return op("pow", base, exponent)
-    count = exponent.value
-    if is_integer(base.dtype):
-        if count < 0:
-            raise ValueError("NumPy doesn't raise integers to negative powers.")
-        return _multiplied_out(base, int(count))
-    if count == 0.5:
-        return op("sqrt", base)
-    if count == -0.5:  # at -0 and -inf, pow differs from the reciprocal of a root
-        return op("select", op("eq", base, -math.inf), 0, 1 / op("abs", op("sqrt", base)))
-    if abs(count) <= MAX_UNROLLED_POWER and count == int(count):
-        return _multiplied_out(base if count >= 0 else 1 / base, abs(int(count)))
-    return op("pow", base, exponent)
+    if is_integer(base.dtype) and exponent.value < 0:
+        raise ValueError("NumPy doesn't raise integers to negative powers.")
+    simpler = constant_power(base, exponent.value)
+    return op("pow", base, exponent) if simpler is None else simpler
 
 
 def _reciprocal(x: Expr) -> Expr:
@@ -261,11 +245,10 @@ def _clip(
     result = array
     for bound, ufunc, tighter, end in ((low, np.maximum, larger, 0), (high, np.minimum, smaller, 1)):
         if bound is not None:
-            # NumPy ignores a Python int that lies beyond the type's range.
-            fitted = (
-                tighter(bound, limits(dtype)[end]) if is_python_number(bound) and is_integer(dtype) else bound
-            )
-            result = elementwise("clip", UFUNCS[ufunc], [result, fitted], [dtype, dtype])
+            if is_python_number(bound) and is_integer(dtype):  # NumPy ignores one beyond the type's range
+                limit = limits(dtype)[end]
+                bound = tighter(bound, smaller(limit, limits(int64)[1]) if is_traced(bound) else limit)
+            result = elementwise("clip", UFUNCS[ufunc], [result, bound], [dtype, dtype])
     return deliver(array.copy() if result is array else result, out)
 
 

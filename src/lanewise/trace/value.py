@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -11,11 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.ir.expr import Buffer, Computed, Const, Expr, Read, Tensor, const, dense_strides, offset_of, op
+from lanewise.ir.expr import Buffer, Computed, Expr, Read, Tensor, const, dense_strides, offset_of
 from lanewise.ir.index import ZERO, Atom, Axis, Index, as_index
-from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType, bits, boolean, integer, uint8
+from lanewise.ir.types import DType, uint8
 from lanewise.ir.walk import substitute
 from lanewise.trace.codes import DECODERS
+from lanewise.trace.elements import (
+    is_opaque,
+    join_bits,
+    storable_dtype,
+)
 from lanewise.trace.recording import sizes
 from lanewise.trace.source import unsupported, user_line
 
@@ -45,11 +48,6 @@ class Value:
     @property
     def ndim(self) -> int:
         return len(self.axes)
-
-    @property
-    def literal(self) -> int | float | None:
-        """The number that every element is, if that is plain to see."""
-        return self.base.value if isinstance(self.base, Const) else None
 
     def at(self, place: Sequence[Index]) -> Expr:
         if isinstance(self.base, Expr):
@@ -160,55 +158,3 @@ def of_data(data: NDArray[Any], name: str = "constant") -> Value:
     shape = tuple(map(as_index, data.shape))
     buffer = Buffer(name, as_index(kept.nbytes), constant=True, data=kept)
     return of_memory(buffer, shape, dense_strides(shape, dtype.itemsize), dtype)
-
-
-def is_opaque(dtype: DType) -> bool:
-    """Whether its elements are moved about as bytes, since no expression can have the type."""
-    return bool(dtype.names) or dtype in CODED_TYPES
-
-
-def storable_dtype(spelling: Any) -> DType:
-    """A type that an array can have."""
-    dtype: DType = np.dtype(spelling)
-    return dtype if dtype in CODED_TYPES else checked_dtype(dtype)
-
-
-def checked_dtype(spelling: Any) -> DType:
-    """A type that a computation can give."""
-    dtype: DType = np.dtype(spelling)
-    if dtype.names:
-        for name in dtype.names:
-            storable_dtype(dtype[name].base)
-        return dtype
-    if dtype in CODED_TYPES:
-        wider = "np.int32" if "int" in dtype.name else "np.float32"
-        raise unsupported(f"Computing in {dtype}", f"Convert it first, with .astype({wider}).")
-    if dtype not in ELEMENT_TYPES:
-        raise unsupported(
-            f"An array of {dtype}", "Use bool, an integer or a float of up to 64 bits, in native byte order."
-        )
-    return ELEMENT_TYPES[ELEMENT_TYPES.index(dtype)]
-
-
-def convert(expr: Expr, dtype: DType) -> Expr:
-    """`astype`, for one element."""
-    return op("ne", expr, 0) if dtype == boolean != expr.dtype else expr.cast(dtype)
-
-
-def unsigned(dtype: DType) -> DType:
-    return integer(bits(dtype), signed=False)
-
-
-def to_bits(expr: Expr) -> Expr:
-    return expr.cast(uint8) if expr.dtype == boolean else expr.bitcast(unsigned(expr.dtype))
-
-
-def from_bits(expr: Expr, dtype: DType) -> Expr:
-    return convert(expr, dtype) if dtype == boolean else expr.bitcast(dtype)
-
-
-def join_bits(pieces: Sequence[Expr], dtype: DType) -> Expr:
-    """The element that `pieces` make when they lie side by side in little-endian memory."""
-    first, *rest = (to_bits(piece).cast(unsigned(dtype)) for piece in pieces)
-    shifted = (piece << bits(pieces[0].dtype) * number for number, piece in enumerate(rest, 1))
-    return from_bits(functools.reduce(operator.or_, shifted, first), dtype)
