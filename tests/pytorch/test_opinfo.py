@@ -152,6 +152,20 @@ def test_overloads_that_the_samples_seldom_reach():
     assert not compiled.refusals
 
 
+def test_odd_arguments():
+    def odd(x, whole, edges):
+        ignored = torch.addmm(x[0, :5], x / 0, x.T, alpha=0)
+        return [7 // x, 70 // whole, edges**-0.5, ignored, x[:0].split(0)[0] + 1]
+
+    tensors = torch.randn(5, 8), torch.arange(1, 9), torch.tensor([-0.0, -torch.inf, 4])
+    compiled = check_graph(graph_of(odd, tensors), tensors, "")
+    assert [str(node.target).split(".")[1] for node in compiled.refusals] == [
+        "addmm",
+        "floor_divide",
+        "split",
+    ]
+
+
 @pytest.mark.skipif(SAMPLES < 3, reason="so few samples don't reach every overload")
 def test_the_samples_reached_every_operator():
     assert " ".join(sorted(set(OPERATORS) - compiled_operators)) == ""

@@ -59,6 +59,12 @@ def test_the_head_and_excluded_layers_stay_in_floating_point():
     assert compiled.quantized == ["blocks.0.0", "blocks.2.0", "blocks.10.0"]
 
 
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+@pytest.mark.parametrize(("rows", "depth"), [(0, 8), (3, 0)])
+def test_an_empty_product_is_not_quantised(rows, depth):
+    Compiled(nn.Linear(depth, 8), quantize="int8").check(torch.randn(rows, depth))
+
+
 def test_a_name_that_excludes_nothing_is_warned_of():
     with pytest.warns(lw.LanewiseWarning, match="'haed'.*'0'"):
         Compiled(nn.Sequential(nn.Linear(8, 8)), quantize="int4", exclude="haed")(torch.randn(2, 8))

@@ -23,7 +23,8 @@ aten = torch.ops.aten
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 # The result's own type, device and strides already say what these ask for.
 SETTLED_KEYWORDS = {"dtype", "device", "layout", "pin_memory", "memory_format", "non_blocking"}
-REFUSALS = (LanewiseError, IndexError, TypeError)  # the last two for arguments that the table didn't foresee
+# Python's own errors come from arguments that the table didn't foresee.
+REFUSALS = (LanewiseError, ArithmeticError, AttributeError, IndexError, TypeError)
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 

@@ -10,6 +10,7 @@ from torch.fx import Graph, Node
 
 from lanewise.errors import LanewiseWarning
 from lanewise.torch.dataflow import ANCHORS, Dataflow
+from lanewise.torch.operators import Kind
 from lanewise.torch.options import BackendOptions
 from lanewise.torch.tensors import value_of
 
@@ -46,8 +47,11 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _has_weights(node: Node, flow: Dataflow) -> bool:
+    """A product that is empty, or repeats another, has become a call of another kind."""
+    if flow.calls[node].kind is not Kind.PRODUCT or value_of(node).dtype not in QUANTISABLE:
+        return False
     weights = flow.calls[node].step.arguments[-1].node
-    return weights in flow.steady and bool(flow.sources([weights])) and value_of(node).dtype in QUANTISABLE
+    return weights in flow.steady and bool(flow.sources([weights])) and value_of(weights).shape[0] != 0
 
 
 def _heads(graph: Graph, flow: Dataflow, linear: list[Node]) -> Iterator[Node]:

@@ -22,7 +22,7 @@ def converted(x: Any, dtype: DType) -> Any:
 ARITHMETIC: dict[str, Function] = {
     "mul.Tensor mul.Scalar": lambda a, b: a * b,
     "div.Tensor div.Scalar": lambda a, b: a / b,
-    "pow.Tensor_Scalar": lambda a, b: a**b,
+    "pow.Tensor_Scalar": lambda a, b: 1 / np.sqrt(a) if b == -0.5 else a**b,  # they differ at -0 and -inf
     "neg": lambda x: -x,
     "abs": lambda x: np.abs(x),
     "reciprocal": lambda x: 1 / x,
@@ -116,20 +116,20 @@ def power(base: Any, exponent: Any) -> Any:
     return base**exponent
 
 
-def _require_no_zero(dividend: Any, divisor: Any) -> None:
-    never_raises = is_float(dividend.dtype) or (isinstance(divisor, int) and divisor != 0)
+def _require_no_zero(dtype: DType, divisor: Any) -> None:
+    never_raises = is_float(dtype) or (isinstance(divisor, int) and divisor != 0)
     require(never_raises, "an integer divisor may be zero")
 
 
 @maps("floor_divide", Kind.ELEMENTWISE, Types.RESULT)
-def floor_divide(a: Any, b: Any) -> Any:
-    _require_no_zero(a, b)
+def floor_divide(a: Any, b: Any, *, dtype: DType) -> Any:
+    _require_no_zero(dtype, b)
     return a // b
 
 
 @maps("remainder.Tensor remainder.Scalar", Kind.ELEMENTWISE, Types.RESULT)
-def remainder(a: Any, b: Any) -> Any:
-    _require_no_zero(a, b)
+def remainder(a: Any, b: Any, *, dtype: DType) -> Any:
+    _require_no_zero(dtype, b)
     return a % b
 
 

@@ -9,7 +9,7 @@ from lanewise.torch.operators.elementwise import scaled
 from lanewise.torch.operators.table import Function, Kind, Types, maps, require
 
 
-@maps("mm bmm mv dot", Kind.PRODUCT, Types.RESULT)
+@maps("mm bmm mv dot _int_mm", Kind.PRODUCT, Types.RESULT)
 def multiply(a: Any, b: Any, product: Function = np.matmul) -> Any:
     """`product` is how a linear layer gets its quantised kernel."""
     return product(a, b)
@@ -20,13 +20,9 @@ def multiply_add(
     bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1, product: Function = np.matmul
 ) -> Any:
     require(is_float(a.dtype) or not isinstance(alpha + beta, float), "it scales integers by a float")
+    require(alpha != 0, "it ignores its product")
     result = scaled(product(a, b), alpha)
     return result if beta == 0 else result + scaled(bias, beta)
-
-
-@maps("_int_mm", Kind.PRODUCT, Types.RESULT)
-def multiply_integers(a: Any, b: Any) -> Any:
-    return a @ b
 
 
 @maps("_scaled_dot_product_flash_attention_for_cpu", Kind.PRODUCT, Types.RESULT)
