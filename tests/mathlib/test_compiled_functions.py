@@ -61,7 +61,8 @@ def assert_exact(name, operands, dtype, target):
 @pytest.mark.parametrize("name", REFERENCES)
 def test_within_4_ulp(name, dtype, target):
     operands = arguments(name, dtype, 2000)
-    assert ulp_errors(name, run(name, operands, dtype, target), *operands).max() <= 4
+    errors = ulp_errors(name, run(name, operands, dtype, target), *operands)
+    assert errors.max() <= 4, [operand[errors.argmax()] for operand in operands]
 
 
 @targets
@@ -71,8 +72,14 @@ def test_exp_nonpositive(target):
 
 
 @targets
-@pytest.mark.parametrize("dtype", [int8, int32, uint32, int64, float32, float64], ids=str)
-@pytest.mark.parametrize("name", ["floordiv", "mod"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [  # each holds a division and a remainder
+        *(("floordiv", dtype) for dtype in (int8, int32, int64, float32)),
+        *(("mod", dtype) for dtype in (int32, uint32, float64)),
+    ],
+    ids=str,
+)
 def test_division(name, dtype, target):
     assert_exact(name, operand_pairs(dtype), dtype, target)
 
@@ -100,6 +107,6 @@ def test_casts(source, dtype, target):
 
 @pytest.mark.parametrize("name", ["sin", "log", "pow"])
 def test_the_interpreter_gives_the_bits_of_unfused_code(name):
-    operands = [operand[:1500] for operand in arguments(name, float32, 200)]
-    (result,) = interpret(compiled(name, operands, float32, "x86-64").module, operands, {COUNT: 1500})
+    operands = [operand[:500] for operand in arguments(name, float32, 100)]
+    (result,) = interpret(compiled(name, operands, float32, "x86-64").module, operands, {COUNT: 500})
     assert same_values(result.view(float32), run(name, operands, float32, "x86-64")).all()

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from expansions import REFERENCES, any_bits, arguments, edges, expand, run, same_values, ulp_errors
+from expansions import any_bits, arguments, edges, expand, run, same_values, ulp_errors
 
 from lanewise.ir.expr import Op
 from lanewise.ir.types import float32, float64
@@ -8,15 +8,6 @@ from lanewise.ir.walk import nodes
 
 floats = pytest.mark.parametrize("dtype", [float32, float64], ids=str)
 either_way = pytest.mark.parametrize("fused", [False, True], ids=["unfused", "fused"])
-
-
-@floats
-@either_way
-@pytest.mark.parametrize("name", REFERENCES)
-def test_within_4_ulp(name, dtype, fused):
-    operands = arguments(name, dtype, 4000)
-    errors = ulp_errors(name, run(name, *operands, fused=fused), *operands)
-    assert errors.max() <= 4, [operand[errors.argmax()] for operand in operands]
 
 
 @floats

@@ -1,5 +1,10 @@
+import gc
+
 import pytest
 import torch
+
+# PyTorch and transformers keep millions of objects, and walking them again and again is slow.
+gc.set_threshold(200_000)
 
 
 @pytest.fixture(autouse=True)

@@ -34,7 +34,9 @@ def test_gpt2_decodes_with_its_cache():
 
 
 def test_resnet():
-    config = transformers.ResNetConfig(embedding_size=16, hidden_sizes=[32, 64], depths=[1, 1])
+    config = transformers.ResNetConfig(
+        embedding_size=16, hidden_sizes=[32], depths=[1], downsample_in_first_stage=True
+    )
     compiled = Compiled(transformers.ResNetForImageClassification(config).eval())
     compiled.check(torch.randn(2, 3, 33, 40))
     assert_all_ours(compiled, 1)

@@ -90,7 +90,7 @@ def test_attention_written_out_is_tiled_as_one(builds):
 def test_tensors_between_kernels_share_memory_and_threads_are_pytorchs(monkeypatch):
     calls, run = [], Chain.run
     monkeypatch.setattr(Chain, "run", lambda *given: calls.append(given) or run(*given))
-    compiled, before = Compiled(LanguageModel().blocks), torch.get_num_threads()
+    compiled, before = Compiled(LanguageModel().blocks[:5]), torch.get_num_threads()
     try:
         torch.set_num_threads(3)
         compiled.check(torch.randn(1000, 32))

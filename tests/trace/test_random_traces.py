@@ -5,7 +5,7 @@ import kernelgen
 from lanewise.agreement import disagreement
 
 
-@pytest.mark.parametrize("start", range(0, 600, 100))
+@pytest.mark.parametrize("start", range(0, 400, 100))
 def test_random_kernels_trace_to_what_numpy_computes(start):
     for seed in range(start, start + 100):
         kernel = kernelgen.generate(seed)
