@@ -231,6 +231,38 @@ QUANTISED = (
     ),
 )
 
+# Work along a long last axis: stencils, short groups and interleaved results.
+SIGNALS = [
+    *steps(
+        """
+        np.stack([{a}, {a}[..., ::-1], {b}], -1)
+        np.stack([{a}[..., 1::2], {a}[..., :-1:2]], -1).reshape(*{a}.shape[:-1], -1)
+        np.repeat({a}, {n}, -1)
+        np.repeat(np.stack([{a}, {b}], -1), 2, -2)
+        np.moveaxis({a}[:{n}], 0, -1)
+        windows(np.pad({a}, {n}, constant_values=1), {n}, axis=-1).max(-1)
+        windows(np.pad({a}, 1, mode="reflect"), (2, 3), axis=(-2, -1))[..., ::{n}, :, :].min((-1, -2))
+        {t} = np.pad({a}, 1); {t} = np.maximum({t}[:-2, ..., 1:-1], {t}[2:, ..., 1:-1])
+        {t} = np.pad({a}, 1, mode="edge"); {t} = np.clip({t}[..., :-2], {t}[..., 1:-1], {t}[..., 2:])
+        np.minimum({a}[..., :20, None], {b}[..., None, ::{n}])
+        {a}.reshape(-1, 4 * {n}).max(-1)
+        """,
+        exact=True,
+    ),
+    *steps(
+        """
+        windows(np.pad({a}, ({n}, 0)), 3, axis=-1) @ np.array([1, -2, 3], {a}.dtype)
+        {a}.reshape(-1, {n}).sum(-1)
+        {a}.reshape(*{a}.shape[:-1], -1, 4).sum(-1).max(-1)
+        ({a}.reshape(-1, 16).sum(-1) * {a}.reshape(-1, 16).max(-1)).sum()
+        {t} = {a}.reshape(-1, 4 * {n}); {t} = {t} - {t}.min(-1, keepdims=True)
+        {a}[..., None] * np.arange({n}, dtype={a}.dtype)
+        """,
+        halves=False,
+    ),
+    *steps("{a}.argmax(-1)\n{a}.argmin(-1, keepdims=True)", exact=True, jumps=True),
+]
+
 # {b} is a float32 for each column.
 ROWS = steps(
     """

@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 
 import lanewise as lw
-from kernel_steps import EPILOGUES, PRODUCTS, QUANTISED, ROWS, STEPS, WIDENED, Step
+from kernel_steps import EPILOGUES, PRODUCTS, QUANTISED, ROWS, SIGNALS, STEPS, WIDENED, Step
 from lanewise.agreement import TOLERANCES, agrees
 from lanewise.ir.types import ELEMENT_TYPES, HALVES, INTEGERS, bfloat16, float32, float64, is_float, limits
 
@@ -23,9 +23,11 @@ NAMESPACE = {
     "np": np,
     "lw": lw,
     "bfloat16": ml_dtypes.bfloat16,
+    "windows": np.lib.stride_tricks.sliding_window_view,
     "TABLE": np.arange(16, dtype=np.int8) ** 2 - 99,
 }
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 40, 64, 67]
+LENGTHS = [16, 17, 28, 32, 48, 60, 64, 80, 100, 130, 320, 8400]
 STRETCHED = {"M": 11, "N": 13, "K": 19, "B": 6}  # none of which is in SIZES
 MAX_ELEMENTS = 100_000
 INTEGER_CAST = re.compile(r"\b([xt]\d+)\.astype\(np\.(u?int\d+)\)")
@@ -260,6 +262,15 @@ class Builder:
         result = self.add(self.random.choice(ROWS), wide, b=self.argument(float32, "K"))
         return self.grow(result, STEPS, 1) if self.random.random() < 0.4 else result
 
+    def signals(self):
+        self.sizes |= {"M": self.random.choice([1, 2, 3, 5]), "K": self.random.choice(LENGTHS)}
+        self.stretches = {name: STRETCHED[name] for name in self.run_time if self.sizes[name] == 1}
+        dtype = self.random.choice([*ELEMENT_TYPES, np.uint8, float32, float32])
+        latest = self.argument(dtype, *self.random.choice(["K", "MK", "MK", "BMK"]))
+        for steps in self.random.choice([[SIGNALS], [SIGNALS, STEPS], [STEPS, SIGNALS], [SIGNALS, SIGNALS]]):
+            latest = self.grow(latest, steps, 1)
+        return latest
+
     def kernel(self, result):
         extra = [name for name in self.values if name != result and self.random.random() < 0.08]
         results = [result, *extra]
@@ -274,7 +285,7 @@ class Builder:
         )
 
 
-FAMILIES = {"mixed": 9, "contraction": 6, "blocks": 2, "rows": 3}
+FAMILIES = {"mixed": 9, "contraction": 6, "blocks": 2, "rows": 3, "signals": 5}
 
 
 def generate(seed, family=None):

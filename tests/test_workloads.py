@@ -1,11 +1,10 @@
 """Each benchmark kernel agrees with NumPy on each CPU target, at odd, tiny, empty and large shapes."""
 
-import numpy as np
 import pytest
 
 import lanewise as lw
 from arm_code import sve_outside_streaming, unknown_instructions
-from cases import ARM, CASES, X86
+from cases import ARM, CASES, X86, arguments_for, specs_for
 from emulators import marks_for
 from guarded import guarded
 from lanewise.agreement import disagreement
@@ -14,10 +13,6 @@ ODD, TINY, LARGE = (13, 37, 70), (1, 1, 1), (200, 300, 1100)
 EMPTY = [(0, 5, 8), (3, 0, 8), (3, 5, 0)]
 LARGE_WHEN_EMULATED = (31, 290, 600)
 TARGETS = [pytest.param(target, marks=marks_for(target)) for target in [*X86, *ARM]]
-
-
-def arguments_for(name, shape):
-    return CASES[name][1](np.random.default_rng(sum(shape)), *shape)
 
 
 def check(compiled, function, arguments, weights=None, lengths=(128, 512)):
@@ -45,12 +40,7 @@ def test_with_run_time_sizes(name, target):
     function, _, weights = CASES[name]
     large = LARGE if target in X86[:2] and name != "gemm_broadcast" else LARGE_WHEN_EMULATED
     calls = [arguments_for(name, shape) for shape in [ODD, TINY, *EMPTY, large]]
-    specs = []
-    for place, versions in enumerate(zip(*calls, strict=True)):
-        sizes = zip(*(version.shape for version in versions), strict=True)
-        shape = [each[0] if len(set(each)) == 1 else "size_" + "_".join(map(str, each)) for each in sizes]
-        specs.append(lw.Spec(tuple(shape), versions[0].dtype, constant=place == weights))
-    compiled = lw.jit(function).compile(*specs, target=target)
+    compiled = lw.jit(function).compile(*specs_for(name, calls), target=target)
     lengths = [(128, 256, 512, 1024, 2048), (128, 2048), (256,), (512,), (1024,), (256, 2048)]
     for arguments, its_lengths in zip(calls, lengths, strict=True):
         check(compiled, function, arguments, weights, its_lengths)

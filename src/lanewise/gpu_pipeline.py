@@ -18,9 +18,10 @@ from lanewise.plan.gpu import explain
 from lanewise.plan.gpu.device import Device
 from lanewise.plan.gpu.halves import has_half_exponentials, with_rough_exponentials
 from lanewise.plan.gpu.nvidia import device_for
-from lanewise.plan.gpu.printer import format_plan, format_preparation
+from lanewise.plan.gpu.printer import format_stage
 from lanewise.plan.gpu.schedule import plan
 from lanewise.plan.gpu.stages import Plan
+from lanewise.plan.printer import format_plan, format_preparation
 from lanewise.targets import Target
 
 
@@ -52,12 +53,12 @@ class GpuBuild:
 
     @cached_property
     def packing_key(self) -> Hashable:
-        return format_preparation(self.plan)
+        return format_preparation(self.plan, format_stage)
 
     def listing(self, level: str) -> str:
         programs = {"trace": self.traced, "combine": self.combined}
         levels: dict[str, Callable[[], str]] = {
-            "plan": lambda: format_plan(self.plan),
+            "plan": lambda: format_plan(self.plan, format_stage),
             "loops": lambda: format_module(self.module, GpuPrinter()),
             "llvm": lambda: self.llvm,
         }

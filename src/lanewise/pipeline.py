@@ -13,7 +13,7 @@ from lanewise.ir.printer import format_program
 from lanewise.ir.program import Program
 from lanewise.lower import lower
 from lanewise.plan import Options, Plan, explain, plan
-from lanewise.plan.printer import format_plan, format_preparation
+from lanewise.plan.printer import format_plan, format_preparation, format_stage
 from lanewise.targets import Target
 
 if TYPE_CHECKING:
@@ -45,13 +45,13 @@ class Build:
 
     @cached_property
     def packing_key(self) -> Hashable:
-        return self.target, format_preparation(self.plan)
+        return self.target, format_preparation(self.plan, format_stage)
 
     def listing(self, level: str) -> str:
         levels: dict[str, Callable[[], str]] = {
             "trace": lambda: format_program(self.traced),
             "combine": lambda: format_program(self.combined),
-            "plan": lambda: format_plan(self.plan),
+            "plan": lambda: format_plan(self.plan, format_stage),
             "loops": lambda: format_module(self.module),
             "llvm": lambda: self.llvm,
         }

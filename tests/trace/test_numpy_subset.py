@@ -107,7 +107,12 @@ OF_FLOATS = [
     ),
     lambda x: (np.round(x, 1), x // 0.3, x % 0.3, x**-2, 2**x, np.clip(x, min=0), np.copysign(2, x)),
     lambda x: (x[np.arange(4), x.argmax(1)], x[None][0, :, [1, 2]], x[:, [[0], [5]]], x[[1], None, 2]),
-    lambda x: (np.pad(x, 2, "reflect"), np.pad(x, ((0, 1), (7, 0)), "wrap"), np.flip(x), np.hstack([x, x])),
+    lambda x: (
+        np.pad(x, (2, 19), "reflect"),
+        np.pad(x, ((0, 1), (7, 0)), "wrap"),
+        np.flip(x),
+        np.hstack([x, x]),
+    ),
     lambda x: (np.array([x[0, 0], 1.5]), np.repeat(x, [1, 0, 2, 1], 0), x * np.cumprod(np.arange(1.0, 7))),
     lambda x: (np.tril(np.ones((3, 3), bool)), np.full((2,), x[0, 0]), np.arange(9, 1, -3), np.eye(4) @ x),
     lambda x: (x.view(np.uint8), x.view(np.uint64), (-x).view(np.int16), (-x).view(np.int64), x, x),

@@ -25,6 +25,7 @@ RULES = rule = Rules()
 
 COMMUTATIVE = {"add", "mul", "and", "or", "xor"}
 MODULAR = {*COMMUTATIVE, "sub", "neg"}  # the low bits of the result depend on the operands' low bits alone
+SHIFTS = {"shl", "shr"}
 
 
 def widens(expr: Expr) -> bool:
@@ -131,7 +132,7 @@ def truncate_early(node: Op) -> Expr | None:
 
 def _same_when_narrow(wide: Op, cast: Op) -> bool:
     all_fit = all(not is_float(part.dtype) and fits(value_range(part), cast.dtype) for part in wide.operands)
-    if wide.name in ("shl", "shr"):
+    if wide.name in SHIFTS:
         fewest, most = value_range(wide.operands[1])
         return fewest >= 0 and most < bits(cast.dtype) and (all_fit or wide.name == "shl")
     return all_fit and wide.name in ("min", "max")
@@ -140,7 +141,12 @@ def _same_when_narrow(wide: Op, cast: Op) -> bool:
 @rule(Op)
 def compute_in_int32(node: Op) -> Expr | None:
     """int64(x) + int64(y) -> int64(x + y), where that fits. NumPy's sums are int64, and slow in vectors."""
-    if node.dtype != int64 or node.name not in {*MODULAR, "abs", "min", "max"}:
+    if node.dtype != int64 or node.name not in {*MODULAR, "abs", "min", "max", "floordiv", "mod", *SHIFTS}:
+        return None
+    if (
+        node.name in SHIFTS
+        and not 0 <= value_range(node.operands[1])[0] <= value_range(node.operands[1])[1] < 32
+    ):
         return None
     were_narrow = all(isinstance(part, Const) or bits(unwidened(part).dtype) <= 32 for part in node.operands)
     if were_narrow and all(fits(value_range(part), int32) for part in (node, *node.operands)):

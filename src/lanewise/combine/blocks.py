@@ -3,7 +3,7 @@
 import numpy as np
 
 from lanewise.combine.ranges import may_wrap, table_of
-from lanewise.combine.reductions import factors_of, has_reduction, product_of, summed
+from lanewise.combine.reductions import as_integer, factors_of, has_reduction, product_of, summed
 from lanewise.combine.rules import Rules
 from lanewise.ir.expr import Buffer, Expr, Op, PartialReduce, Read, op
 from lanewise.ir.index import as_index
@@ -63,11 +63,17 @@ def look_up_integers(node: PartialReduce) -> Expr | None:
     sides = [factors_of(side, node.dtype) for side in node.parts]
     for side in sides:
         for place, factor in enumerate(side):
-            if found := _in_steps(factor):
+            others = (other for each in sides for other in each if other is not factor)
+            if (found := _in_steps(factor)) and all(map(_is_whole, others)):
                 side[place], step = found
                 a, b = (product_of(each, node.dtype) for each in sides)
                 return PartialReduce(node.over, a, b, node.dtype) * step
     return None
+
+
+def _is_whole(factor: Expr) -> bool:
+    """Beside other floats, a table of floats saves converting."""
+    return not is_float(factor.dtype) or as_integer(factor) is not None or _in_steps(factor) is not None
 
 
 def _in_steps(factor: Expr) -> tuple[Read, float] | None:

@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import permutations
 
 from lanewise.combine.rules import roots, with_tensors
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Expr, Guard, Load, Op, Reduce, Scan, Tensor, dense_strides, offset_of
-from lanewise.ir.index import ZERO, Axis, Index
+from lanewise.ir.expr import Computed, Expr, Guard, Load, Op, Reduce, Scan, Tensor, dense_strides, offset_of
+from lanewise.ir.index import ZERO, Axis, Index, at_least
+from lanewise.ir.loops import TABLE_ENTRIES
 from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.program import Program
@@ -16,6 +18,7 @@ from lanewise.ir.walk import inlined, loads, nodes, rewrite, substitute, tensors
 WORTH_STORING = 12  # the cost from which a value that is used twice is computed once
 MOST_COPIES = 16  # of one tensor's body; a repeated stencil would otherwise grow without end
 MOST_ATOMS = 100  # in the index at which a tensor is written out
+NARROWEST_WINDOW = 3
 LONGEST_CHAIN = 80  # in cost; it bounds the depth of every expression
 
 
@@ -57,6 +60,17 @@ def _reduces(tensor: Tensor) -> bool:
     return any(isinstance(part, Reduce) for part in nodes(tensor.body))
 
 
+def _gathers(tensor: Tensor) -> bool:
+    """Whether each element on its last axis is looked up by data, in more than a register holds."""
+    found = (atom for part in nodes(tensor.body) for index in part.indices for atom in index.atoms())
+    return any(
+        isinstance(atom, Computed)
+        and not atom.axes.isdisjoint(tensor.axes[-1:])
+        and not at_least(TABLE_ENTRIES, atom.extent)
+        for atom in found
+    )
+
+
 def _only_moves(expr: Expr) -> bool:
     """A view or a widening cast: storing it would gain nothing over storing what it reads."""
     if isinstance(expr, Op):
@@ -76,7 +90,7 @@ def _recomputation_costs(order: list[Tensor]) -> dict[Tensor, int]:
             if sum(axis.extent != 1 for axis in load.tensor.axes) >= rank
             and (readers[load.tensor] == 1 or costs[load.tensor] < WORTH_STORING)
         }
-        own = WORTH_STORING if _reduces(tensor) else cost(tensor.body)
+        own = WORTH_STORING if _reduces(tensor) or _gathers(tensor) else cost(tensor.body)
         costs[tensor] = min(own + sum(costs[source] for source in unshared), WORTH_STORING)
     return costs
 
@@ -111,9 +125,33 @@ def _must_stay(tensor: Tensor, uses: set[Use], recomputation: int) -> bool:
     if not tensor.body.parts and not isinstance(tensor.body, Load):
         return False
     is_tangled = any(index.has_more_atoms_than(MOST_ATOMS) for use in uses for index in use.load.place)
-    if len(uses) > MOST_COPIES or is_tangled:
+    if len(uses) > MOST_COPIES or is_tangled or (_has_edges(tensor) and _slides(uses)):
         return True
-    return len(uses) > 1 and recomputation >= WORTH_STORING and not _only_moves(tensor.body)
+    return (
+        len(uses) > 1
+        and recomputation >= WORTH_STORING
+        and (_gathers(tensor) or not _only_moves(tensor.body))
+    )
+
+
+def _has_edges(tensor: Tensor) -> bool:
+    guards = (part for part in nodes(tensor.body) if isinstance(part, Guard))
+    return any(not each.index.axes.isdisjoint(tensor.axes[-1:]) for each in guards)
+
+
+def _slides(uses: set[Use]) -> bool:
+    """Whether a window moves along the last axis. The lanes would each meet an edge at another step."""
+    lasts = {use.load.place[-1] for use in uses}
+    shifts = Counter(last.axes for last in lasts)
+    return max(shifts.values(), default=0) >= NARROWEST_WINDOW or any(map(_overlaps_itself, lasts))
+
+
+def _overlaps_itself(index: Index) -> bool:
+    steps = [(index.stride(axis), axis.extent) for axis in index.axes]
+    return any(
+        step == 1 and other is not None and at_least(other, 1) and at_least(extent, other + 1)
+        for (step, extent), (other, _) in permutations(steps, 2)
+    )
 
 
 def _computes_each_element_once(use: Use) -> bool:

@@ -24,8 +24,8 @@ def is_one(expr: Expr) -> bool:
     return isinstance(expr, Const) and expr.value == 1
 
 
-def has_reduction(expr: Expr) -> bool:
-    return any(part.binds for part in nodes(expr))
+def has_reduction(*exprs: Expr) -> bool:
+    return any(part.binds for part in nodes(*exprs))
 
 
 def plain_sum(over: Sequence[Axis], value: Expr, dtype: DType) -> Expr:
@@ -166,7 +166,7 @@ def distribute_zero_point(node: PartialReduce) -> Expr | None:
     """sum((x - p) * y) -> sum(x * y) - p * sum(y), so that x can stay narrow."""
     for side, other in (node.a, node.b), (node.b, node.a):
         parts = _zero_point(side, node.over, node.dtype)
-        if parts is None or (is_float(node.dtype) and _may_cancel(side, other)):
+        if parts is None or has_reduction(other) or (is_float(node.dtype) and _may_cancel(side, other)):
             continue
         name, value, shift = parts
         value = value.cast(side.dtype)

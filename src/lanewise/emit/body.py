@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 
 from lanewise.emit import operations
+from lanewise.emit.folds import fold_each
+from lanewise.emit.permutes import shuffle
 from lanewise.emit.text import FunctionText
 from lanewise.emit.types import FLOAT_NAMES, constant, element, shaped, spell
 from lanewise.ir import loops
@@ -115,6 +117,9 @@ class Body:
                 values[result] = self._unzip(low, high, part)
             case loops.Fold(result, name, source):
                 values[result] = operations.fold(text, self.arch, name, source.type, values[source])
+            case loops.FoldEach(result, name, sources):
+                names = [values[source] for source in sources]
+                values[result] = fold_each(text, self.arch, name, sources[0].type, names)
             case loops.Accumulate(result, row, accumulator, a, b):
                 values[result] = self.use(row, {"acc": accumulator, "a": a, "b": b})
             case loops.Fetch(result, address, mask):
@@ -173,12 +178,11 @@ class Body:
         )
 
     def _unzip(self, low: Value, high: Value, part: int) -> str:
-        own, pair = spell(low.type), f"{self.typed(low)}, {self.typed(high)}"
         lanes = low.type.lanes.value
         if lanes is None:
-            return self.text.value(f"call {own} @llvm.aarch64.sve.uzp{part + 1}({pair})")
-        order = ", ".join(f"i32 {2 * lane + part}" for lane in range(lanes))
-        return self.text.value(f"shufflevector {pair}, <{lanes} x i32> <{order}>")
+            pair = f"{self.typed(low)}, {self.typed(high)}"
+            return self.text.value(f"call {spell(low.type)} @llvm.aarch64.sve.uzp{part + 1}({pair})")
+        return shuffle(self.text, low.type, self.values[low], self.values[high], range(part, 2 * lanes, 2))
 
     def use(self, row: loops.Row, registers: dict[str, Value], **names: str) -> str:
         """Writes a row's code, and gives the name of its result if it has one."""

@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.emit.body import Body
-from lanewise.emit.shuffles import is_closely_spaced, load_spaced, look_up, store_spaced
+from lanewise.emit.shuffles import (
+    interleave,
+    is_closely_spaced,
+    is_few_and_far,
+    load_each,
+    load_spaced,
+    look_up,
+    store_spaced,
+)
 from lanewise.emit.streaming import call_streaming, za_support
 from lanewise.emit.text import FunctionText
 from lanewise.emit.types import constant, table
@@ -73,10 +81,14 @@ class _CpuBody(Body):
             case loops.Streaming():
                 name = f"@{self.function.name}_streaming{len(self.unit.functions)}"
                 self.unit.functions.append(call_streaming(self, statement, name, ATTRIBUTES))
+            case loops.Interleave(result, sources):
+                self.values[result] = interleave(self, sources)
             case loops.Lookup(result):
                 self.values[result] = look_up(self, statement, self.unit.target)
             case loops.Fetch(result, address, None) if is_closely_spaced(address, result.type):
                 self.values[result] = load_spaced(self, address, result.type)
+            case loops.Fetch(result, address, None) if is_few_and_far(address, result.type):
+                self.values[result] = load_each(self, address, result.type)
             case loops.Store(address, value, None) if is_closely_spaced(address, value.type):
                 store_spaced(self, address, value)
             case loops.Window(buffer, memory, start):

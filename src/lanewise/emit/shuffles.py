@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from lanewise import isa
 from lanewise.emit.body import Body
+from lanewise.emit.permutes import pick, shuffle
 from lanewise.emit.text import FunctionText
-from lanewise.emit.types import spell
+from lanewise.emit.types import element, spell
 from lanewise.ir import loops
 from lanewise.ir.index import VSCALE, Index, as_index, shortest
-from lanewise.ir.loops import Address, Type, Value
-from lanewise.ir.types import float32, int32, uint8
-from lanewise.plan.tables import TABLE_ENTRIES, is_short_step
+from lanewise.ir.loops import TABLE_ENTRIES, Address, Type, Value
+from lanewise.ir.types import boolean, float32, int32, uint8
+from lanewise.plan.tables import is_short_step
 from lanewise.targets import Target
 
+MOST_LOADS = 8
 # By bytes in a register. x86 shuffles within each 16, so the table is repeated.
 X86_SHUFFLES = {16: "x86.ssse3.pshuf.b.128", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
 X86_PERMUTES = {8: "x86.avx2.permps", 16: "x86.avx512.permvar.sf.512"}  # by floats in a register
@@ -24,15 +26,49 @@ def is_closely_spaced(address: Address, kind: Type) -> bool:
 
 def load_spaced(body: Body, address: Address, kind: Type) -> str:
     """Loads from the first element to the last, and no further, and drops those in between."""
-    start, step, span = _spanned(body, address, kind)
-    whole = body.text.value(f"load {spell(span)}, ptr {start}, align 1")
-    return _picked(body, f"{spell(span)} {whole}", span, range(0, shortest(span.lanes), step))
+    _, step, span = _spanned(body, address, kind)
+    count, size = shortest(kind.lanes), kind.dtype.itemsize
+    starts = [min(part * count, shortest(span.lanes) - count) for part in range(step)]
+    parts = [
+        body.text.value(f"load {spell(kind)}, ptr {_pointer(body, address, at * size)}, align 1")
+        for at in starts
+    ]
+    places = range(0, count * step, step)
+    return pick(body.text, kind, parts, [at // count * count + at - starts[at // count] for at in places])
+
+
+def interleave(body: Body, sources: Sequence[Value]) -> str:
+    kind = sources[0].type
+    count = shortest(kind.lanes)
+    lanes = [part * count + lane for lane in range(count) for part in range(len(sources))]
+    return pick(body.text, kind, [body.values[source] for source in sources], lanes)
+
+
+def is_few_and_far(address: Address, kind: Type) -> bool:
+    """Whether plain loads beat a gather, which needs a vector of addresses, and which no narrow type has."""
+    count = kind.lanes.value or 0
+    is_known = address.step is not None and count > 1 and kind.dtype != boolean
+    return is_known and (count <= MOST_LOADS or kind.dtype.itemsize < 4)
+
+
+def load_each(body: Body, address: Address, kind: Type) -> str:
+    assert address.step is not None
+    text, scalar, result = body.text, element(kind.dtype), "poison"
+    for lane in range(shortest(kind.lanes)):
+        one = text.value(f"load {scalar}, ptr {_pointer(body, address, lane * address.step)}, align 1")
+        result = text.value(f"insertelement {spell(kind)} {result}, {scalar} {one}, i64 {lane}")
+    return result
+
+
+def _pointer(body: Body, address: Address, further: int = 0) -> str:
+    offset = body.index(address.offset + further)
+    return body.text.value(f"getelementptr i8, ptr {body.pointer(address.buffer)}, i64 {offset}")
 
 
 def store_spaced(body: Body, address: Address, value: Value) -> None:
     start, step, span = _spanned(body, address, value.type)
     places = range(shortest(span.lanes))
-    spread = _picked(body, body.typed(value), value.type, [place // step for place in places])
+    spread = shuffle(body.text, value.type, body.values[value], "poison", [place // step for place in places])
     mask = f"<{len(places)} x i1> <{', '.join(f'i1 {int(place % step == 0)}' for place in places)}>"
     body.text.do(f"call void @llvm.masked.store({spell(span)} {spread}, ptr align 1 {start}, {mask})")
 
@@ -40,14 +76,8 @@ def store_spaced(body: Body, address: Address, value: Value) -> None:
 def _spanned(body: Body, address: Address, kind: Type) -> tuple[str, int, Type]:
     """The first element's pointer, the step in elements, and the vector that reaches to the last."""
     assert address.step is not None
-    step, base = address.step // kind.dtype.itemsize, body.pointer(address.buffer)
-    start = body.text.value(f"getelementptr i8, ptr {base}, i64 {body.index(address.offset)}")
-    return start, step, Type(kind.dtype, (kind.lanes - 1) * step + 1)
-
-
-def _picked(body: Body, vector: str, kind: Type, lanes: Sequence[int]) -> str:
-    picks = ", ".join(f"i32 {lane}" for lane in lanes)
-    return body.text.value(f"shufflevector {vector}, {spell(kind)} poison, <{len(lanes)} x i32> <{picks}>")
+    step = address.step // kind.dtype.itemsize
+    return _pointer(body, address), step, Type(kind.dtype, (kind.lanes - 1) * step + 1)
 
 
 def look_up(body: Body, statement: loops.Lookup, target: Target) -> str:
@@ -58,10 +88,13 @@ def look_up(body: Body, statement: loops.Lookup, target: Target) -> str:
     width = isa.registers(target).width // 8 // size
     width = min(max(count, 16), width) if size == 1 else width
     lanes = as_index(width) * (VSCALE.index if kind.lanes.value is None else 1)
-    register, shuffle = Type(uint8, lanes), _shuffle_bytes if size == 1 else _shuffle_floats
+    register, by_shuffle = (
+        Type(statement.index.type.dtype, lanes),
+        _shuffle_bytes if size == 1 else _shuffle_floats,
+    )
 
     def shuffled(indices: str) -> str:
-        return f"{spell(Type(kind.dtype, lanes))} {shuffle(text, entries, indices, lanes, target)}"
+        return f"{spell(Type(kind.dtype, lanes))} {by_shuffle(text, entries, indices, lanes, target)}"
 
     indices, result = body.typed(statement.index), "poison"
     if count < width:
@@ -96,18 +129,17 @@ def _shuffle_bytes(text: FunctionText, entries: bytes, indices: str, lanes: Inde
 
 def _shuffle_floats(text: FunctionText, entries: bytes, indices: str, lanes: Index, target: Target) -> str:
     floats, words, width = spell(Type(float32, lanes)), spell(Type(int32, lanes)), shortest(lanes)
-    wide = text.value(f"zext {spell(Type(uint8, lanes))} {indices} to {words}")
     tables = [_bytes(entries[at : at + 4 * width]) for at in range(0, len(entries), 4 * width)]
     if target.arch == "aarch64":  # from an entry's number to those of its four bytes
-        firsts = text.value(f"mul {words} {wide}, splat (i32 {0x04040404})")
+        firsts = text.value(f"mul {words} {indices}, splat (i32 {0x04040404})")
         places = text.value(f"add {words} {firsts}, splat (i32 {0x03020100})")
         picks = text.value(f"bitcast {words} {places} to <16 x i8>")
         found = text.value(f"call <16 x i8> @llvm.aarch64.neon.tbl4({', '.join(tables)}, <16 x i8> {picks})")
         return text.value(f"bitcast <16 x i8> {found} to {floats}")
     halves = [text.value(f"bitcast {table} to {floats}") for table in tables]
     permute = f"call {floats} @llvm.{X86_PERMUTES[width]}"
-    low, *high = (text.value(f"{permute}({floats} {half}, {words} {wide})") for half in halves)
+    low, *high = (text.value(f"{permute}({floats} {half}, {words} {indices})") for half in halves)
     if not high:
         return low
-    is_high = text.value(f"icmp sgt {words} {wide}, splat (i32 {width - 1})")
+    is_high = text.value(f"icmp sgt {words} {indices}, splat (i32 {width - 1})")
     return text.value(f"select <{width} x i1> {is_high}, {floats} {high[0]}, {floats} {low}")

@@ -5,11 +5,11 @@ There is no remainder: `x % n` is `x - n * (x // n)`, so a reshape and its inver
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from itertools import islice
 from typing import TypeAlias
 
 from lanewise.ir.node import Numbered, Shared, by_age, node
@@ -111,7 +111,7 @@ class Index:
 
     def has_more_atoms_than(self, count: int) -> bool:
         """Each reshape of a transposed array can double them."""
-        return next(islice(self.atoms(), count, None), None) is not None
+        return next(itertools.islice(self.atoms(), count, None), None) is not None
 
     def replace(self, replacement: Callable[[Atom], Index | None]) -> Index:
         """Rebuild from `replacement(atom)`. Where that is None, the atom's operands are rebuilt."""
@@ -286,6 +286,12 @@ def round_up(value: IndexLike, multiple: IndexLike) -> Index:
 def shortest(index: Index) -> int:
     """With the shortest scalable vector."""
     return index.evaluate({VSCALE: 1})
+
+
+def every_place(axes: Sequence[Axis]) -> list[dict[Axis, Index]]:
+    """In C order, for axes of known extents."""
+    places = itertools.product(*(map(as_index, range(shortest(axis.extent))) for axis in axes))
+    return [dict(zip(axes, place, strict=True)) for place in places]
 
 
 def at_least(left: IndexLike, right: IndexLike) -> bool:

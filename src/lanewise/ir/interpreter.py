@@ -175,10 +175,22 @@ def _lookup(thread: Thread, lookup: loops.Lookup) -> Vector:
     return entries.take(thread.values[lookup.index], mode="wrap")
 
 
+@meaning_of(loops.Interleave)
+def _interleave(thread: Thread, statement: loops.Interleave) -> Vector:
+    return np.stack([thread.values[source] for source in statement.sources], axis=1).ravel()
+
+
 @meaning_of(loops.Fold)
 def _fold(thread: Thread, fold: loops.Fold) -> Vector:
     combine: Any = OPERATIONS[fold.operation].meaning
     result: Vector = combine.reduce(thread.values[fold.source], keepdims=True)
+    return result.astype(fold.result.type.dtype)
+
+
+@meaning_of(loops.FoldEach)
+def _fold_each(thread: Thread, fold: loops.FoldEach) -> Vector:
+    combine: Any = OPERATIONS[fold.operation].meaning
+    result: Vector = combine.reduce([thread.values[source] for source in fold.sources], axis=1)
     return result.astype(fold.result.type.dtype)
 
 

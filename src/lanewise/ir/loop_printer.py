@@ -93,8 +93,12 @@ class LoopPrinter(Printer):
                 return f"row {self.index(position)} of za{tile}"
             case loops.Lookup(_, table, index):
                 return f"look up {self.value(index)} in {self.name(table)}"
+            case loops.Interleave(_, sources):
+                return f"interleave({', '.join(map(self.value, sources))})"
             case loops.Fold(_, operation, source):
                 return f"fold_{operation}({self.value(source)})"
+            case loops.FoldEach(_, operation, sources):
+                return f"fold_each_{operation}({', '.join(map(self.value, sources))})"
             case loops.Accumulate(_, instruction, accumulator, a, b):
                 return f"{instruction.name}({', '.join(map(self.value, (accumulator, a, b)))})"
             case loops.Fetch(_, address, mask):

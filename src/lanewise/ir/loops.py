@@ -109,8 +109,19 @@ class Unzip(Statement):
 
 
 @node
+class Interleave(Statement):
+    """The first lane of each source, then the second of each, and so on. They have one fixed type."""
+
+    result: Value
+    sources: tuple[Value, ...]
+
+
+TABLE_ENTRIES = 16
+
+
+@node
 class Lookup(Statement):
-    """For each uint8 in `index`, that entry of a table that has `data` and is at most 16 long."""
+    """Entries of a table that has `data` and at most TABLE_ENTRIES. `index` is as wide as they are."""
 
     result: Value
     table: Buffer
@@ -124,6 +135,15 @@ class Fold(Statement):
     result: Value
     operation: str
     source: Value
+
+
+@node
+class FoldEach(Statement):
+    """Lane i is the fold of source i. The sources have one type, and may be scalars."""
+
+    result: Value
+    operation: str
+    sources: tuple[Value, ...]
 
 
 class Row(Protocol):

@@ -149,8 +149,14 @@ def _is_well_typed(statement: Statement) -> bool:
             piece, whole = (shortest(type_.lanes) for type_ in (result.type, source.type))
             scales_alone = result.type.lanes.value is None and source.type.lanes.value is not None
             return result.type.dtype == source.type.dtype and 0 <= part < whole // piece and not scales_alone
+        case loops.Interleave(result, (first, *others) as sources):
+            alike = all(other.type == first.type for other in others)
+            return alike and result.type == Type(first.type.dtype, first.type.lanes * len(sources))
         case loops.Fold(result, operation, source):
             return result.type == Type(source.type.dtype) and operation in ("add", "max", "min")
+        case loops.FoldEach(result, _, (first, *others) as sources):
+            alike = all(other.type == first.type for other in others)
+            return alike and result.type == Type(first.type.dtype, as_index(len(sources)))
         case loops.Accumulate(result, row, accumulator, a, b):
             sums = Type(row.accumulator, row.lanes)
             return result.type == accumulator.type == sums and (a.type.dtype, b.type.dtype) == row.operands

@@ -84,6 +84,12 @@ def substitute(root: Expr, axes: Mapping[Axis, Index]) -> Expr:
     return rewrite(root, before=lambda expr: expr if expr.axes.isdisjoint(axes) else None, axes=axes)
 
 
+def moved_read(read: Read, axes: Mapping[Axis, Index]) -> Read:
+    moved = substitute(read, axes)
+    assert isinstance(moved, Read)
+    return moved
+
+
 def replace(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return rewrite(root, before=replacements.get)
 

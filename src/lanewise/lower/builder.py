@@ -1,6 +1,6 @@
 """Writing loop-level statements one after another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lanewise.ir import loops
@@ -67,10 +67,20 @@ class Builder:
         self.add(loops.Unzip(result := Value(low.type), low, high, part))
         return result
 
+    def interleave(self, sources: Sequence[Value]) -> Value:
+        result = Value(Type(sources[0].type.dtype, sources[0].type.lanes * len(sources)))
+        self.add(loops.Interleave(result, tuple(sources)))
+        return result
+
     def fold(self, operation: str, source: Value) -> Value:
         if source.type.is_scalar:
             return source
         self.add(loops.Fold(result := Value(Type(source.type.dtype)), operation, source))
+        return result
+
+    def fold_each(self, operation: str, sources: Sequence[Value]) -> Value:
+        result = Value(Type(sources[0].type.dtype, as_index(len(sources))))
+        self.add(loops.FoldEach(result, operation, tuple(sources)))
         return result
 
     def accumulate(self, instruction: loops.Row, accumulator: Value, a: Value, b: Value) -> Value:

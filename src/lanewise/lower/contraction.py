@@ -2,7 +2,7 @@
 
 from lanewise.ir import loops
 from lanewise.ir.expr import Read, const
-from lanewise.ir.index import ZERO, Axis, Index, at_least, ceil_div, greatest, least, product, total
+from lanewise.ir.index import ZERO, Axis, Index, at_least, ceil_div, greatest, least, product, round_up, total
 from lanewise.ir.walk import move
 from lanewise.lower.nests import Cpu, lower_nest
 from lanewise.lower.streaming import multiply_in_za
@@ -16,7 +16,7 @@ MEMORY_BOUND_ROWS = 6  # reading the columns takes about as long as multiplying 
 def lower_contraction(cpu: Cpu, stage: Contraction) -> None:
     """A unit of work is a block of rows, packed once, by a span of panels."""
     build, tallest = cpu.builder, stage.tiles[0].rows
-    at_once = max(tile.panels for tile in stage.tiles)
+    at_once = stage.panels_at_once
     panels = ceil_div(stage.width, stage.lane.extent)
     groups = ceil_div(panels, at_once)
     tasks = tasks_wanted(work_of_contraction(stage))
@@ -70,8 +70,7 @@ def work_of_contraction(stage: Contraction) -> Index:
 
 def _multiply(cpu: Cpu, stage: Contraction, rows: Index) -> None:
     """Each panel is read once, from start to end. A stretch of it stays in L1 for all the rows."""
-    build, at_once = cpu.builder, max(tile.panels for tile in stage.tiles)
-    depth = stage.block.extent if stage.in_blocks else stage.products[0].chunk.extent
+    build, at_once, depth = cpu.builder, stage.panels_at_once, stage.depth
     if stage.in_blocks:
         _clear(cpu, stage, rows)
     else:
@@ -105,8 +104,7 @@ def _widen(cpu: Cpu, product: Product, stretch: tuple[Index, Index]) -> None:
 
 
 def _clear(cpu: Cpu, stage: Contraction, rows: Index) -> None:
-    at_once = max(tile.panels for tile in stage.tiles)
-    panels = ceil_div(stage.last_panel.index - stage.first_panel.index, at_once) * at_once
+    panels = round_up(stage.last_panel.index - stage.first_panel.index, stage.panels_at_once)
     column = Axis("column", panels * stage.lane.extent)
     offset = move(stage.sums.offset, {stage.panel: stage.first_panel.index, stage.lane: column.index})
     for _ in cpu.builder.loop(stage.slot, 0, rows):

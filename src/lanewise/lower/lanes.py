@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Computed, Expr, Position
-from lanewise.ir.index import ONE, ZERO, Axis, Index
+from lanewise.ir.index import ONE, ZERO, Axis, Index, at_least, least
 from lanewise.ir.loops import Type, Value
 from lanewise.ir.types import DType, boolean, int8, int32
 from lanewise.ir.walk import nodes
@@ -20,6 +20,7 @@ class Lanes:
     count: Index = ONE
     shift: Index = ZERO
     mask: Value | None = None
+    folded: bool = False  # each lane's reductions have registers of their own, and are folded into it
 
 
 def widest_type(axis: Axis, *exprs: Expr) -> DType:
@@ -46,6 +47,29 @@ def sweep(
         for _ in builder.loop(axis, start, end, count):
             yield Lanes(axis, count)
         start = end
+    yield from _masked(builder, axis, start, stop, lanes)
+
+
+def sweep_overlapping(
+    builder: Builder, registers: Registers, axis: Axis, start: Index, stop: Index, lanes: Index, unroll: int
+) -> Iterator[Lanes]:
+    """For work that may be done twice. The last vector steps back to end at `stop`, and needs no mask."""
+    length = stop - start
+    if lanes.value is None or length % lanes == 0 or (registers.predicated and not at_least(length, lanes)):
+        yield from sweep(builder, registers, axis, start, stop, lanes, unroll)
+        return
+    end = start + (length // (lanes * unroll) * lanes * unroll if unroll > 1 else 0)
+    for _ in builder.loop(axis, start, end, lanes * unroll):
+        yield Lanes(axis, lanes * unroll)
+    for _ in builder.when_below(lanes - 1, length):
+        for _ in builder.loop(wanted := Axis(axis.name, axis.extent), end, stop, lanes):
+            builder.let(axis, least(wanted.index, stop - lanes))
+            yield Lanes(axis, lanes)
+    for _ in builder.when_below(length, lanes):
+        yield from _masked(builder, axis, start, stop, lanes)
+
+
+def _masked(builder: Builder, axis: Axis, start: Index, stop: Index, lanes: Index) -> Iterator[Lanes]:
     for _ in builder.loop(axis, start, stop, lanes):
         left = builder.cast(builder.index(stop - axis.index), int32)
         yield Lanes(axis, lanes, mask=builder.apply("lt", builder.iota(Type(int32, lanes)), left))

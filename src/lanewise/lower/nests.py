@@ -1,23 +1,27 @@
 """Loops for a nest."""
 
 from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import replace
 
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.combine.reductions import has_reduction
 from lanewise.frozen import frozen
+from lanewise.ir import loops
 from lanewise.ir.expr import Expr, PartialReduce, Read, Scan
-from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least
-from lanewise.ir.loops import Type
+from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place
+from lanewise.ir.loops import Address, Type
 from lanewise.ir.types import is_float
-from lanewise.ir.walk import rewrite, substitute
+from lanewise.ir.walk import moved_read, reads, rewrite, substitute
 from lanewise.isa import Registers
 from lanewise.lower.builder import Builder
-from lanewise.lower.lanes import Lanes, sweep, widest_type
+from lanewise.lower.edges import inside_and_at_edges
+from lanewise.lower.lanes import Lanes, sweep, sweep_overlapping, widest_type
 from lanewise.lower.prefetch import prefetch_lines, prefetch_streams
 from lanewise.lower.reductions import Reducer
 from lanewise.lower.values import Scope
 from lanewise.mathlib import legalise
+from lanewise.plan.folding import TOGETHER
 from lanewise.plan.select import Dot
 from lanewise.plan.stages import Nest, Rows
 from lanewise.plan.tables import shuffled_types
@@ -74,37 +78,60 @@ def _loops(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, axes: tuple[Axis, ..
         assign(scope, nest.destination, value)
         return
     axis, inner = axes[0], axes[1:]
-    scope.lift([value], [*axes, value.along] if isinstance(value, Scan) else axes)
+    scope.lift([value], [*axes, value.along] if isinstance(value, Scan) else [*axes, *nest.interleaved])
     if len(axes) == 2 and nest.square:
         _squares(cpu, scope, nest, value)
         return
     if not inner and nest.vectorised:
-        _vectors(cpu, scope, nest, value, ZERO, _unroll(cpu, nest))
+        for own, version in inside_and_at_edges(scope, value, (axis, *nest.interleaved)):
+            if nest.interleaved:
+                _interleaved(cpu, own, nest, version)
+            else:
+                _vectors(cpu, own, nest, version, ZERO, _unroll(cpu, nest))
         return
-    together = 1 if inner else nest.together
-    whole = axis.extent // together * together if together > 1 else ZERO
-    for _ in cpu.builder.loop(axis, 0, whole, together):
-        neighbours = [{axis: axis.index + step} for step in range(together)]
-        shared = scope.inner()
-        shared.compute(*(values := [substitute(value, moved) for moved in neighbours]))
-        for moved, each in zip(neighbours, values, strict=True):
-            destination = substitute(nest.destination, moved)
-            assert isinstance(destination, Read)
-            assign(shared, destination, each)
-    for _ in cpu.builder.loop(axis, whole, axis.extent):
+    if not inner and nest.folded:
+        for lanes in sweep(cpu.builder, cpu.registers, axis, ZERO, axis.extent, as_index(TOGETHER), 1):
+            assign(scope.inner(replace(lanes, folded=True)), nest.destination, value)
+        return
+    for _ in cpu.builder.loop(axis, 0, axis.extent):
         _loops(cpu, scope.inner(), nest, value, inner)
+
+
+def _sweep(cpu: Cpu, nest: Nest, start: Index, count: Index, unroll: int) -> Iterator[Lanes]:
+    updates = any(read.buffer is nest.destination.buffer for read in reads(nest.value))
+    axis, cover = nest.axes[-1], sweep if updates else sweep_overlapping
+    return cover(cpu.builder, cpu.registers, axis, start, axis.extent, count, unroll)
 
 
 def _vectors(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, start: Index, unroll: int) -> None:
     axis = nest.axes[-1]
     count = cpu.registers.lanes(widest_type(axis, value, nest.destination))
-    for lanes in sweep(cpu.builder, cpu.registers, axis, start, axis.extent, count, unroll):
+    for lanes in _sweep(cpu, nest, start, count, unroll):
         for read in nest.prefetch if lanes.mask is None else ():
             prefetch_lines(cpu.builder, read, lanes.count * read.dtype.itemsize, ahead=0, near=False)
         if cpu.streams and not isinstance(value, Scan):  # whose axis has no value yet
             short = len(nest.axes) > 1 and at_least(SHORT_RUN, axis.extent)
             prefetch_streams(cpu.builder, [value, nest.destination], lanes, nest.axes[-2] if short else None)
         assign(scope.inner(lanes), nest.destination, value)
+
+
+def _interleaved(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
+    """Masked and scalable vectors are scattered instead."""
+    build, axis, short = cpu.builder, nest.axes[-1], nest.interleaved
+    moves = every_place(short)
+    values = [substitute(value, moved) for moved in moves]
+    destinations = [moved_read(nest.destination, moved) for moved in moves]
+    scope.lift(values, [axis])
+    count = cpu.registers.lanes(widest_type(axis, value, nest.destination))
+    for lanes in _sweep(cpu, nest, ZERO, count, 1):
+        inner = scope.inner(lanes)
+        vectors = list(map(inner.vector, values))
+        if lanes.mask is None and count.value:
+            first = Address(nest.destination.buffer, destinations[0].offset)
+            build.add(loops.Store(first, build.interleave(vectors)))
+            continue
+        for destination, vector in zip(destinations, vectors, strict=True):
+            inner.store(destination, vector)
 
 
 def _squares(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
@@ -119,9 +146,7 @@ def _squares(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
                 pairs = list(zip(lines[::2], lines[1::2], strict=True))
                 lines = [build.unzip(low, high, part) for part in (0, 1) for low, high in pairs]
             for at, line in enumerate(lines):
-                destination = substitute(nest.destination, {along: along.index + at})
-                assert isinstance(destination, Read)
-                writing.store(destination, line)
+                writing.store(moved_read(nest.destination, {along: along.index + at}), line)
     for first, last, start in (ZERO, height, width), (height, along.extent, ZERO):
         for _ in build.loop(along, first, last) if start != written.extent else ():
             _vectors(cpu, scope.inner(), nest, value, start, 1)

@@ -1,28 +1,30 @@
 """Loops for reductions. Those over the same axes share one, and so share their loads."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
 from lanewise.combine.inline import WORTH_STORING, cost
-from lanewise.combine.reductions import is_one
+from lanewise.combine.reductions import has_reduction, is_one
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, PartialReduce, Reduce
-from lanewise.ir.index import ZERO, Axis, Index, at_least, least, product
+from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place, least, product, shortest
 from lanewise.ir.loops import Type, Value, Variable
 from lanewise.ir.ops import identity
 from lanewise.ir.types import int16, int32, is_float
-from lanewise.ir.walk import nodes
+from lanewise.ir.walk import nodes, substitute
 from lanewise.isa import Instruction, Registers
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes, sweep, widest_type
 from lanewise.lower.prefetch import prefetch_streams
 from lanewise.lower.values import Scope
-from lanewise.plan.select import Dot, pair_adder
+from lanewise.plan.folding import TOGETHER, folds_together
+from lanewise.plan.select import Dot, pair_adder, positions
 
 Reduction = Reduce | PartialReduce
 
+WIDEST_UNROLLED, MOST_UNROLLED = 5, 50  # positions on one axis, and the cost of all
 FLOAT_RUN = 1024  # steps; a longer float sum is added up in runs, which keeps its error near NumPy's
 
 
@@ -54,35 +56,59 @@ class Reducer:
     prefetches: bool
 
     def __call__(self, scope: Scope, exprs: Sequence[Expr]) -> list[Value]:
+        build, lanes = scope.builder, scope.lanes
+        reductions = [expr for expr in exprs if isinstance(expr, Reduction)]
+        by_lane = [expr for expr in reductions if lanes.folded and lanes.axis in expr.axes]
+        totals = self._totals(scope, [expr for expr in reductions if expr not in by_lane])
+        if by_lane:
+            moves = list(_in_each_lane(build, lanes))
+            copies = {expr: [substitute(expr, moved) for moved in moves] for expr in by_lane}
+            own = self._totals(scope.inner(Lanes()), [copy for each in copies.values() for copy in each])
+
+        def folded(expr: Reduction) -> Value:
+            if expr in by_lane:
+                return build.fold_each(expr.operation, [own[copy] for copy in copies[expr]])
+            return (
+                totals[expr] if self._step(scope, expr) is None else build.fold(expr.operation, totals[expr])
+            )
+
+        return list(map(folded, reductions))
+
+    def _totals(self, scope: Scope, exprs: Sequence[Expr]) -> dict[Expr, Value]:
+        """Those that run along their own axes are left unfolded."""
         groups: defaultdict[tuple[tuple[Axis, ...], Index | None], list[Reduction]] = defaultdict(list)
         for expr in exprs:
             assert isinstance(expr, Reduction)
             groups[expr.over, self._step(scope, expr)].append(expr)
-        results: dict[Expr, Value] = {}
+        totals: dict[Expr, Value] = {}
         for (over, step), group in groups.items():
             values = (
                 _in_sequence(scope, over, group) if step is None else self._along(scope, over, step, group)
             )
-            results.update(zip(group, values, strict=True))
-        return [results[expr] for expr in exprs]
+            totals.update(zip(group, values, strict=True))
+        return totals
 
     def _step(self, scope: Scope, expr: Reduction) -> Index | None:
         """The positions on its last axis that it takes at once, or None for one at a time."""
         if isinstance(expr, Dot):
             return expr.instruction.lanes * expr.instruction.depth
         axis = expr.over[-1]
-        if scope.lanes.axis in expr.axes or any(
-            part.binds and axis in part.axes for part in nodes(*expr.parts)
-        ):
+        if scope.lanes.axis in expr.axes:
             return None
-        return self.registers.lanes(widest_type(axis, *expr.parts))
+        if _nests_along(axis, expr.parts):
+            return as_index(TOGETHER) if folds_together(expr.parts, axis) else None
+        lanes = self.registers.lanes(widest_type(axis, *expr.parts))
+        while lanes.value and lanes.value > 2 and at_least(lanes // 2, axis.extent):
+            lanes //= 2
+        return lanes
 
     def _along(
         self, scope: Scope, over: tuple[Axis, ...], step: Index, group: list[Reduction]
     ) -> list[Value]:
         build, axis = scope.builder, over[-1]
         parts = [part for expr in group for part in _operands(expr)]
-        copies = self._copies(group, axis, step)
+        folded = _nests_along(axis, parts)
+        copies = 1 if folded else self._copies(group, axis, step)
         kinds = [_accumulator_type(expr, step) for expr in group]
         totals = [
             _fresh(build, expr, Type(expr.dtype, kind.lanes)) for expr, kind in zip(group, kinds, strict=True)
@@ -102,7 +128,7 @@ class Reducer:
             for lanes in sweep(build, self.registers, axis, first, last, step, copies):
                 prefetch_streams(build, parts if self.prefetches else [], lanes)
                 for copy in range(1 if lanes.count == step else copies):
-                    inner = outer.inner(replace(lanes, count=step, shift=step * copy))
+                    inner = outer.inner(replace(lanes, count=step, shift=step * copy, folded=folded))
                     for expr, own in zip(group, accumulators, strict=True):
                         build.set(own[copy], _take(inner, expr, build.get(own[copy])))
 
@@ -135,9 +161,7 @@ class Reducer:
                     flush(accumulators)
             if run is None:
                 flush(accumulators)
-        return [
-            build.fold(expr.operation, build.get(total)) for expr, total in zip(group, totals, strict=True)
-        ]
+        return list(map(build.get, totals))
 
     def _copies(self, group: list[Reduction], axis: Axis, step: Index) -> int:
         """Accumulators for each reduction: enough to hide the latency, unless the body does that."""
@@ -152,6 +176,23 @@ class Reducer:
         while copies > 1 and (copies > shortest or at_least(step * copies, axis.extent + 1)):
             copies //= 2
         return copies
+
+
+def _nests_along(axis: Axis, exprs: Sequence[Expr]) -> bool:
+    return any(part.binds and axis in part.axes for part in nodes(*exprs))
+
+
+def _in_each_lane(build: Builder, lanes: Lanes) -> Iterator[dict[Axis, Index]]:
+    """The lanes' axis as a scalar for each. A lane past the end repeats the last position."""
+    axis = lanes.axis
+    assert axis is not None
+    for lane in range(shortest(lanes.count)):
+        position = axis.index + lanes.shift + lane
+        build.let(
+            own := Axis(axis.name, axis.extent),
+            position if lanes.mask is None else least(position, axis.extent - 1),
+        )
+        yield {axis: own.index}
 
 
 def _operands(expr: Reduction) -> tuple[Expr, ...]:
@@ -181,7 +222,7 @@ def _take(scope: Scope, expr: Reduction, total: Value) -> Value:
     """`total`, with the elements in the scope's lanes taken into it."""
     build, mask = scope.builder, scope.lanes.mask
     if not isinstance(expr, Dot):
-        taken = _combined(scope, expr, total)
+        taken = _combined(scope, expr, _operands(expr), total)
         return taken if mask is None else build.apply("select", mask, taken, total)
     a, b = map(scope.vector, expr.operands)
     if mask is not None:
@@ -189,17 +230,30 @@ def _take(scope: Scope, expr: Reduction, total: Value) -> Value:
     return add_products(build, expr.instruction, total, a, b)
 
 
-def _combined(scope: Scope, expr: Reduction, total: Value) -> Value:
-    first, *others = (scope.builder.cast(scope.value(part), expr.dtype) for part in _operands(expr))
+def _combined(scope: Scope, expr: Reduction, terms: Sequence[Expr], total: Value) -> Value:
+    first, *others = (scope.builder.cast(scope.value(part), expr.dtype) for part in terms)
     if others:
         return multiply_add(scope.builder, total, first, *others)
     return scope.builder.apply(expr.operation, total, first)
+
+
+def _is_worth_unrolling(over: tuple[Axis, ...], parts: list[Expr]) -> bool:
+    """A small window, whose loops would cost as much as its work."""
+    is_small = all(0 < (axis.extent.value or 0) <= WIDEST_UNROLLED for axis in over)
+    return is_small and not has_reduction(*parts) and positions(over) * (cost(*parts) + 1) <= MOST_UNROLLED
 
 
 def _in_sequence(scope: Scope, over: tuple[Axis, ...], group: list[Reduction]) -> list[Value]:
     build = scope.builder
     parts = [part for expr in group for part in _operands(expr)]
     totals = [_fresh(build, expr, Type(expr.dtype, scope.count(expr.axes))) for expr in group]
+    if _is_worth_unrolling(over, parts):
+        inner = scope.inner()
+        for place in every_place(over):
+            for expr, total in zip(group, totals, strict=True):
+                terms = [substitute(part, place) for part in _operands(expr)]
+                build.set(total, _combined(inner, expr, terms, build.get(total)))
+        return [build.get(total) for total in totals]
     for _ in build.unless_empty(over):
         lifted = scope.inner()
         lifted.lift(parts, over)
@@ -208,5 +262,5 @@ def _in_sequence(scope: Scope, over: tuple[Axis, ...], group: list[Reduction]) -
             inner = lifted.inner()
             inner.compute(*parts)
             for expr, total in zip(group, totals, strict=True):
-                build.set(total, _combined(inner, expr, build.get(total)))
+                build.set(total, _combined(inner, expr, _operands(expr), build.get(total)))
     return [build.get(total) for total in totals]

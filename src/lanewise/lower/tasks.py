@@ -31,7 +31,7 @@ def work_of(nest: Nest) -> Index:
             + own
         )
 
-    return most_positions(nest.axes) * inside(nest.destination, nest.value)
+    return most_positions((*nest.axes, *nest.interleaved)) * inside(nest.destination, nest.value)
 
 
 def tasks_wanted(work: Index) -> Index:

@@ -51,7 +51,9 @@ def quot_in_floats(a: Expr, b: Expr) -> Expr | None:
     if number_in(b) is not None or bits(a.dtype) == 64:
         return None
     exact, whole = (float64, a.dtype) if bits(a.dtype) == 32 else (float32, int32)
-    return convert(a.cast(exact) / b.cast(exact), whole).cast(a.dtype)
+    # A whole quotient mustn't round down. Any other is too far below the next to be nudged up to it.
+    nudge = 1 + 2.0 ** -(bits(a.dtype) + 4)
+    return convert(a.cast(exact) * (nudge / b.cast(exact)), whole).cast(a.dtype)
 
 
 def _harmless(divisor: Expr) -> Expr:

@@ -13,7 +13,8 @@ from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Expr, Scan, flat
 from lanewise.ir.index import Axis, Index, least, product, total
 from lanewise.ir.walk import reads
-from lanewise.plan.contraction import Contracting, ContractionPlanner
+from lanewise.plan.arrangement import Arrangement, Contracting, arrange
+from lanewise.plan.contraction import contraction_stages, multiply, pack_columns
 from lanewise.plan.definitions import Definition
 from lanewise.plan.machine import Machine
 from lanewise.plan.rows import Group, is_within_row, plan_group
@@ -36,15 +37,16 @@ def plan_contractions(
         if not isinstance(step, Contracting):
             planned.append(step)
             continue
-        planner = ContractionPlanner(step, machine, is_constant)
-        found = _chain_from(step, pending, constant=planner.constant)
+        arranged = arrange(step, machine, is_constant)
+        found = _chain_from(step, pending, constant=arranged.panels.constant)
         if found is None:
-            planned += planner.with_packing_inside()
+            planned += contraction_stages(arranged)
             continue
         links, independent, pending = found
         needed = {*outputs, *(buffer for later in pending for buffer in _read_by(later))}
         planned += plan_contractions(independent, [*needed, *links.inputs], machine, is_constant)
-        planned += _stages(links, needed, machine, is_constant)
+        ends = [arrange(end, machine, is_constant) for end in (links.first, links.last)]
+        planned += _stages(links, ends, needed, machine)
     return planned
 
 
@@ -71,14 +73,14 @@ def _chain_from(step: Contracting, later: Sequence[Step], *, constant: bool) -> 
     narrowest = (WIDER_THAN_WEIGHTS if constant else 2) * (depth or 0)
     if positions(structure.rows) < 2 * (depth or 0) or nominal(structure.column.extent) < narrowest:
         return None
-    found = next(filter(None, (_follow(first, later) for first in _arrangements(step))), None)
+    found = next(filter(None, (_follow(first, later) for first in _batchings(step))), None)
     if found is None or depth is not None:
         return found
     # With no depth to go by, a reduction along the rows is the sign of scores.
     return found if not constant and any(has_reduction(each.value) for each in found[0].between) else None
 
 
-def _arrangements(step: Contracting) -> Iterator[Contracting]:
+def _batchings(step: Contracting) -> Iterator[Contracting]:
     """As it is, and then with its leading rows in the batch, where the result has them outside the batch."""
     yield step
     structure, axes = step.structure, step.definition.axes
@@ -120,7 +122,7 @@ def _follow(first: Contracting, later: Sequence[Step]) -> Found | None:
             return None
         if isinstance(step, Contracting):
             in_rows = written.isdisjoint(read.buffer for read in reads(*step.column_sides))
-            for last in _arrangements(step) if in_rows else ():
+            for last in _batchings(step) if in_rows else ():
                 if len(last.structure.batch) == len(first.structure.batch) and follows(last, last.row_axes):
                     return _Links(first, tuple(between), last), independent, list(later[place + 1 :])
             return None
@@ -144,25 +146,26 @@ def _keeps_to_its_row(exprs: Sequence[Expr], axes: Sequence[Axis], buffers: set[
 
 
 def _stages(
-    links: _Links, needed: set[Buffer], machine: Machine, is_constant: Callable[[Expr], bool]
+    links: _Links, ends: Sequence[Arrangement], needed: set[Buffer], machine: Machine
 ) -> Iterator[Stage]:
-    axes, batch, ends = links.first.row_axes, links.first.structure.batch, (links.first, links.last)
+    axes, batch = links.first.row_axes, links.first.structure.batch
     read_last = _read_by(links.last)
     passed = [
         links.first.definition.buffer,
         *(step.buffer for step in links.between if step.buffer in read_last),
     ]
     in_cache = machine.caches.l2 // 2 // max(typical(total(_share_of(buffer, axes) for buffer in passed)), 1)
-    multiple = math.lcm(*(ContractionPlanner(end, machine, is_constant).tiling.tallest for end in ends))
+    multiple = math.lcm(*(end.tiling.tallest for end in ends))
     rows = math.ceil(min(max(in_cache, FEWEST_ROWS), MOST_ROWS) / multiple - 0.5) * multiple or multiple
 
     packs: list[Rows] = []
     contractions: list[Contraction] = []
     windows: list[Window] = []
     for end in ends:
-        pack, contraction = ContractionPlanner(end, machine, is_constant, rows).stages()
+        arranged = replace(end, blocking=replace(end.blocking, rows=rows))
+        pack, contraction = pack_columns(arranged), multiply(arranged)
         contractions.append(contraction)
-        panels = pack.nests[-1].destination.buffer
+        panels = arranged.panels.buffer
         if batch and pack.outer[:-1] == contraction.batch and not panels.constant:
             size = _share_of(panels, batch)
             windows.append(Window(panels, Buffer(panels.name, size), flat(batch) * size))

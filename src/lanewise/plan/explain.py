@@ -177,6 +177,7 @@ def _slow(stage: Stage) -> Iterator[str]:
         if (
             nest.vectorised
             and not nest.square
+            and not nest.interleaved
             and any(_is_gathered(part, nest) for part in nodes(nest.value, nest.destination))
         ):
             yield "elements that aren't neighbours in memory are moved one at a time."

@@ -1,6 +1,5 @@
 """Turning one assignment into loop nests: which axis fills the lanes, and where a loop is cut in two."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -10,14 +9,15 @@ from lanewise.combine.axes import merge_neighbours, split_at_division
 from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Computed, Const, Expr, Guard, Op, PartialReduce, Read, Reduce, Scan, op
 from lanewise.ir.index import ZERO, Axis, Index, greatest, least
-from lanewise.ir.walk import nodes, rewrite, substitute
+from lanewise.ir.walk import moved_read, nodes, rewrite, substitute
+from lanewise.plan.folding import folds_together
+from lanewise.plan.interleaving import interleaved
 from lanewise.plan.machine import HasInstructions, Machine
-from lanewise.plan.select import Dot, nominal, positions, select
+from lanewise.plan.select import Dot, nominal, select
 from lanewise.plan.stages import Nest
 
 MOST_CUTS = 3  # nested; past that, a concatenation is evaluated under masks
 SHORTEST_VECTOR = 8  # elements; a shorter axis leaves most lanes idle
-ROWS_TOGETHER = 4
 WIDEST_SQUARE = 16  # registers that are transposed at once
 
 Reduction = Reduce | PartialReduce
@@ -32,9 +32,7 @@ def plan_nests(destination: Read, value: Expr, axes: Sequence[Axis], machine: Ma
 
 
 def moved(nest: Nest, axes: tuple[Axis, ...], old: dict[Axis, Index]) -> Nest:
-    destination = substitute(nest.destination, old)
-    assert isinstance(destination, Read)
-    return Nest(destination, simplify(substitute(nest.value, old)), axes)
+    return Nest(moved_read(nest.destination, old), simplify(substitute(nest.value, old)), axes)
 
 
 def tidied(nest: Nest) -> Nest:
@@ -52,6 +50,8 @@ def vector_axis(destination: Read, value: Expr, axes: Sequence[Axis]) -> Axis | 
     """The axis to spread over lanes, or None if the reductions inside do better along their own."""
     if not axes or any(isinstance(part, Dot) and not part.axes.isdisjoint(axes) for part in nodes(value)):
         return None
+    if count := interleaved(destination, value, axes):
+        return axes[-count - 1]
     best = min(reversed(axes), key=lambda axis: _stepping_cost([destination, value], axis))
     along = [part for part in nodes(value) if isinstance(part, Reduction) and best in part.axes]
     innermost = [part for part in along if not any(map(has_reduction, part.parts))]
@@ -150,7 +150,8 @@ def _decided(value: Expr, index: Index, negative: bool) -> Expr:
 
 
 def _pieces(nest: Nest, cuts: int) -> list[Nest]:
-    for place, axis in reversed(list(enumerate(nest.axes)) if cuts else []):
+    looped = len(nest.axes) - interleaved(nest.destination, nest.value, nest.axes) if cuts else 0
+    for place, axis in reversed(list(enumerate(nest.axes[:looped]))):
         if sides := _cut(axis, nest.axes, [nest.value]):
             halves = [
                 moved(
@@ -166,6 +167,8 @@ def _pieces(nest: Nest, cuts: int) -> list[Nest]:
 
 
 def _vectorised(nest: Nest, machine: Machine) -> Nest:
+    if count := interleaved(nest.destination, nest.value, nest.axes):
+        return replace(nest, axes=nest.axes[:-count], vectorised=True, interleaved=nest.axes[-count:])
     across = vector_axis(nest.destination, nest.value, nest.axes)
     if isinstance(nest.value, Scan) and across and not is_contiguous(nest.destination, across):
         across = None
@@ -173,8 +176,8 @@ def _vectorised(nest: Nest, machine: Machine) -> Nest:
     if across is not None:
         axes = (*(axis for axis in nest.axes if axis is not across), across)
         return with_transposing(Nest(nest.destination, value, axes, vectorised=True), machine)
-    shared = nest.axes and not isinstance(value, Scan) and shares_operand(value, nest.axes[-1])
-    return Nest(nest.destination, value, nest.axes, together=ROWS_TOGETHER if shared else 1)
+    folded = bool(nest.axes) and not isinstance(value, Scan) and folds_together([value], nest.axes[-1])
+    return Nest(nest.destination, value, nest.axes, folded=folded)
 
 
 def _sharing_loops(value: Expr) -> Expr:
@@ -217,13 +220,3 @@ def with_transposing(nest: Nest, machine: Machine) -> Nest:
                 others = tuple(axis for axis in nest.axes if axis not in (along, written))
                 return replace(nest, axes=(*others, along, written), square=lanes)
     return nest
-
-
-def shares_operand(value: Expr, axis: Axis) -> bool:
-    """Whether neighbours on `axis` read one same long operand, as the rows of a GEMV do."""
-    dots = [part for part in nodes(value, into=lambda part: not part.binds) if isinstance(part, Dot)]
-    return any(
-        Counter(axis in side.axes for side in dot.operands if side.axes) == {True: 1, False: 1}
-        and positions(dot.over) >= 8 * SHORTEST_VECTOR
-        for dot in dots
-    )

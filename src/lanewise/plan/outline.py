@@ -17,7 +17,8 @@ Wanted: TypeAlias = Callable[[Expr, tuple[Axis, ...]], bool]
 
 PART = 1 << 16  # the elements of a long reduction that one thread takes at a time
 FEWEST_PARTS = 16
-LARGEST_REORDERED = 1 << 20  # elements of a constant
+LARGEST_REORDERED = 1 << 20  # elements
+FEWEST_REPEATS = 16  # to pay for packing at each call
 
 
 def outline(
@@ -48,18 +49,21 @@ def is_repeated(expr: Expr, loops: tuple[Axis, ...]) -> bool:
     return not widening and (has_reduction(expr) or cost(expr) >= WORTH_STORING)
 
 
-def with_constants_along(
+def with_operands_along(
     across: Axis, value: Expr, loops: tuple[Axis, ...], is_constant: Callable[[Expr], bool], store: Store
 ) -> Expr:
-    """Pack the small constants that the lanes would gather again and again, such as a depthwise filter."""
+    """Pack the small operands that the lanes would gather again and again, such as a depthwise filter."""
 
     def pack(expr: Expr) -> Expr | None:
         if not isinstance(expr, Read):
             return expr if isinstance(expr, Guard) else None
         gathered = across in expr.axes and not expr.parts and not is_contiguous(expr, across)
         axes = [*sorted(expr.axes - {across}, key=by_age), across]
-        repeated = not expr.axes.issuperset(loops) and positions(axes) <= LARGEST_REORDERED
-        return store(axes, expr) if gathered and repeated and is_constant(expr) else expr
+        repeats = positions(set(loops) - expr.axes)
+        pays = (
+            repeats >= (2 if is_constant(expr) else FEWEST_REPEATS) and positions(axes) <= LARGEST_REORDERED
+        )
+        return store(axes, expr) if gathered and pays else expr
 
     return rewrite(value, before=pack)
 

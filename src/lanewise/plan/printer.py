@@ -1,33 +1,33 @@
 """A plan as text, with all that decides what it computes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from textwrap import indent
 
 from lanewise.ir.printer import INDENT, Printer
-from lanewise.plan.stages import Chain, Contraction, Nest, Plan, Rows, Stage, Verify, unchained
+from lanewise.plan.stages import AnyStage, Chain, Contraction, Nest, PlanOf, Rows, Stage, Verify, unchained
 
 
-def format_plan(plan: Plan) -> str:
+def format_plan(plan: PlanOf[AnyStage], format_stage: Callable[[Printer, AnyStage], str]) -> str:
     printer = Printer()
     lines = [f"plan {plan.name!r}({', '.join(map(printer.buffer, plan.inputs))})"]
     for title, stages in ("prepare", plan.prepare), ("run", plan.run):
         if stages:
-            lines.append(under(f"{title}:", (_stage(printer, stage) for stage in stages)))
+            lines.append(under(f"{title}:", (format_stage(printer, stage) for stage in stages)))
     return "\n".join(lines)
 
 
-def format_preparation(plan: Plan) -> str:
+def format_preparation(plan: PlanOf[AnyStage], format_stage: Callable[[Printer, AnyStage], str]) -> str:
     """The same for two plans that pack the same bytes from the same constants."""
     printer = Printer()
     constants = ", ".join(printer.buffer(buffer) for buffer in plan.inputs if buffer.constant)
-    return under(constants, (_stage(printer, stage) for stage in plan.prepare))
+    return under(constants, (format_stage(printer, stage) for stage in plan.prepare))
 
 
 def under(heading: str, parts: Iterable[str]) -> str:
     return "\n".join([heading, *(indent(part, INDENT) for part in parts)])
 
 
-def _stage(printer: Printer, stage: Stage) -> str:
+def format_stage(printer: Printer, stage: Stage) -> str:
     match stage:
         case Verify(failed, message):
             return f"fail with {message!r} if {printer.expr(failed)}"
@@ -36,7 +36,7 @@ def _stage(printer: Printer, stage: Stage) -> str:
                 f"{printer.name(each.buffer)}[{printer.index(each.start)}:] in {printer.buffer(each.memory)}"
                 for each in stage.windows
             ]
-            parts = [_stage(printer, part) for part in unchained([stage])]
+            parts = [format_stage(printer, part) for part in unchained([stage])]
             return under(f"chain, {stage.rows} rows at a time:", windows + parts)
         case Contraction():
             return _contraction(printer, stage)
@@ -47,8 +47,9 @@ def _stage(printer: Printer, stage: Stage) -> str:
 
 
 def format_nest(printer: Printer, nest: Nest) -> str:
-    how = ", vectorised" if nest.vectorised else f", {nest.together} at a time" if nest.together > 1 else ""
+    how = ", vectorised" if nest.vectorised else ", folded together" if nest.folded else ""
     how += f", in squares of {nest.square}" if nest.square else ""
+    how += f", interleaving [{printer.axes(nest.interleaved)}]" if nest.interleaved else ""
     heading = f"for [{printer.axes(nest.axes)}]{how}: {printer.expr(nest.destination)} ="
     return under(heading, [printer.expr(nest.value)])
 

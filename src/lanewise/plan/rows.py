@@ -9,31 +9,34 @@ from dataclasses import dataclass, replace
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Buffer, Expr, Read, Scan, flat
-from lanewise.ir.index import Axis, Index, at_least, ceil_div, least, product
-from lanewise.ir.walk import move, reads, rewrite, substitute
+from lanewise.ir.index import ONE, Axis, Index, at_least, ceil_div, least, product
+from lanewise.ir.walk import move, nodes, reads, rewrite, substitute
 from lanewise.plan.columns import BANDED_STRIP, down_columns, in_bands
 from lanewise.plan.definitions import Definition
+from lanewise.plan.folding import TOGETHER, folds_together
+from lanewise.plan.interleaving import interleaved
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import (
-    ROWS_TOGETHER,
     is_contiguous,
     moved,
     plan_nests,
-    shares_operand,
     tidied,
     vector_axis,
     with_transposing,
 )
+from lanewise.plan.select import positions
 from lanewise.plan.stages import Nest, Rows, Stage, expressions_of
 
 # A lone stage's innermost loop is cut into strips, so that there is something for threads to share.
 ELEMENTWISE_STRIP = 16384
 REDUCING_STRIP = 256
+# A pass over one short row would only wait for the pass before it.
+SHORT_ROW, SHORT_ROWS_STRIP = 128, 16
 
 
 @dataclass
 class Group:
-    """Its members share their first `depth` axes. The last member is the only one that others read."""
+    """Its members share their first `depth` axes."""
 
     members: list[Definition]
     depth: int
@@ -44,18 +47,19 @@ def plan_rows(
 ) -> list[Stage]:
     """Replace the definitions among `steps` with stages."""
     readers: defaultdict[Buffer, set[int]] = defaultdict(set)  # places in `order`
-    order: list[Group | Stage] = []
+    order: list[Group | Stage] = []  # the last to run comes first
     for step in reversed(steps):
         place = len(order)
         if not isinstance(step, Definition):
             order.append(step)
-        elif len(readers[step.buffer]) == 1 and _join(order[min(readers[step.buffer])], step):
-            place = min(readers[step.buffer])
+        elif readers[step.buffer] and _join(order[max(readers[step.buffer])], step):
+            place = max(readers[step.buffer])
         else:
             order.append(Group([step], _outside_the_lanes(step)))
         for read in reads(*([step.value] if isinstance(step, Definition) else expressions_of(step))):
             readers[read.buffer].add(place)
-    return [_stage(item, outputs, machine) if isinstance(item, Group) else item for item in reversed(order)]
+    kept = [*outputs, *(buffer for buffer, places in readers.items() if len(places) > 1)]
+    return [_stage(item, kept, machine) if isinstance(item, Group) else item for item in reversed(order)]
 
 
 def _loop_axes(definition: Definition) -> tuple[Axis, ...]:
@@ -109,35 +113,51 @@ def is_within_row(read: Read, axes: Sequence[Axis], size: Index) -> bool:
     return at_least(within, 0) and at_least(size, within + 1)
 
 
-def _stage(group: Group, outputs: Sequence[Buffer], machine: Machine) -> Rows:
-    return (
-        plan_group(group, outputs, machine) if group.members[1:] else _lone_stage(group.members[0], machine)
+def _stage(group: Group, kept: Sequence[Buffer], machine: Machine) -> Rows:
+    if not group.members[1:]:
+        return _lone_stage(group.members[0], machine)
+    longest = max(
+        positions(member.axes[group.depth :]) * max(positions(part.binds) for part in nodes(member.value))
+        for member in group.members
     )
+    return plan_group(group, kept, machine, SHORT_ROWS_STRIP if longest <= SHORT_ROW else 1)
 
 
-def plan_group(group: Group, outputs: Sequence[Buffer], machine: Machine) -> Rows:
-    """Of the members before the last, only `outputs` are stored for more than one row."""
+def plan_group(group: Group, kept: Sequence[Buffer], machine: Machine, at_once: int = 1) -> Rows:
+    """Each pass takes `at_once` rows. Only the last member, and those `kept`, are stored whole."""
     *producers, last = group.members
-    outer = last.axes[: group.depth]
+    *outer, row = last.axes[: group.depth]
+    step, within = (row, Axis(row.name, ONE)) if at_once == 1 else _strips(row, at_once)
+    place = [*(axis.index for axis in outer), step.index * at_once + (within.index if at_once > 1 else 0)]
+    first = move(flat((*outer, row)), {row: step.index * at_once})
     sizes = {
-        member.buffer: _row_bytes(member, group.depth) for member in producers if member.buffer not in outputs
+        member.buffer: _row_bytes(member, group.depth) for member in producers if member.buffer not in kept
     }
-    private = {buffer: Buffer(buffer.name, size, bounds=buffer.bounds) for buffer, size in sizes.items()}
+    private = {
+        buffer: Buffer(buffer.name, size * at_once, bounds=buffer.bounds) for buffer, size in sizes.items()
+    }
 
-    def within_row(expr: Expr) -> Expr | None:
+    def within_rows(expr: Expr) -> Expr | None:
         if isinstance(expr, Read) and expr.buffer in private:
-            return Read(private[expr.buffer], expr.offset - flat(outer) * sizes[expr.buffer], expr.dtype)
+            return Read(private[expr.buffer], expr.offset - first * sizes[expr.buffer], expr.dtype)
         return None
 
     nests: list[Nest] = []
     for member in group.members:
-        shared = {own: axis.index for own, axis in zip(member.axes, outer, strict=False)}
+        shared = dict(zip(member.axes, place, strict=False))
         element, value = (
-            rewrite(substitute(expr, shared), after=within_row) for expr in (member.element, member.value)
+            rewrite(substitute(expr, shared), after=within_rows) for expr in (member.element, member.value)
         )
         assert isinstance(element, Read)
-        nests += plan_nests(element, value, _loop_axes(member)[group.depth :], machine)
-    return Rows(last.source, outer, _with_prefetch(nests, outer[-1]), tuple(private.values()))
+        nests += plan_nests(element, value, (within, *_loop_axes(member)[group.depth :]), machine)
+    planned = _with_prefetch(nests, row) if at_once == 1 else tuple(nests)
+    return Rows(last.source, (*outer, step), planned, tuple(private.values()))
+
+
+def _strips(axis: Axis, length: int) -> tuple[Axis, Axis]:
+    """An axis that counts the strips, and one along a strip."""
+    strips = Axis("strip", ceil_div(axis.extent, length))
+    return strips, Axis(axis.name, least(length, axis.extent - strips.index * length))
 
 
 def _with_prefetch(nests: list[Nest], row: Axis) -> tuple[Nest, ...]:
@@ -166,15 +186,17 @@ def _lone_stage(definition: Definition, machine: Machine) -> Rows:
     strip = REDUCING_STRIP if has_reduction(nest.value) or isinstance(nest.value, Scan) else ELEMENTWISE_STRIP
     if banded := inner is not None and down_columns(nest, inner) is not None:
         strip = BANDED_STRIP
-    if inner is None and nest.axes and shares_operand(nest.value, nest.axes[-1]):
-        inner, strip = nest.axes[-1], 4 * ROWS_TOGETHER
+    if inner is None and nest.axes and folds_together([nest.value], nest.axes[-1]):
+        longest = max(positions(part.binds) for part in nodes(nest.value))
+        inner, strip = nest.axes[-1], TOGETHER * max(ELEMENTWISE_STRIP // TOGETHER // longest, 4)
     whole: list[Axis] = []
-    if (squares := with_transposing(nest, machine)).square:
+    if count := interleaved(nest.destination, nest.value, nest.axes):
+        whole = list(nest.axes[-count:])
+    elif (squares := with_transposing(nest, machine)).square:
         (inner, *whole), strip = squares.axes[-2:], 2 * squares.square
     outer = tuple(axis for axis in nest.axes if axis is not inner and axis not in whole)
     if inner is not None and not at_least(2 * strip, inner.extent):
-        strips = Axis("strip", ceil_div(inner.extent, strip))
-        within = Axis(inner.name, least(strip, inner.extent - strips.index * strip))
+        strips, within = _strips(inner, strip)
         nest = moved(nest, (), {inner: strips.index * strip + within.index})
         outer, inner = (*outer, strips), within
     if banded and inner is not None and (reduction := down_columns(nest, inner)):

@@ -11,12 +11,12 @@ from lanewise.ir.program import Program
 from lanewise.ir.walk import nodes, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.options import Options
+from lanewise.plan.arrangement import Contracting
 from lanewise.plan.chains import Step, plan_contractions
-from lanewise.plan.contraction import Contracting
 from lanewise.plan.definitions import Definition, define, definitions, is_constant
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import select_instructions, vector_axis
-from lanewise.plan.outline import FEWEST_PARTS, Store, in_parts, is_repeated, outline, with_constants_along
+from lanewise.plan.outline import FEWEST_PARTS, Store, in_parts, is_repeated, outline, with_operands_along
 from lanewise.plan.products import choose_instructions
 from lanewise.plan.rows import plan_rows
 from lanewise.plan.select import positions
@@ -130,5 +130,5 @@ class _Schedule:
             across = vector_axis(definition.element, value, axes)
             value = select_instructions(value, across, self.machine)
             if across is not None and not definition.buffer.constant:
-                value = with_constants_along(across, value, axes, self.is_constant, store)
+                value = with_operands_along(across, value, axes, self.is_constant, store)
         self.steps.append(replace(definition, value=outline(value, axes, is_repeated, store)))

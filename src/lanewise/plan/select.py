@@ -22,6 +22,7 @@ OPERATION_COST = 0.5  # cycles to extend an operand, take a difference or spread
 TILE_ROWS = 6  # about as many as share a contraction's columns
 STREAMING_BITS = 512  # the usual length
 MOST_RIVALS = 2
+MASKED_SPEED = 0.9  # so that the narrowest register that holds a short sum is chosen
 
 Rivals: TypeAlias = tuple[tuple[str, float], ...]  # the next cheapest rows, and how many times dearer
 
@@ -134,7 +135,8 @@ class _Use:
         step = lanes * row.depth
         if not self.whole_lanes:
             length = self.reduction.over[-1].extent.value
-            return step * (1 if length is None else math.sqrt(_filled(length, step)))
+            filled = 1 if length is None else _filled(length, step)
+            return step * (1 if filled == 1 else filled * MASKED_SPEED)
         height, width = map(self._shared_by, self.reduction.parts)
         if row.is_streaming:
             return step * _filled(width, lanes) * lanes * _filled(height, lanes)
@@ -205,8 +207,7 @@ def _fit_integers(row: Instruction, a: Expr, b: Expr, dtype: DType) -> Fit | Non
 
 
 def _bias(values: tuple[int, int], dtype: DType) -> int | None:
-    half = 1 << bits(dtype) - 1
-    for bias in 0, half, -half, values[0] - limits(dtype)[0]:
+    for bias in 0, values[0] - limits(dtype)[0]:
         if fits((values[0] - bias, values[1] - bias), dtype):
             return bias
     return None

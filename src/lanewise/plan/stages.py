@@ -1,7 +1,7 @@
 """A plan: plain data that says which loops run, in which order, on which memory."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Expr, Read
@@ -22,7 +22,8 @@ class Nest:
     value: Expr
     axes: tuple[Axis, ...]
     vectorised: bool = False  # along the last axis
-    together: int = 1  # positions on the last axis whose reductions share a loop
+    folded: bool = False  # neighbours on the last axis reduce in one loop, and are folded into lanes
+    interleaved: tuple[Axis, ...] = ()  # short axes inside the last, which are written out in full
     square: int = 0  # lanes in a square that is computed along the last axis but one, and then transposed
     prefetch: tuple[Read, ...] = ()  # what the next row will touch
 
@@ -71,7 +72,7 @@ class Blocking:
 
     rows: int
     panels: int
-    depth: int  # in blocks if the contraction is in blocks, else in chunks
+    depth: int  # in the units of the contraction's
 
 
 @frozen
@@ -104,6 +105,7 @@ class Contraction:
     start: Axis  # of a stretch: its first block, or its first chunk
     height: Index
     width: Index
+    depth: Index  # in blocks if it is `in_blocks`, else in chunks
     lanes: Index
     vectors: int
     tiles: tuple[Tile, ...]  # the tallest first; each takes the rows that the one before left
@@ -123,6 +125,10 @@ class Contraction:
     @property
     def dtype(self) -> DType:
         return self.sums.dtype
+
+    @property
+    def panels_at_once(self) -> int:
+        return max((tile.panels for tile in self.tiles), default=1)
 
     @property
     def is_streaming(self) -> bool:
@@ -160,16 +166,22 @@ class Verify:
 
 
 Stage: TypeAlias = Rows | Contraction | Chain | Verify
+AnyStage = TypeVar("AnyStage")
 
 
 @frozen
-class Plan:
+class PlanOf(Generic[AnyStage]):
+    """CPUs and GPUs have stages of their own."""
+
     name: str
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     sizes: tuple[Size, ...]
-    prepare: tuple[Stage, ...]  # runs once for a set of constants
-    run: tuple[Stage, ...]
+    prepare: tuple[AnyStage, ...]  # runs once for a set of constants
+    run: tuple[AnyStage, ...]
+
+
+Plan: TypeAlias = PlanOf[Stage]
 
 
 def unchained(stages: Iterable[Stage]) -> list[Stage]:

@@ -11,9 +11,10 @@ from lanewise.combine.reductions import as_integer
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Computed, Const, Expr, Op, Read, const
 from lanewise.ir.index import as_index
+from lanewise.ir.loops import TABLE_ENTRIES
 from lanewise.ir.types import DType, bits, boolean, int8, int32, int64, is_float, uint8
 from lanewise.ir.walk import nodes, replace
-from lanewise.plan.tables import TABLE_ENTRIES, table_index
+from lanewise.plan.tables import index_type, table_index
 
 
 @frozen
@@ -58,11 +59,11 @@ class Storage:
     def unpack(self, stored: Expr, field: int = 0) -> Expr:
         if self.looked_up is not None:
             operand, read = self.looked_up
-            index = Storage(self.value, uint8, self.fields, self.low).unpack(stored, field)
+            index = Storage(self.value, index_type(read.dtype), self.fields, self.low).unpack(stored, field)
             offset = Computed(index.cast(int64), as_index(TABLE_ENTRIES)).index * read.dtype.itemsize
             return replace(operand, {read: Read(read.buffer, offset, read.dtype)})
         if self.fields > 1:
-            if is_float(self.unpacked):
+            if is_float(self.unpacked) or self.unpacked == int32:
                 stored = stored.cast(int32)  # lanes get this wide anyway, and shifts are cheaper there
             stored = stored >> field * self.bits if field else stored
             stored = stored & (1 << self.bits) - 1 if field < self.fields - 1 else stored

@@ -36,6 +36,10 @@ def _sum(terms: Iterable[Term]) -> Expr:
     return total
 
 
+def _is_used_outside(expr: Expr, whole: Expr, root: Expr) -> bool:
+    return expr is not whole and expr in nodes(root, into=lambda part: part is not whole)
+
+
 def gather_terms(
     structure: Structure,
     epilogue: Expr,
@@ -52,10 +56,8 @@ def gather_terms(
     parts = nodes(epilogue, into=lambda part: isinstance(part, Op))
     whole = [part for part in parts if any(term is own for _, term in terms_of(part))][-1]
     terms = terms_of(whole)
-    marked = replace_nodes(
-        epilogue, {whole: _sum([(1, term) for _, term in terms if term is not own] or [(1, own.a)])}
-    )
-    if own in nodes(marked) or sum(term is own for _, term in terms) > 1:
+    others = [term for _, term in terms if term is not own]
+    if len(terms) - len(others) > 1 or own in nodes(*others) or _is_used_outside(own, whole, epilogue):
         return structure, epilogue  # something else needs the product alone
 
     columns = sides(own, column)[1]
@@ -84,11 +86,9 @@ def gather_terms(
     rest: list[Term] = []
     adds_alone = ("first", own.dtype) in sme.ADDERS
     for sign, term in terms:
-        if (
-            (product := own if term is own else as_product(term))
-            and product not in products
-            and (term is own or product is not own)
-        ):
+        if term is own:
+            products[own] = sign
+        elif (product := as_product(term)) and product is not own and product not in products:
             products[product] = sign
         elif adds_alone and term.axes and column not in term.axes:
             of_rows.append((sign, term))

@@ -35,6 +35,7 @@ class Tiling:
     tiles: tuple[Tile, ...]
     panel_width: Index
     panels: Index
+    depth: Index
     blocking: Blocking
     together: Index  # rows that one instruction takes
     is_streaming: bool = False
@@ -53,7 +54,7 @@ def tiling(
     first, width = structure.products[0], structure.column.extent
     lead, lanes = first.instruction if isinstance(first, Dot) else None, lanes_of(first, machine)[0]
     if lead is not None and lead.is_streaming:
-        return _streaming(lead, width)
+        return _streaming(lead, width, operands[0].chunks)
     together, height = ONE if lead is None else lead.rows, product(axis.extent for axis in structure.rows)
     tallest, vectors = register_tile(machine, _demands(structure, operands, lanes, nominal(together)))
     panel_width = lanes * vectors
@@ -87,15 +88,24 @@ def tiling(
         constant=constant,
     )
     panels = round_up(ceil_div(width, panel_width), at_once)
-    return Tiling(lanes, vectors, tallest, tiles, panel_width, panels, blocks, together, widens=widens)
+    return Tiling(lanes, vectors, tallest, tiles, panel_width, panels, depth, blocks, together, widens=widens)
 
 
-def _streaming(row: Instruction, width: Index) -> Tiling:
+def _streaming(row: Instruction, width: Index, depth: Index) -> Tiling:
     # The streaming length is unknown outside streaming mode, so a panel serves the longest.
     panel_width = as_index(ZA_SIDE * sme.LONGEST_VECTOR // bits(row.accumulator))
     tiles, panels = (Tile(STREAMING_ROWS, 1),), ceil_div(width, panel_width)
     return Tiling(
-        row.lanes, ZA_SIDE, STREAMING_ROWS, tiles, panel_width, panels, STREAMING_BLOCKING, row.rows, True
+        row.lanes,
+        ZA_SIDE,
+        STREAMING_ROWS,
+        tiles,
+        panel_width,
+        panels,
+        depth,
+        STREAMING_BLOCKING,
+        row.rows,
+        True,
     )
 
 

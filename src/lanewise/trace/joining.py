@@ -34,7 +34,8 @@ def _joined(axis: int, *values: Value) -> Value:
 
     def element(place: Place, first: int, stop: int) -> Expr:
         if stop - first == 1:
-            return values[first].at(with_entry(place, axis, place[axis] - starts[first]))
+            within = ZERO if values[first].shape[axis] == 1 else place[axis] - starts[first]
+            return values[first].at(with_entry(place, axis, within))
         middle = (first + stop) // 2
         return guard(
             place[axis] - starts[middle], element(place, first, middle), element(place, middle, stop)

@@ -33,7 +33,8 @@ def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
 
 
 def _reflected(index: Index, size: Index) -> Index:
-    return least(greatest(index, -index), (size - 1) * 2 - index)
+    period = greatest(size * 2 - 2, 1)
+    return least(index % period, period - index % period)
 
 
 # Where each mode finds the element for an index outside `range(size)`.
@@ -54,17 +55,23 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     if mode != "constant" and mode not in _PAD_SOURCES:
         raise ValueError(f"Its mode must be one of constant, {', '.join(_PAD_SOURCES)}.")
     for axis in padded if mode != "constant" else ():
-        for width in widths[axis] if mode == "reflect" else [ZERO]:
-            sizes().require(
-                value.shape[axis] - 1 - width, ">=", f"Axis {axis} is too short to pad by {mode!r}."
-            )
+        sizes().require(
+            value.shape[axis] - 1, ">=", f"Axis {axis} is empty, so it can't be padded by {mode!r}."
+        )
     fills = [[stored(fill, (), kind).at(()) for fill in pair] for pair in _pairs(constant_values, rank)]
 
     def element(place: Place) -> Expr:
         inner = [index - before for index, (before, _) in zip(place, widths, strict=True)]
         if mode != "constant":
             locate = _PAD_SOURCES[mode]
-            return value.at([locate(at, value.shape[a]) if a in padded else at for a, at in enumerate(inner)])
+            found = [locate(at, value.shape[a]) if a in padded else at for a, at in enumerate(inner)]
+            edge = value.at(found)
+            if rank - 1 not in padded:
+                return edge
+            # Between its edges, a row is then read in whole vectors.
+            return guard(
+                inner[-1], edge, guard(inner[-1] - value.shape[-1], value.at([*found[:-1], inner[-1]]), edge)
+            )
         result = value.at(inner)
         for axis in padded:
             before, after = fills[axis]

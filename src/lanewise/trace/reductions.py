@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from lanewise.ir.expr import Expr, Op, Scan, Tensor, const, op, position, reduce
-from lanewise.ir.index import ONE, ZERO, Index, at_least, product
+from lanewise.ir.expr import Computed, Expr, Op, Scan, Tensor, const, op, position, reduce
+from lanewise.ir.index import ONE, ZERO, Index, as_index, at_least, ceil_div, least, product
 from lanewise.ir.types import HALVES, DType, boolean, float32, float64, int32, int64, is_float, limits
 from lanewise.trace import traps
 from lanewise.trace.array import Array
@@ -24,6 +24,8 @@ from lanewise.trace.source import user_line
 from lanewise.trace.table import FUNCTIONS, Function, call, constants_of, implements
 from lanewise.trace.ufuncs import UFUNCS
 from lanewise.trace.value import Place, compute, fresh_axes, of_tensor, place_of
+
+SEARCH_BLOCK = 1024  # elements
 
 
 def accumulator(dtype: DType) -> DType:
@@ -180,6 +182,9 @@ def _position_of(
 ) -> Array:
     """The first place that holds the extreme. If there is a NaN the extreme is one, and equals nothing."""
     reduction = Reduction(a, axis if axis is None else int(axis), keepdims)
+    if reduction.axes == (reduction.array.ndim - 1,) and at_least(reduction.count, 8 * SEARCH_BLOCK):
+        found = _search_blocks(operation, reduction.array)
+        return deliver(found[..., None] if reduction.keepdims else found, out)
     extreme = _extreme(operation, reduction.array, axis, keepdims=True).value
     kind = int32 if at_least(limits(int32)[1], reduction.count) else int64  # a register holds twice as many
 
@@ -194,6 +199,29 @@ def _position_of(
         return op("select", found, position(flat).cast(kind), limits(kind)[1])
 
     return deliver(reduction.over(f"arg{operation}", "min", candidate, lambda first: first.cast(int64)), out)
+
+
+def _search_blocks(operation: str, array: Array) -> Array:
+    """Reads a long last axis once: only the block with the best extreme is searched. The last two overlap."""
+    *outer, length = array.extents
+    count, size = ceil_div(length, SEARCH_BLOCK), as_index(SEARCH_BLOCK)
+
+    def start(block: Index) -> Index:
+        return least(block * size, length - size)
+
+    blocks = array.value.remap([*outer, count, size], lambda at: (*at[:-2], start(at[-2]) + at[-1]))
+    best = _position_of(operation, _extreme(operation, derived(blocks, array), -1), -1).value
+
+    def best_start(row: Place) -> Index:
+        return start(Computed(best.at(row), count).index)
+
+    block = compute(
+        "block", [*outer, size], lambda at: array.value.at((*at[:-1], best_start(at[:-1]) + at[-1]))
+    )
+    within = _position_of(operation, derived(block, array), -1).value
+    return derived(
+        compute(f"arg{operation}", outer, lambda at: position(best_start(at)) + within.at(at)), array
+    )
 
 
 @implements(np.count_nonzero)

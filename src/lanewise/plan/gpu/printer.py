@@ -1,33 +1,13 @@
-"""A GPU plan as text, with all that decides what it computes."""
+"""A GPU stage as text, with all that decides what it computes."""
 
-from collections.abc import Sequence
 
 from lanewise.ir.printer import Printer
-from lanewise.plan.gpu.stages import Contraction, Plan, Stage, nests_of
+from lanewise.plan.gpu.stages import Contraction, Stage, nests_of
 from lanewise.plan.printer import format_nest, under
 from lanewise.plan.stages import Verify
 
 
-def format_plan(plan: Plan) -> str:
-    printer = Printer()
-    heading = f"plan {plan.name!r}({', '.join(map(printer.buffer, plan.inputs))})"
-    titled = ("prepare:", plan.prepare), ("run:", plan.run)
-    return "\n".join([heading, *(_stages(printer, title, stages) for title, stages in titled if stages)])
-
-
-def format_preparation(plan: Plan) -> str:
-    """The same for two plans that pack the same bytes from the same constants."""
-    printer = Printer()
-    return _stages(
-        printer, ", ".join(printer.buffer(each) for each in plan.inputs if each.constant), plan.prepare
-    )
-
-
-def _stages(printer: Printer, title: str, stages: Sequence[Stage]) -> str:
-    return under(title, (_stage(printer, stage) for stage in stages))
-
-
-def _stage(printer: Printer, stage: Stage) -> str:
+def format_stage(printer: Printer, stage: Stage) -> str:
     if isinstance(stage, Verify):
         return f"fail with {stage.message!r} if {printer.expr(stage.failed)}"
     parts = [f"only if {clause}" for clause in stage.condition.clauses]

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from lanewise.ir.expr import Buffer, Expr, Read
+from lanewise.ir.expr import Expr, Read
 from lanewise.ir.gpu import ALIGNMENT, QUARTET, SUBGROUP
-from lanewise.ir.index import Axis, Size
+from lanewise.ir.index import Axis
 from lanewise.isa import Instruction
 from lanewise.isa.matrix import MatrixInstruction, TileInstruction
 from lanewise.plan.gpu.variants import ALWAYS, Condition
-from lanewise.plan.stages import Nest, Verify
+from lanewise.plan.stages import Nest, PlanOf, Verify
 
 Multiplier: TypeAlias = TileInstruction | MatrixInstruction | Instruction
 
@@ -83,16 +83,7 @@ class Contraction:
 
 
 Stage: TypeAlias = Rows | Contraction | Verify
-
-
-@dataclass(frozen=True)
-class Plan:
-    name: str
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
-    sizes: tuple[Size, ...]
-    prepare: tuple[Stage, ...]  # runs once for a set of constants
-    run: tuple[Stage, ...]
+Plan: TypeAlias = PlanOf[Stage]
 
 
 def nests_of(stage: Stage) -> tuple[Nest, ...]:

@@ -1,0 +1,35 @@
+"""A stencil over a padded array tests for its edges once a row, and not at each element."""
+
+from collections.abc import Iterator, Sequence
+
+from lanewise.ir.expr import Computed, Expr, Guard
+from lanewise.ir.index import Axis, Index, least
+from lanewise.ir.walk import nodes, reads, rewrite
+from lanewise.lower.values import Scope
+
+
+def inside_and_at_edges(scope: Scope, value: Expr, varying: Sequence[Axis]) -> Iterator[tuple[Scope, Expr]]:
+    """In one branch `value` lacks the guards that hold still along `varying`. In the other it is whole."""
+    changing = {*varying, *(axis for part in nodes(value) for axis in part.binds)}
+    margins: dict[Index, None] = {}  # none is negative away from the edges
+
+    def inside(expr: Expr) -> Expr | None:
+        if not isinstance(expr, Guard) or not expr.index.axes.isdisjoint(changing):
+            return None
+        is_above = bool(reads(expr.above))
+        if is_above == bool(reads(expr.below)) or any(
+            isinstance(atom, Computed) for atom in expr.index.atoms()
+        ):
+            return None
+        margins[expr.index if is_above else -1 - expr.index] = None
+        return expr.above if is_above else expr.below
+
+    unguarded, build = rewrite(value, after=inside), scope.builder
+    if len(margins) < 2:
+        yield scope, value
+        return
+    blocks = build.branch(build.apply("le", build.index(0), build.index(least(*margins)))).blocks
+    for block, version in zip(blocks, (unguarded, value), strict=True):
+        with build.inside(block):
+            (own := scope.inner()).lift([version], varying)
+            yield own, version

@@ -1,0 +1,118 @@
+"""A contraction whose instructions are chosen: its operands, its cuts, and where they are packed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from lanewise.frozen import frozen
+from lanewise.ir.expr import Expr, unravel
+from lanewise.ir.index import Axis, Index, as_index, least, product
+from lanewise.ir.walk import substitute
+from lanewise.isa import sme
+from lanewise.plan.definitions import Definition
+from lanewise.plan.factors import Factors
+from lanewise.plan.layout import PanelLayout, RowLayout
+from lanewise.plan.machine import Machine
+from lanewise.plan.packing import Operands
+from lanewise.plan.products import operands_of
+from lanewise.plan.stages import Blocking
+from lanewise.plan.storage import Storage
+from lanewise.plan.structure import Structure, sides
+from lanewise.plan.tiles import ZA_SIDE
+from lanewise.plan.tiling import Tiling, tiling
+
+
+@frozen
+class Contracting:
+    """A definition whose value is an epilogue round the structure's reduction."""
+
+    definition: Definition
+    structure: Structure
+
+    @property
+    def row_axes(self) -> tuple[Axis, ...]:
+        return *self.structure.batch, *self.structure.rows
+
+    @property
+    def column_sides(self) -> list[Expr]:
+        return [sides(found, self.structure.column)[1] for found in self.structure.products]
+
+
+@frozen
+class Arrangement:
+    """The parts of a panel, and of a packed row, are the products' operands and then the factors."""
+
+    definition: Definition
+    structure: Structure
+    machine: Machine
+    operands: tuple[Operands, ...]
+    factors: Factors
+    column_factors: tuple[Storage, ...]
+    tiling: Tiling
+    blocking: Blocking  # a chain changes its rows
+    panels: PanelLayout
+    lane: Axis
+    first_row: Axis
+    first_panel: Axis
+
+    @property
+    def height(self) -> Index:
+        return self.first_row.extent
+
+    @property
+    def panel(self) -> Axis:
+        return self.panels.outer[-1]
+
+    @cached_property
+    def slot(self) -> Axis:
+        return Axis("slot", least(self.blocking.rows, self.height))
+
+    @cached_property
+    def rows(self) -> RowLayout:
+        sizes = [each.row_bytes for each in self.operands]
+        sizes += [as_index(factor.dtype.itemsize) for factor in self.factors.of_rows]
+        together, slack = self.tiling.together, 0
+        if self.tiling.is_streaming:
+            together, slack = self.slot.extent, ZA_SIDE * sme.LONGEST_VECTOR // 8
+        return RowLayout(self.slot, self.panels.block, self.structure.blocks, tuple(sizes), together, slack)
+
+    def at_row(self, expr: Expr) -> Expr:
+        """In terms of `first_row` and `slot`."""
+        rows = self.structure.rows
+        place = unravel(self.first_row.index + self.slot.index, [axis.extent for axis in rows])
+        return substitute(expr, dict(zip(rows, place, strict=True)))
+
+
+def arrange(step: Contracting, machine: Machine, is_constant: Callable[[Expr], bool]) -> Arrangement:
+    structure, factors = step.structure, Factors.of(step.structure, is_constant)
+    of_columns = [*step.column_sides, *factors.of_columns]
+    constant = all(map(is_constant, of_columns))
+    operands = tuple(
+        operands_of(found, structure.column, machine, constant=constant) for found in structure.products
+    )
+    column_factors = tuple(Storage.narrow(factor, most_fields=1) for factor in factors.of_columns)
+
+    factor_sizes = [storage.value.dtype.itemsize for storage in column_factors]
+    factor_bytes = sum(factor.dtype.itemsize for factor in factors.of_rows), sum(factor_sizes)
+    cuts = tiling(structure, operands, factor_bytes, machine, constant=constant)
+
+    block = Axis("block", product(axis.extent for axis in structure.blocks))
+    panel, first_panel = Axis("panel", cuts.panels), Axis("first_panel", cuts.panels)
+    outer = (*(axis for axis in structure.batch if any(axis in expr.axes for expr in of_columns)), panel)
+    sizes = [cuts.panel_width * each.column_bytes for each in operands]
+    sizes += [cuts.panel_width * size for size in factor_sizes]
+    return Arrangement(
+        definition=step.definition,
+        structure=structure,
+        machine=machine,
+        operands=operands,
+        factors=factors,
+        column_factors=column_factors,
+        tiling=cuts,
+        blocking=cuts.blocking,
+        panels=PanelLayout(outer, block, structure.blocks, tuple(sizes), constant),
+        lane=Axis("lane", cuts.panel_width),
+        first_row=Axis("first_row", product(axis.extent for axis in structure.rows)),
+        first_panel=first_panel,
+    )

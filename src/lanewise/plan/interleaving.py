@@ -1,0 +1,44 @@
+"""Results whose last axis is only a few long, such as pixels, pairs and corners.
+
+The axis before it fills the lanes. The few are each computed in a register, and stored interleaved.
+"""
+
+import math
+from collections.abc import Sequence
+
+from lanewise.combine.inline import cost
+from lanewise.combine.reductions import has_reduction
+from lanewise.ir.expr import Expr, Read, Scan, flat
+from lanewise.ir.index import Axis
+from lanewise.ir.walk import reads
+from lanewise.plan.select import nominal
+from lanewise.plan.tables import is_short_step
+
+MOST_INTERLEAVED = 8
+FEWEST_LANES = 16
+MOST_COST = 600  # of all the copies
+
+
+def interleaved(destination: Read, value: Expr, axes: Sequence[Axis]) -> int:
+    """How many of the last axes to write out in full, or 0."""
+    if has_reduction(value) or isinstance(value, Scan):
+        return 0
+    for count in range(1, len(axes)):
+        across, *short = axes[-count - 1 :]
+        copies = math.prod(axis.extent.value or math.inf for axis in short)
+        if copies > MOST_INTERLEAVED or copies * cost(value) > MOST_COST:
+            break
+        is_dense = (destination.offset - flat([across, *short]) * destination.dtype.itemsize).axes.isdisjoint(
+            [across, *short]
+        )
+        if is_dense and nominal(across.extent) >= FEWEST_LANES:
+            return count if all(_needs_no_gather(read, across) for read in reads(value)) else 0
+    return 0
+
+
+def _needs_no_gather(read: Read, axis: Axis) -> bool:
+    """A look-up by data needs one whichever axis fills the lanes."""
+    step = read.offset.stride(axis)
+    if read.parts or step is None:
+        return bool(read.parts)
+    return step.value in (0, read.dtype.itemsize) or is_short_step(step.value, read.dtype)

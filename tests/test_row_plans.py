@@ -1,0 +1,152 @@
+"""The row planner's fast paths: each is taken, and gives NumPy's value."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import lanewise as lw
+import workloads
+from cases import random
+from differential import interpreted
+from guarded import guarded, guarded_empty
+from lanewise.agreement import disagreement
+
+AVX2, NEON, SVE = "x86-64-v3", "neoverse-n1", "a64fx"
+on_each_kind_of_register = pytest.mark.parametrize("target", ["native", NEON, SVE])
+
+
+def checked(kernel, *arguments, target="native"):
+    """An argument is an array, or a dtype and a shape."""
+    rng = np.random.default_rng(0)
+    arrays = [guarded(random(rng, *each) if isinstance(each, tuple) else each) for each in arguments]
+    compiled, expected = lw.jit(kernel).compile(*arrays, target=target), kernel(*arrays)
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    out = tuple(guarded_empty(np.shape(each), each.dtype) for each in expected)
+    compiled.emulate(*arrays, out=out)
+    assert disagreement(out, expected) is None
+    assert disagreement(interpreted(compiled, arrays, expected), expected) is None
+    return compiled
+
+
+@on_each_kind_of_register
+@pytest.mark.parametrize(
+    ("kernel", "arguments"),
+    [
+        (lambda x: x.sum(-1) * 3, [(np.uint8, 11, 100)]),
+        (lambda x: x.max(-1) - x[:, 0], [(np.float32, 9, 40)]),
+        (lambda x: x.min(-1), [(np.int64, 6, 9)]),
+        (workloads.q4_gemv, [(workloads.Q4_0, 3, 7), (workloads.Q8_0, 7)]),
+    ],
+    ids=["sums", "maxima", "wide minima", "blocks"],
+)
+def test_short_reductions_are_folded_four_at_a_time(kernel, arguments, target):
+    assert "fold_each" in checked(kernel, *arguments, target=target)._listing("loops")
+
+
+def test_a_nan_stays_in_its_own_lane_of_a_fold():
+    x = random(np.random.default_rng(0), np.float32, 32, 32)
+    x[np.arange(0, 32, 3), np.arange(0, 32, 3)] = np.nan
+    assert "fold_each" in checked(lambda x: x.max(-1), x)._listing("loops")
+
+
+def test_a_short_dot_takes_the_narrowest_register_that_holds_it():
+    arguments = (workloads.Q4_0, 3, 8), (workloads.Q8_0, 8)
+    assert re.search(r"vpmaddubsw.*%xmm", checked(workloads.q4_gemv, *arguments, target="skylake-avx512").asm)
+
+
+@on_each_kind_of_register
+def test_short_rows_go_through_each_pass_in_strips(target):
+    plan = checked(workloads.softmax, (np.float32, 37, 8), target=target)._listing("plan")
+    assert "rows [strip < 3]" in plan
+
+
+@on_each_kind_of_register
+@pytest.mark.parametrize("dtype", [np.uint8, np.bool_, np.float32])
+def test_a_short_last_axis_is_interleaved_in_registers(dtype, target):
+    x = random(np.random.default_rng(0), np.uint8, 2, 70).astype(dtype)
+    compiled = checked(lambda x: np.repeat(np.stack([x, x[::-1], x * x], -1), 2, -2), x, target=target)
+    assert "interleaving" in compiled._listing("plan")
+    assert "sve" in lw.Target(target).features or "scatter" not in compiled._listing("llvm")
+
+
+@pytest.mark.parametrize("target", [AVX2, NEON])
+def test_the_last_vector_of_a_row_overlaps_and_needs_no_mask(target):
+    assert "masked" not in checked(lambda x: x[:, 1:] + 1, (np.uint8, 3, 78), target=target)._listing("llvm")
+
+
+@pytest.mark.parametrize("length", [0, 1, 31, 32, 33, 129])
+def test_a_row_of_any_run_time_length_is_covered(length):
+    compiled = lw.jit(lambda x: x + 1).compile(lw.Spec(("N",), np.uint8), target=AVX2)
+    x = guarded(np.arange(length, dtype=np.uint8), "start")
+    assert np.array_equal(compiled.emulate(x, out=guarded_empty(x.shape, x.dtype, "start")), x + 1)
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge"])
+def test_a_window_slides_over_a_padded_copy(mode):
+    def kernel(x, w):
+        return sliding_window_view(np.pad(x, [(0, 0), (2, 0)], mode), 3, axis=1) @ w
+
+    assert "private pad" in checked(kernel, (np.float32, 3, 200), (np.float32, 3))._listing("plan")
+
+
+def test_a_stencil_tests_for_its_edges_once_a_row():
+    def kernel(x):
+        padded = np.pad(x, [(1, 1), (1, 1), (0, 0)], constant_values=7)
+        return padded[:-2, 1:-1] - padded[2:, :-2] + padded[1:-1, 2:]
+
+    loops = checked(kernel, (np.int16, 4, 5, 128), target=NEON)._listing("loops")
+    inside = re.search(r"^( +)if .*\n((?:\1 .*\n)+)", loops, re.MULTILINE)[2]
+    assert "for " in inside
+    assert "if " not in inside
+
+
+def test_a_strided_operand_that_every_row_reads_is_packed():
+    compiled = checked(lambda a, b: a[:, None] * b[:, 0], (np.float32, 20), (np.float32, 40, 7))
+    assert "slow" not in compiled.explain().rpartition("one pass")[2]
+    assert "part.float32[4*i1]" in compiled._listing("plan")
+
+
+def test_a_row_statistic_that_is_also_returned_is_computed_in_its_row():
+    def kernel(x):
+        low = x.min(-1, keepdims=True)
+        return x - low, low[:, 0]
+
+    assert "2 passes over each row" in checked(kernel, (np.float32, 5, 300)).explain()
+
+
+def test_a_gather_that_is_used_twice_is_done_once():
+    table = np.arange(256, dtype=np.int32) ** 2
+
+    def kernel(x):
+        values = table[x]
+        return values - values.max(-1, keepdims=True)
+
+    assert checked(kernel, (np.uint8, 3, 200))._listing("plan").count("index(") == 1
+
+
+@pytest.mark.parametrize("target", ["native", "sm_80"])
+def test_argmax_of_a_long_row_searches_one_block(target):
+    def kernel(x):
+        return x.argmax(-1), (-x).argmin(1, keepdims=True)
+
+    x = np.zeros((6, 8300), np.float32)
+    for row, places in enumerate([[], [8299], [7300, 8250], [1024, 1023], [8191, 8192]]):
+        x[row, places] = 1
+    x[5, [10, 5000, 8299]] = 2, np.nan, np.nan
+    compiled = lw.jit(kernel).compile(x, target=target)
+    assert disagreement(compiled.emulate(x), kernel(x)) is None
+    assert "< 8300]" not in compiled._listing("plan")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32])
+@np.errstate(over="ignore")
+def test_division_by_a_reciprocal_is_exact_beside_each_multiple(dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    divisors = (random(rng, dtype, 300, 1) >> rng.integers(0, limits.bits, (300, 1))).astype(dtype) | 1
+    multiples = random(rng, dtype, 300, 20) // divisors * divisors
+    dividends = np.hstack([multiples, multiples - 1, multiples + 1, np.full((300, 1), limits.max, dtype)])
+    compiled = lw.jit(lambda a, b: a // b).compile(dividends, divisors)
+    assert np.array_equal(compiled(dividends, divisors), dividends // divisors)
+    assert not re.search("[su]div <", compiled._listing("llvm"))
