@@ -3,22 +3,28 @@
 from statistics import NormalDist
 
 import numpy as np
+from ml_dtypes import float8_e4m3fn
 from numpy.lib.stride_tricks import sliding_window_view
 
 from workloads import Q8_0, nibbles
 
+Q3_K = np.dtype([("hmask", np.uint8, 32), ("qs", np.uint8, 64), ("scales", np.uint8, 12), ("d", np.float16)])
 Q4_K = np.dtype([("d", np.float16), ("dmin", np.float16), ("scales", np.uint8, 12), ("qs", np.uint8, 128)])
 Q6_K = np.dtype([("ql", np.uint8, 128), ("qh", np.uint8, 64), ("scales", np.int8, 16), ("d", np.float16)])
 Q8_K = np.dtype([("d", np.float32), ("qs", np.int8, 256), ("bsums", np.int16, 16)])
 MXFP4 = np.dtype([("e", np.uint8), ("qs", np.uint8, 16)])
+NVFP4 = np.dtype([("d", float8_e4m3fn, 4), ("qs", np.uint8, 32)])
 Q5_0 = np.dtype([("d", np.float16), ("qh", np.uint8, 4), ("qs", np.uint8, 16)])
 IQ4_NL = np.dtype([("d", np.float16), ("qs", np.uint8, 16)])
+KV_INT4 = np.dtype([("scale", np.float16), ("low", np.float16), ("qs", np.uint8, 16)])
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.int8)
 # Quantiles of the normal distribution, as NF4's levels are: seven below zero and eight above.
 _QUANTILES = [*np.linspace(0.0323, 0.5, 8), *np.linspace(0.5, 0.9677, 9)[1:]]
 NF4_LEVELS = np.array([NormalDist(sigma=0.541).inv_cdf(share) for share in _QUANTILES], np.float32)
+# 2**15 * exp(-x), for logits that are in sixteenths.
+EXP_TABLE = np.rint(2**15 * np.exp(-np.arange(256) / 16)).astype(np.int32)
 
 
 def halves(qs):
@@ -206,3 +212,81 @@ def nf4_gemv(w, largest, x):
 
 def greedy_token(logits):
     return logits.argmax(-1)
+
+
+def q3_k_gemv(w, x):
+    """Q3_K [N,B] by Q8_K [B]. Weights and 6-bit scales both keep their high bits apart from their low."""
+    pairs = np.array([0, 2, 4, 6], np.uint8)[:, None]
+    low = (w["qs"].reshape(*w.shape, 2, 1, 32) >> pairs & 3).reshape(*w.shape, 8, 32)
+    high = w["hmask"][..., None, :] >> np.arange(8, dtype=np.uint8)[:, None] & 1
+    quants = (low | high << 2).astype(np.int8).reshape(*w.shape, 16, 16) - 4
+    scales_high = (w["scales"][..., None, 8:] >> pairs & 3).reshape(*w.shape, 16)
+    scales = (halves(w["scales"][..., :8]) | scales_high << 4).astype(np.int8) - 32
+    dots = (quants.astype(np.int32) * x["qs"].reshape(-1, 16, 16)).sum(-1)
+    return ((dots * scales).sum(-1).astype(np.float32) * w["d"] * x["d"]).sum(-1)
+
+
+def nvfp4_gemv(w, x):
+    """NVFP4 [N,B] by Q8_0 [2B]: 4-bit floats, and an 8-bit float for each 16."""
+    levels = E2M1[halves(w["qs"].reshape(*w.shape, 4, 8))].reshape(len(w), -1, 2, 16)
+    dots = (levels * x["qs"].reshape(-1, 2, 16)).sum(-1)
+    return ((dots * w["d"].astype(np.float32).reshape(dots.shape)).sum(-1) * x["d"]).sum(-1)
+
+
+def global_average_pool(x):
+    """[N,C,H,W]."""
+    return x.mean((2, 3))
+
+
+def nv12_to_rgb(luma, chroma):
+    """uint8 [H,W], with a [H/2,W/2,2] U and V for every four pixels, to uint8 [H,W,3] by BT.601."""
+    y = 298 * (luma.astype(np.int32) - 16) + 128
+    uv = chroma.repeat(2, axis=0).repeat(2, axis=1).astype(np.int32) - 128
+    u, v = uv[..., 0], uv[..., 1]
+    rgb = np.stack([y + 409 * v, y - 100 * u - 208 * v, y + 516 * u], axis=-1)
+    return np.clip(rgb >> 8, 0, 255).astype(np.uint8)
+
+
+def integer_softmax(x):
+    """int8 rows to uint8 shares of 255, with no floats."""
+    weights = EXP_TABLE[x.max(-1, keepdims=True).astype(np.int32) - x]
+    return (weights * 255 // weights.sum(-1, keepdims=True, dtype=np.int32)).astype(np.uint8)
+
+
+def box_iou(a, b):
+    """[N,4] by [M,4]. A box is its left, top, right and bottom."""
+    area_a, area_b = ((box[:, 2] - box[:, 0]) * (box[:, 3] - box[:, 1]) for box in (a, b))
+    sides = np.maximum(np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2]), 0)
+    overlap = sides[..., 0] * sides[..., 1]
+    return overlap / (area_a[:, None] + area_b - overlap)
+
+
+def quantized_depthwise_conv(x, w, bias, scale):
+    """uint8 [N,H,W,C] by int8 [3,3,C], padded by 1, to uint8. Both zero points are 128."""
+    padded = np.pad(x.astype(np.int32) - 128, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    total = np.einsum("nhwcrs,rsc->nhwc", sliding_window_view(padded, (3, 3), axis=(1, 2)), w) + bias
+    return np.clip(np.rint(total.astype(np.float32) * scale) + 128, 0, 255).astype(np.uint8)
+
+
+def sq8_distances(codes, low, step, query):
+    """uint8 [N,K], with a range for each dimension, and float32 [K]."""
+    return ((low + codes * step - query) ** 2).sum(-1)
+
+
+def penalize_logits(logits, seen, penalty, temperature, min_p):
+    """[B,V] logits, a mask of the tokens that have been seen, and each sequence's [B,1] settings."""
+    penalized = np.where(logits > 0, logits / penalty, logits * penalty)
+    scaled = np.where(seen, penalized, logits) / temperature
+    return np.where(scaled < scaled.max(-1, keepdims=True) + np.log(min_p), -np.inf, scaled)
+
+
+def quantize_kv_int4(x):
+    """Each 32 values become 16 levels from their minimum to their maximum."""
+    values = x.reshape(-1, 32)
+    low = values.min(-1)
+    scale = np.maximum(values.max(-1) - low, 1e-12) / 15
+    quants = np.rint((values - low[:, None]) / scale[:, None]).astype(np.uint8)
+    blocks = np.empty(len(values), KV_INT4)
+    blocks["scale"], blocks["low"] = scale, low
+    blocks["qs"] = quants[:, 0::2] | quants[:, 1::2] << 4
+    return blocks

@@ -47,6 +47,16 @@ CASES = {
     kernels.fir_filter: ((100, 21), None),
     kernels.nf4_gemv: ((37, 64), "fmla"),
     kernels.greedy_token: ((3, 100), None),
+    kernels.q3_k_gemv: ((37, 512), "sdot"),
+    kernels.nvfp4_gemv: ((37, 192), "sdot"),
+    kernels.global_average_pool: ((2, 19), None),
+    kernels.nv12_to_rgb: ((6, 70), None),
+    kernels.integer_softmax: ((5, 70), None),
+    kernels.box_iou: ((5, 37), None),
+    kernels.quantized_depthwise_conv: ((5, 6, 19), None),
+    kernels.sq8_distances: ((37, 70), "fmla"),
+    kernels.penalize_logits: ((3, 100), None),
+    kernels.quantize_kv_int4: ((3, 96), None),
 }
 FOUR_BITS = {
     kernels.q4_k_gemv,
@@ -54,6 +64,7 @@ FOUR_BITS = {
     kernels.iq4_nl_gemv,
     kernels.q4_prefill,
     kernels.gptq_gemv,
+    kernels.nvfp4_gemv,
 }
 
 

@@ -68,6 +68,27 @@ def _cache(groups: int, heads: int, tokens: int, d: int) -> tuple:
     return k, v, f32(groups, tokens) / 100, f32(groups, tokens), f32(groups, heads, d)
 
 
+def _nvfp4(n: int, k: int) -> tuple:
+    w = np.empty((n, k // 64), kernels.NVFP4)
+    w["d"], w["qs"] = np.abs(f32(*w.shape, 4)), integers(np.uint8, *w.shape, 32)
+    return aligned(w), blocks(Q8_0, k // 32)
+
+
+def _boxes(count: int) -> np.ndarray:
+    centres, reaches = f32(count, 2), np.abs(f32(count, 2)) + 0.1
+    return aligned(np.hstack([centres - reaches, centres + reaches]))
+
+
+def _quantized_depthwise(h: int, w: int, c: int) -> tuple:
+    bias, scale = integers(np.int16, c).astype(np.int32) >> 2, (1 + np.abs(f32(c))) / 1000
+    return integers(np.uint8, 1, h, w, c), integers(np.int8, 3, 3, c), bias, scale
+
+
+def _sampling(m: int, n: int) -> tuple:
+    settings = (np.full((m, 1), value, np.float32) for value in (1.2, 0.8, 0.05))
+    return f32(m, n), aligned(integers(np.uint8, m, n) < 8), *settings
+
+
 INPUTS = {
     kernels.q4_k_gemv: _super_blocks(kernels.Q4_K),
     kernels.q6_k_gemv: _super_blocks(kernels.Q6_K),
@@ -106,4 +127,18 @@ INPUTS = {
     kernels.nf4_gemv: Inputs(lambda n, k: (integers(np.uint8, n, k // 2), f32(n, k // 64), f32(k)), (0, 1)),
     kernels.greedy_token: Inputs(lambda m, n: (f32(m, n),)),
     kernels.fir_filter: Inputs(lambda n, t: (integers(np.int16, n), integers(np.int16, t) >> 5)),
+    kernels.q3_k_gemv: _super_blocks(kernels.Q3_K),
+    kernels.nvfp4_gemv: Inputs(_nvfp4, (0,)),
+    kernels.global_average_pool: Inputs(lambda n, c: (f32(n, c, 7, 7),)),
+    kernels.nv12_to_rgb: Inputs(
+        lambda h, w: (integers(np.uint8, h, w), integers(np.uint8, h // 2, w // 2, 2))
+    ),
+    kernels.integer_softmax: Inputs(lambda m, n: (integers(np.int8, m, n),)),
+    kernels.box_iou: Inputs(lambda n, m: (_boxes(n), _boxes(m))),
+    kernels.quantized_depthwise_conv: Inputs(_quantized_depthwise, (1, 2, 3)),
+    kernels.sq8_distances: Inputs(
+        lambda n, k: (integers(np.uint8, n, k), f32(k), f32(k) / 128, f32(k)), (0, 1, 2)
+    ),
+    kernels.penalize_logits: Inputs(_sampling),
+    kernels.quantize_kv_int4: Inputs(lambda m, k: (f32(m, k),)),
 }

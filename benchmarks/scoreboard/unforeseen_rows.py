@@ -10,7 +10,8 @@ import lanewise as lw
 import unforeseen as kernels
 from lanewise.agreement import agrees
 from scoreboard import onnx_peers
-from scoreboard import unforeseen_peers as peers
+from scoreboard import unforeseen_loops as loops
+from scoreboard import unforeseen_vendors as vendors
 from scoreboard.data import aligned, blocks
 from scoreboard.host import Tier
 from scoreboard.judge import judge
@@ -87,7 +88,9 @@ def _vendor(
 def _loops(kernel: Callable, *arguments: np.ndarray) -> list[Contender]:
     """The Numba loops of the same name. Numba has no float16, so they get float32."""
     given = [each.astype(np.float32) if each.dtype == np.float16 else each for each in arguments]
-    return [peer("Numba", direct, getattr(peers, kernel.__name__), *given, aligned(kernel(*arguments)))]
+    expected = kernel(*arguments)
+    out, check = aligned(np.zeros_like(expected)), partial(agrees, expected=expected)
+    return [peer("Numba", direct, getattr(loops, kernel.__name__), *given, out, check=check)]
 
 
 def _numba(kernel: Callable, sizes: tuple[int, ...], operations: int = 0) -> Unforeseen:
@@ -96,29 +99,53 @@ def _numba(kernel: Callable, sizes: tuple[int, ...], operations: int = 0) -> Unf
 
 def _weight_only(*arguments: np.ndarray) -> list[Contender]:
     return [
-        peer(f"{ORT} MatMulNBits", peers.onnx_weight_only, *arguments),
+        peer(f"{ORT} MatMulNBits", vendors.onnx_weight_only, *arguments),
         *_loops(kernels.weight_only_gemv, *arguments),
     ]
 
 
 def _pooling(x: np.ndarray) -> list[Contender]:
-    return [peer("PyTorch", peers.torch_max_pool, x), peer(ORT, peers.onnx_max_pool, x)]
+    return [peer("PyTorch", vendors.torch_max_pool, x), peer(ORT, vendors.onnx_max_pool, x)]
 
 
 def _qgemm(*arguments: np.ndarray) -> list[Contender]:
     check = _within_one(kernels.requantized_linear(*arguments))
     return [
-        peer(f"{ORT} QGemm u8 x s8", peers.onnx_qgemm, *arguments, False, check=check),
-        peer(f"{ORT} QGemm u8 x u8", peers.onnx_qgemm, *arguments, True, check=check),
+        peer(f"{ORT} QGemm u8 x s8", vendors.onnx_qgemm, *arguments, False, check=check),
+        peer(f"{ORT} QGemm u8 x u8", vendors.onnx_qgemm, *arguments, True, check=check),
     ]
 
 
 def _quantizer(x: np.ndarray) -> list[Contender]:
-    return [peer("Numba", peers.numba_quantize, x, check=_within_one(kernels.quantize_q8_0(x)["qs"]))]
+    return [peer("Numba", loops.quantize_q8_0, x, check=_within_one(kernels.quantize_q8_0(x)["qs"]))]
 
 
 def _layer_norms(*arguments: np.ndarray) -> list[Contender]:
-    return [peer(ORT, peers.onnx_layer_norm, *arguments), peer("PyTorch", peers.torch_layer_norm, *arguments)]
+    return [
+        peer(ORT, vendors.onnx_layer_norm, *arguments),
+        peer("PyTorch", vendors.torch_layer_norm, *arguments),
+    ]
+
+
+def _average_pools(x: np.ndarray) -> list[Contender]:
+    return [
+        peer("PyTorch", vendors.torch_average_pool, x),
+        peer(f"{ORT} GlobalAveragePool", vendors.onnx_average_pool, x),
+        peer(f"{ORT} ReduceMean", vendors.onnx_spatial_mean, x),
+    ]
+
+
+def _quantized_convolutions(*arguments: np.ndarray) -> list[Contender]:
+    check = _within_one(kernels.quantized_depthwise_conv(*arguments))
+    return [
+        peer("oneDNN qconv", vendors.onednn_quantized_depthwise, *arguments, check=check),
+        peer(f"{ORT} QLinearConv", vendors.onnx_quantized_depthwise, *arguments, check=check),
+    ]
+
+
+def _kv_quantizer(x: np.ndarray) -> list[Contender]:
+    is_close = _within_one(kernels.halves(kernels.quantize_kv_int4(x)["qs"]))
+    return [peer("Numba", loops.quantize_kv_int4, x, check=lambda packed: is_close(kernels.halves(packed)))]
 
 
 UNFORESEEN = (
@@ -144,39 +171,55 @@ UNFORESEEN = (
         kernels.nearest_centroid,
         (4096, 256, 64),
         "oneDNN and NumPy's argmin",
-        peers.onednn_nearest_centroid,
+        vendors.onednn_nearest_centroid,
         2 * 4096 * 256 * 64,
     ),
-    _vendor(kernels.gated_mlp, (64, 1536, 576), "oneDNN", peers.onednn_gated_mlp, 6 * 64 * 1536 * 576),
-    _vendor(kernels.rotary, (128, 32, 128), ORT, peers.onnx_rotary),
+    _vendor(kernels.gated_mlp, (64, 1536, 576), "oneDNN", vendors.onednn_gated_mlp, 6 * 64 * 1536 * 576),
+    _vendor(kernels.rotary, (128, 32, 128), ORT, vendors.onnx_rotary),
     Unforeseen(kernels.layer_norm, (512, 768), VENDOR, _layer_norms),
-    _vendor(kernels.depthwise_conv, (56, 56, 128), "oneDNN", peers.onednn_depthwise, 18 * 56 * 56 * 128),
+    _vendor(kernels.depthwise_conv, (56, 56, 128), "oneDNN", vendors.onednn_depthwise, 18 * 56 * 56 * 128),
     _block_gemv(kernels.q5_0_gemv, 4096, 4096),
     _numba(kernels.gptq_gemv, (2048, 2048)),
-    _vendor(kernels.fp8_linear, (8, 2048, 2048), "oneDNN f32", peers.onednn_widened, 2 * 8 * 2048 * 2048),
+    _vendor(kernels.fp8_linear, (8, 2048, 2048), "oneDNN f32", vendors.onednn_widened, 2 * 8 * 2048 * 2048),
     _numba(kernels.binary_gemm, (64, 512, 1024), 2 * 64 * 512 * 1024),
     _numba(kernels.product_quantized_scan, (50_000, 16)),
     _vendor(
-        kernels.embedding_bag, (256, 32, 10_000, 128), "FBGEMM", peers.torch_embedding_bag, 2 * 256 * 32 * 128
+        kernels.embedding_bag,
+        (256, 32, 10_000, 128),
+        "FBGEMM",
+        vendors.torch_embedding_bag,
+        2 * 256 * 32 * 128,
     ),
     _vendor(
         kernels.cached_attention,
         (8, 4, 1024, 128),
         "PyTorch f32",
-        peers.torch_cached_attention,
+        vendors.torch_cached_attention,
         4 * 32 * 1024 * 128,
     ),
     _vendor(
         kernels.late_interaction,
         (64, 128, 32, 128),
         "PyTorch",
-        peers.torch_late_interaction,
+        vendors.torch_late_interaction,
         2 * 64 * 128 * 32 * 128,
     ),
-    _vendor(kernels.cross_entropy, (32, 32_000), "PyTorch", peers.torch_cross_entropy),
+    _vendor(kernels.cross_entropy, (32, 32_000), "PyTorch", vendors.torch_cross_entropy),
     Unforeseen(kernels.max_pool, (113, 113, 64), VENDOR, _pooling),
     _numba(kernels.normalize_image, (224, 224)),
     _numba(kernels.fir_filter, (48_000, 64), 2 * 48_000 * 64),
     _block_gemv(kernels.nf4_gemv, 4096, 4096),
     _vendor(kernels.greedy_token, (4, 128_256), "NumPy", partial(direct, kernels.greedy_token)),
+    _block_gemv(kernels.q3_k_gemv, 4096, 4096),
+    _block_gemv(kernels.nvfp4_gemv, 4096, 4096),
+    Unforeseen(kernels.global_average_pool, (4, 2048), VENDOR, _average_pools),
+    _numba(kernels.nv12_to_rgb, (720, 1280)),
+    _numba(kernels.integer_softmax, (512, 512)),
+    _numba(kernels.box_iou, (500, 1000), 13 * 500 * 1000),
+    Unforeseen(
+        kernels.quantized_depthwise_conv, (56, 56, 128), VENDOR, _quantized_convolutions, 18 * 56 * 56 * 128
+    ),
+    _numba(kernels.sq8_distances, (20_000, 128)),
+    _numba(kernels.penalize_logits, (4, 128_256)),
+    Unforeseen(kernels.quantize_kv_int4, (1024, 128), NUMBA, _kv_quantizer),
 )

@@ -1,16 +1,14 @@
-"""What a user would run in place of each unforeseen kernel. Each function returns the call to time."""
+"""The vendors' operators nearest to the unforeseen kernels. Each function returns the call to time."""
 
 from functools import partial
 
 import numpy as np
 import torch
-from numba.extending import intrinsic
 from torch.nn import functional
 
 from scoreboard import onnx_peers, torch_peers
 from scoreboard.data import aligned, unsigned
 from scoreboard.measure import Call
-from scoreboard.numba_peers import njit
 
 _linear = torch.ops.mkldnn._linear_pointwise.default
 
@@ -123,135 +121,36 @@ def onnx_max_pool(x: np.ndarray) -> Call:
     return lambda: call().transpose(0, 2, 3, 1)
 
 
-@intrinsic
-def _popcount(_, word):
-    return word(word), lambda context, builder, signature, arguments: builder.ctpop(*arguments)
+def torch_average_pool(x: np.ndarray) -> Call:
+    return partial(torch.mean, torch.from_numpy(x), (2, 3), out=torch.empty(x.shape[:2]))
 
 
-@njit
-def hamming(codes, query, out):
-    words, wanted = codes.view(np.uint64), query.view(np.uint64)
-    for row in range(len(words)):
-        total = np.uint64(0)
-        for k in range(len(wanted)):
-            total += _popcount(words[row, k] ^ wanted[k])
-        out[row] = total
-    return out
+def onnx_average_pool(x: np.ndarray) -> Call:
+    call = onnx_peers.operator("GlobalAveragePool", x, [], x[..., :1, :1])
+    return lambda: call()[..., 0, 0]
 
 
-@njit
-def squared_distances(vectors, query, out):
-    for row in range(len(vectors)):
-        total = np.int32(0)
-        for k in range(len(query)):
-            difference = np.int32(np.int32(vectors[row, k]) - np.int32(query[k]))
-            total = np.int32(total + difference * difference)
-        out[row] = total
-    return out
+def onnx_spatial_mean(x: np.ndarray) -> Call:
+    return onnx_peers.operator("ReduceMean", x, [np.array([2, 3], np.int64)], x[..., 0, 0], keepdims=0)
 
 
-@njit
-def cosine(vectors, query, out):
-    length = np.sqrt((query * query).sum())
-    for row in range(len(vectors)):
-        dot = squares = np.float32(0)
-        for k in range(len(query)):
-            dot += vectors[row, k] * query[k]
-            squares += vectors[row, k] * vectors[row, k]
-        out[row] = dot / (np.sqrt(squares) * length)
-    return out
-
-
-@njit
-def weight_only_gemv(w, x, scale, out):
-    for row in range(len(w)):
-        total = np.float32(0)
-        for k in range(len(x)):
-            total += np.float32(w[row, k]) * x[k]
-        out[row] = total * scale[row]
-    return out
-
-
-@njit
-def _quantize(values, scales, quants):
-    magnitudes = values.view(np.int32)  # LLVM vectorises an integer maximum, and they order as floats do
-    largest = np.zeros(1, np.int32)
-    as_float = largest.view(np.float32)
-    for block in range(len(values)):
-        top = np.int32(0)
-        for j in range(32):
-            top = max(top, np.int32(magnitudes[block, j] & 0x7FFFFFFF))
-        largest[0] = top
-        scale = scales[block] = max(as_float[0], np.float32(1e-12)) / np.float32(127)
-        for j in range(32):
-            quants[block, j] = np.int32(np.rint(values[block, j] / scale))
-    return quants
-
-
-def numba_quantize(x: np.ndarray) -> Call:
-    """Numba has no float16, so this stores float32 scales, in an array of their own."""
-    values = x.reshape(-1, 32)
-    return partial(
-        _quantize, values, np.zeros(len(values), np.float32), aligned(np.zeros(values.shape, np.int8))
+def onednn_quantized_depthwise(x: np.ndarray, w: np.ndarray, bias: np.ndarray, scale: np.ndarray) -> Call:
+    images, filters = torch.from_numpy(x).permute(0, 3, 1, 2), torch.from_numpy(w).permute(2, 0, 1)[:, None]
+    geometry = ([1, 1], [1, 1], [1, 1], len(scale))  # stride, padding, dilation, groups
+    scales, zeros = torch.from_numpy(scale), torch.zeros(len(scale), dtype=torch.int64)
+    packed = torch.ops.onednn.qconv_prepack(
+        filters.contiguous(), scales, 1.0, 128, *geometry, list(images.shape)
     )
+    weights = (packed, scales, zeros, torch.from_numpy(bias) * scales)
+    arguments = (images, 1.0, 128, *weights, *geometry, 1.0, 128, None, "none", [], "")
+    run = torch.ops.onednn.qconv_pointwise.default
+    return lambda: run(*arguments).permute(0, 2, 3, 1)
 
 
-@njit
-def gptq_gemv(w, zeros, scales, x, out):
-    out[:] = 0
-    sums = np.empty_like(out)
-    for group in range(len(scales)):
-        sums[:] = 0
-        for row in range(16 * group, 16 * group + 16):
-            words, inputs = w[row], x[8 * row : 8 * row + 8]
-            for n in range(len(out)):
-                total = sums[n]
-                for field in range(8):
-                    total += np.float32(np.int32(words[n] >> 4 * field & 15)) * inputs[field]
-                sums[n] = total
-        inputs_total = x[128 * group : 128 * group + 128].sum()
-        for n in range(len(out)):
-            out[n] += (sums[n] - np.float32(zeros[group, n]) * inputs_total) * scales[group, n]
-    return out
-
-
-@njit
-def binary_gemm(a, b, out):
-    for m in range(len(a)):
-        for n in range(len(b)):
-            total = np.uint64(0)
-            for k in range(a.shape[1]):
-                total += _popcount(a[m, k] ^ b[n, k])
-            out[m, n] = 64 * a.shape[1] - 2 * np.int64(total)
-    return out
-
-
-@njit
-def product_quantized_scan(codes, distances, out):
-    for row in range(len(codes)):
-        total = np.float32(0)
-        for subspace in range(codes.shape[1]):
-            total += distances[subspace, codes[row, subspace]]
-        out[row] = total
-    return out
-
-
-@njit
-def normalize_image(pixels, mean, deviation, out):
-    flat, (red, green, blue) = pixels.ravel(), (out[0].ravel(), out[1].ravel(), out[2].ravel())
-    (r, g, b), (r0, g0, b0) = np.float32(1 / 255) / deviation, mean / deviation
-    for at in range(len(red)):
-        red[at] = np.float32(flat[3 * at]) * r - r0
-        green[at] = np.float32(flat[3 * at + 1]) * g - g0
-        blue[at] = np.float32(flat[3 * at + 2]) * b - b0
-    return out
-
-
-@njit
-def fir_filter(samples, taps, out):
-    for at in range(len(out)):
-        window, total = samples[at : at + len(taps)], np.int32(0)
-        for tap in range(len(taps)):
-            total = np.int32(total + np.int32(window[tap]) * np.int32(taps[tap]))
-        out[at] = total >> 15
-    return out
+def onnx_quantized_depthwise(x: np.ndarray, w: np.ndarray, bias: np.ndarray, scale: np.ndarray) -> Call:
+    """The form that takes channels last, which spares it two transposes."""
+    one, middle = np.array(1, np.float32), np.array(128, np.uint8)
+    filters, zeros = w.transpose(2, 0, 1)[:, None], np.zeros(len(scale), np.int8)
+    constants = [one, middle, filters, scale, zeros, one, middle, bias]
+    geometry = {"group": len(scale), "pads": [1] * 4, "channels_last": 1}
+    return onnx_peers.operator("QLinearConv", x, constants, x, domain="com.microsoft", **geometry)
