@@ -41,14 +41,15 @@ def lower_contraction(cpu: Cpu, stage: Contraction) -> None:
 def lower_block(cpu: Cpu, stage: Contraction, rows: Index, start: Index, stop: Index) -> None:
     """The results for `rows` rows from `first_row`, in the panels from `start` to `stop`."""
     build = cpu.builder
+    build.let(stage.filled, rows)
     for _ in build.loop(stage.slot, 0, rows):
         for nest in stage.pack:
             lower_nest(cpu, nest)
     for _ in build.loop(stage.first_panel, start, stop, stage.blocking.panels):
         build.let(stage.last_panel, least(stage.first_panel.index + stage.blocking.panels, stop))
         (multiply_in_za if stage.is_streaming else _multiply)(cpu, stage, rows)
-        for _ in () if stage.finishes_in_tile else build.loop(stage.slot, 0, rows):
-            for nest in stage.finish:
+        for _ in build.loop(stage.slot, 0, rows) if stage.finishes == "row" else [None]:
+            for nest in () if stage.finishes == "tile" else stage.finish:
                 lower_nest(cpu, nest)
 
 

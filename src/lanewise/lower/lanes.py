@@ -71,5 +71,8 @@ def sweep_overlapping(
 
 def _masked(builder: Builder, axis: Axis, start: Index, stop: Index, lanes: Index) -> Iterator[Lanes]:
     for _ in builder.loop(axis, start, stop, lanes):
-        left = builder.cast(builder.index(stop - axis.index), int32)
-        yield Lanes(axis, lanes, mask=builder.apply("lt", builder.iota(Type(int32, lanes)), left))
+        yield Lanes(axis, lanes, mask=first_lanes(builder, stop - axis.index, lanes))
+
+
+def first_lanes(builder: Builder, count: Index, lanes: Index) -> Value:
+    return builder.apply("lt", builder.iota(Type(int32, lanes)), builder.cast(builder.index(count), int32))

@@ -9,7 +9,7 @@ from lanewise.combine.reductions import has_reduction
 from lanewise.frozen import frozen
 from lanewise.ir import loops
 from lanewise.ir.expr import Expr, PartialReduce, Read, Scan
-from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place
+from lanewise.ir.index import ONE, ZERO, Axis, Index, as_index, at_least, every_place, greatest
 from lanewise.ir.loops import Address, Type
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import moved_read, reads, rewrite, substitute
@@ -19,6 +19,7 @@ from lanewise.lower.edges import inside_and_at_edges
 from lanewise.lower.lanes import Lanes, sweep, sweep_overlapping, widest_type
 from lanewise.lower.prefetch import prefetch_lines, prefetch_streams
 from lanewise.lower.reductions import Reducer
+from lanewise.lower.squares import transpose
 from lanewise.lower.values import Scope
 from lanewise.mathlib import legalise
 from lanewise.plan.folding import TOGETHER
@@ -87,7 +88,7 @@ def _loops(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, axes: tuple[Axis, ..
             if nest.interleaved:
                 _interleaved(cpu, own, nest, version)
             else:
-                _vectors(cpu, own, nest, version, ZERO, _unroll(cpu, nest))
+                _vectors(cpu, own, nest, version, _unroll(cpu, nest))
         return
     if not inner and nest.folded:
         for lanes in sweep(cpu.builder, cpu.registers, axis, ZERO, axis.extent, as_index(TOGETHER), 1):
@@ -97,16 +98,16 @@ def _loops(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, axes: tuple[Axis, ..
         _loops(cpu, scope.inner(), nest, value, inner)
 
 
-def _sweep(cpu: Cpu, nest: Nest, start: Index, count: Index, unroll: int) -> Iterator[Lanes]:
+def _sweep(cpu: Cpu, nest: Nest, count: Index, unroll: int) -> Iterator[Lanes]:
     updates = any(read.buffer is nest.destination.buffer for read in reads(nest.value))
     axis, cover = nest.axes[-1], sweep if updates else sweep_overlapping
-    return cover(cpu.builder, cpu.registers, axis, start, axis.extent, count, unroll)
+    return cover(cpu.builder, cpu.registers, axis, ZERO, axis.extent, count, unroll)
 
 
-def _vectors(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, start: Index, unroll: int) -> None:
+def _vectors(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, unroll: int) -> None:
     axis = nest.axes[-1]
     count = cpu.registers.lanes(widest_type(axis, value, nest.destination))
-    for lanes in _sweep(cpu, nest, start, count, unroll):
+    for lanes in _sweep(cpu, nest, count, unroll):
         for read in nest.prefetch if lanes.mask is None else ():
             prefetch_lines(cpu.builder, read, lanes.count * read.dtype.itemsize, ahead=0, near=False)
         if cpu.streams and not isinstance(value, Scan):  # whose axis has no value yet
@@ -123,7 +124,7 @@ def _interleaved(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
     destinations = [moved_read(nest.destination, moved) for moved in moves]
     scope.lift(values, [axis])
     count = cpu.registers.lanes(widest_type(axis, value, nest.destination))
-    for lanes in _sweep(cpu, nest, ZERO, count, 1):
+    for lanes in _sweep(cpu, nest, count, 1):
         inner = scope.inner(lanes)
         vectors = list(map(inner.vector, values))
         if lanes.mask is None and count.value:
@@ -135,21 +136,18 @@ def _interleaved(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
 
 
 def _squares(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
-    """Whole squares are transposed in registers. The edges are gathered."""
-    build, side, (along, written) = cpu.builder, nest.square, nest.axes[-2:]
-    height, width = (axis.extent // side * side for axis in (along, written))
-    for _ in build.loop(written, 0, width, side):
-        for _ in build.loop(along, 0, height, side):
-            reading, writing = (scope.inner(Lanes(axis, as_index(side))) for axis in (along, written))
-            lines = [reading.vector(substitute(value, {written: written.index + at})) for at in range(side)]
-            for _ in range(side.bit_length() - 1):
-                pairs = list(zip(lines[::2], lines[1::2], strict=True))
-                lines = [build.unzip(low, high, part) for part in (0, 1) for low, high in pairs]
-            for at, line in enumerate(lines):
-                writing.store(moved_read(nest.destination, {along: along.index + at}), line)
-    for first, last, start in (ZERO, height, width), (height, along.extent, ZERO):
-        for _ in build.loop(along, first, last) if start != written.extent else ():
-            _vectors(cpu, scope.inner(), nest, value, start, 1)
+    """An array too narrow for a square is scattered or gathered, along its longer side."""
+    build, side, (along, written) = cpu.builder, as_index(nest.square), nest.axes[-2:]
+    narrowest = ONE if cpu.registers.predicated else side
+    for _ in build.when_below(side - 1, along.extent):
+        for _ in build.when_below(narrowest - 1, written.extent):
+            transpose(scope, nest, value, masked=not at_least(greatest(written.extent, narrowest), side))
+        for _ in build.when_below(written.extent, narrowest):
+            for _ in build.loop(written, 0, written.extent):
+                _vectors(cpu, scope.inner(), replace(nest, axes=(written, along)), value, 1)
+    for _ in build.when_below(along.extent, side):
+        for _ in build.loop(along, 0, along.extent):
+            _vectors(cpu, scope.inner(), nest, value, 1)
 
 
 def _unroll(cpu: Cpu, nest: Nest) -> int:

@@ -59,10 +59,10 @@ class _Sums:
             for place, total in totals.items():
                 build.set(total, build.apply("add", build.get(total), self._load(place)))
         end = multiplier.product.chunk.extent
-        for _ in build.when_below(stretch[1], end) if stage.finishes_in_tile else [None]:
+        for _ in build.when_below(stretch[1], end) if stage.finishes == "tile" else [None]:
             for place, total in totals.items():
                 self._store(place, build.get(total))
-        for _ in build.when_below(end - 1, stretch[1]) if stage.finishes_in_tile else ():
+        for _ in build.when_below(end - 1, stretch[1]) if stage.finishes == "tile" else ():
             self._finish(totals)
 
     def _finish(self, totals: dict[Place, Variable]) -> None:

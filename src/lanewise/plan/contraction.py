@@ -55,7 +55,8 @@ def pack_columns(arranged: Arrangement) -> Rows:
 def multiply(arranged: Arrangement) -> Contraction:
     structure, cuts = arranged.structure, arranged.tiling
     last_panel = Axis("last_panel", arranged.panel.extent + 1)
-    epilogue = plan_epilogue(arranged, last_panel)
+    filled = Axis("filled", arranged.slot.extent + 1)
+    epilogue = plan_epilogue(arranged, last_panel, filled)
     start, in_place = Axis("start", greatest(cuts.depth, 1)), _row_in_place(arranged)
     products = [_product(arranged, part, start, in_place) for part in range(len(arranged.operands))]
     results: dict[Expr, Expr] = {
@@ -68,6 +69,7 @@ def multiply(arranged: Arrangement) -> Contraction:
         batch=structure.batch,
         first_row=arranged.first_row,
         slot=arranged.slot,
+        filled=filled,
         first_panel=arranged.first_panel,
         last_panel=last_panel,
         group=Axis("group", arranged.panel.extent),
@@ -92,7 +94,7 @@ def multiply(arranged: Arrangement) -> Contraction:
         pack_panel=(),
         pack=tuple(pack),
         finish=epilogue.nests,
-        finishes_in_tile=epilogue.in_tile,
+        finishes=epilogue.unit,
     )
 
 

@@ -6,19 +6,19 @@ from lanewise.ir.expr import Buffer, Const, Op, Read
 from lanewise.ir.index import Axis, Index, least
 from lanewise.ir.walk import nodes, replace, substitute
 from lanewise.plan.arrangement import Arrangement
-from lanewise.plan.nests import is_contiguous, plan_nests
+from lanewise.plan.nests import is_contiguous, moved, plan_nests, with_transposing
 from lanewise.plan.packing import skewed
-from lanewise.plan.stages import Nest
+from lanewise.plan.stages import Finishing, Nest
 
 
 @frozen
 class Epilogue:
     sums: Read  # over the slot, the panel and the lane
     nests: tuple[Nest, ...]
-    in_tile: bool
+    unit: Finishing
 
 
-def plan_epilogue(arranged: Arrangement, last_panel: Axis) -> Epilogue:
+def plan_epilogue(arranged: Arrangement, last_panel: Axis, filled: Axis) -> Epilogue:
     lane, column, dtype = arranged.lane, arranged.structure.column, arranged.structure.reduction.dtype
     stride = skewed(least(arranged.blocking.panels, arranged.panel.extent) * lane.extent * dtype.itemsize)
     buffer, first = Buffer("sums", arranged.slot.extent * stride), arranged.first_panel.index * lane.extent
@@ -37,11 +37,15 @@ def plan_epilogue(arranged: Arrangement, last_panel: Axis) -> Epilogue:
 
     in_panel = arranged.panel.index * lane.extent + lane.index
     if _suits_the_tile(arranged, nest := finishing(in_panel, lane)):
-        return Epilogue(sum_at(in_panel), (nest,), in_tile=True)
+        return Epilogue(sum_at(in_panel), (nest,), "tile")
     within = Axis(column.name, least(last_panel.index * lane.extent, column.extent) - first)
     nest = finishing(first + within.index, within)
+    row = Axis("row", filled.index)
+    block = moved(nest, (row, within), {arranged.slot: row.index})
+    if (transposed := with_transposing(block, arranged.machine)).square and transposed.axes[-1] is row:
+        return Epilogue(sum_at(in_panel), (transposed,), "block")
     nests = plan_nests(nest.destination, nest.value, nest.axes, arranged.machine)
-    return Epilogue(sum_at(in_panel), tuple(nests), in_tile=False)
+    return Epilogue(sum_at(in_panel), tuple(nests), "row")
 
 
 def _suits_the_tile(arranged: Arrangement, epilogue: Nest) -> bool:

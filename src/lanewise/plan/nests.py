@@ -19,6 +19,7 @@ from lanewise.plan.stages import Nest
 MOST_CUTS = 3  # nested; past that, a concatenation is evaluated under masks
 SHORTEST_VECTOR = 8  # elements; a shorter axis leaves most lanes idle
 WIDEST_SQUARE = 16  # registers that are transposed at once
+NARROWEST_MASKED_SQUARE = 5
 
 Reduction = Reduce | PartialReduce
 
@@ -210,9 +211,10 @@ def with_transposing(nest: Nest, machine: Machine) -> Nest:
         or not all(isinstance(part, Read | Op | Const) for part in parts)
     ):
         return nest
-    long = [axis for axis in nest.axes if nominal(axis.extent) >= lanes]
-    for written in (axis for axis in long if is_contiguous(nest.destination, axis)):
-        for along in (axis for axis in long if axis is not written):
+    narrowest = min(NARROWEST_MASKED_SQUARE, lanes) if machine.registers.predicated else lanes
+    wide = [axis for axis in nest.axes if nominal(axis.extent) >= narrowest]
+    for written in (axis for axis in wide if is_contiguous(nest.destination, axis)):
+        for along in (axis for axis in wide if axis is not written and nominal(axis.extent) >= lanes):
             varying = [read for read in found if along in read.axes]
             if any(written in read.axes for read in varying) and all(
                 is_contiguous(read, along) for read in varying

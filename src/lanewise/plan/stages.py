@@ -1,7 +1,7 @@
 """A plan: plain data that says which loops run, in which order, on which memory."""
 
 from collections.abc import Iterable
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, Literal, TypeAlias, TypeVar
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Expr, Read
@@ -9,6 +9,9 @@ from lanewise.ir.index import Axis, Index, Size
 from lanewise.ir.types import DType
 from lanewise.isa import Instruction
 from lanewise.plan.select import Rivals
+
+# What an epilogue's nests cover: one vector of accumulators, one row of a block of sums, or all its rows.
+Finishing: TypeAlias = Literal["tile", "row", "block"]
 
 
 @frozen
@@ -96,6 +99,7 @@ class Contraction:
     batch: tuple[Axis, ...]
     first_row: Axis
     slot: Axis
+    filled: Axis  # how many slots the block has
     first_panel: Axis
     last_panel: Axis  # one past the block of panels
     group: Axis  # the first of the panels that a short tile takes at once
@@ -119,8 +123,8 @@ class Contraction:
     windows: tuple[Window, ...]  # on a group of panels, if each task packs its own with `pack_panel`
     pack_panel: tuple[Nest, ...]
     pack: tuple[Nest, ...]  # one row
-    finish: tuple[Nest, ...]  # one row of a block of panels
-    finishes_in_tile: bool  # `finish` is one nest over `lane` instead, done on the accumulators
+    finish: tuple[Nest, ...]
+    finishes: Finishing
 
     @property
     def dtype(self) -> DType:
