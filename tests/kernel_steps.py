@@ -177,6 +177,8 @@ WIDENED = steps(
     {a}.astype(np.int32) - 128
     ({a} & 15).astype(np.int32) - 8
     ({a} >> 4).astype(np.int32)
+    ({a} & 31).astype(np.int32) - 16
+    ({a} >> 2).astype(np.int32)
     TABLE[{a} & 15].astype(np.int32)
     """
 )
@@ -219,6 +221,8 @@ QUANTISED = (
         np.concatenate([{a}["qs"] & 15, {a}["qs"] >> 4], axis=-1).astype(np.int32) - 8
         np.concatenate([{a}["qs"] & 15, {a}["qs"] >> 4], axis=-1).astype(np.int32)
         TABLE[np.concatenate([{a}["qs"] & 15, {a}["qs"] >> 4], axis=-1)].astype(np.int32)
+        np.concatenate([{a}["qs"] & 63, {a}["qs"] >> 2], axis=-1).astype(np.int32) - 32
+        np.concatenate([{a}["qs"] & 31, {a}["qs"] >> 3], axis=-1).astype(np.int32)
         np.repeat({a}["qs"].astype(np.int8), 2, axis=-1).astype(np.int32)
         """
     ),
@@ -257,11 +261,27 @@ SIGNALS = [
         ({a}.reshape(-1, 16).sum(-1) * {a}.reshape(-1, 16).max(-1)).sum()
         {t} = {a}.reshape(-1, 4 * {n}); {t} = {t} - {t}.min(-1, keepdims=True)
         {a}[..., None] * np.arange({n}, dtype={a}.dtype)
+        np.stack([{a}, {b}], -1).sum(0)
+        ({a}.sum(0) * {a}.max(0)).sum(-1)
+        (({a}[..., :12].reshape(-1, 1, 3) - {b}[..., :30].reshape(-1, 3)) ** 2).sum(-1).min(-1)
+        {a}.reshape(-1, 4).sum(-1).reshape(-1, {n}).sum(-1).max()
         """,
         halves=False,
     ),
     *steps("{a}.argmax(-1)\n{a}.argmin(-1, keepdims=True)", exact=True, jumps=True),
 ]
+
+# Sums of products that run across the last axis, which both {a} and {b} have.
+ACROSS = steps(
+    """
+    ({a} * {b}).sum(-2, dtype={a}.dtype)
+    {a}[..., 0] @ {b}
+    np.einsum("...wcs,sc->...wc", windows({a}, min({n}, len({b})), axis=-2), {b}[:{n}])
+    np.einsum("...wcs,sc->...wc", windows(np.pad({a}, 2), 5, axis=-2)[..., 2:-2, :], {b}[:5])
+    np.einsum("hwcrs,rsc->hwc", windows(np.pad({a}, 1)[..., 1:-1], (3, 3), (0, 1)), {b}[:9].reshape(3, 3, -1))
+    windows(np.pad({a}, 1)[..., 1:4], (3, 3, 3)).reshape(-1, 27) @ {b}[:27]
+    """
+)
 
 # {b} is a float32 for each column.
 ROWS = steps(

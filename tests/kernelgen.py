@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 
 import lanewise as lw
-from kernel_steps import EPILOGUES, PRODUCTS, QUANTISED, ROWS, SIGNALS, STEPS, WIDENED, Step
+from kernel_steps import ACROSS, EPILOGUES, PRODUCTS, QUANTISED, ROWS, SIGNALS, STEPS, WIDENED, Step
 from lanewise.agreement import TOLERANCES, agrees
 from lanewise.ir.types import ELEMENT_TYPES, HALVES, INTEGERS, bfloat16, float32, float64, is_float, limits
 
@@ -239,6 +239,13 @@ class Builder:
         right = self.factor(floats, *self.random.choice(["", batch]), "N", "K")
         return self.finished(self.add(self.random.choice(PRODUCTS), left, b=right))
 
+    def across(self):
+        self.sizes |= {"K": self.random.choice([3, 9, 27, 33, 67]), "N": self.random.choice(LENGTHS[:-1])}
+        self.stretches = {name: STRETCHED[name] for name in self.run_time if self.sizes[name] == 1}
+        floats = self.random.random() < 0.2
+        left, right = self.factor(floats, *self.random.choice(["KN", "BKN"])), self.factor(floats, "K", "N")
+        return self.finished(self.add(self.random.choice(ACROSS), left, b=right))
+
     def finished(self, product):
         shape = self.values[product].shape
         for step in self.random.sample(EPILOGUES, self.random.randint(0, 3)):
@@ -285,7 +292,7 @@ class Builder:
         )
 
 
-FAMILIES = {"mixed": 9, "contraction": 6, "blocks": 2, "rows": 3, "signals": 5}
+FAMILIES = {"mixed": 9, "contraction": 6, "blocks": 2, "rows": 3, "signals": 5, "across": 3}
 
 
 def generate(seed, family=None):

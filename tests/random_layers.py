@@ -17,7 +17,17 @@ DEPTHS = [4, 6, 8, 16, 30, 32, 64, 100, 130, 257, 600, 1100]
 INTEGERS, FLOATS = [np.int8, np.int8, np.uint8, np.int16], [np.float32, np.float32, np.float16, bfloat16]
 MOST_PRODUCTS, MOST_INTERPRETED = 6_000_000, 30_000
 
-OPERANDS = ["{0}", "{0}", "{0}", "({0} & 15)", "({0} >> 6)", "LEVELS[{0} & 15]", "({0}.astype(wide) - 3)"]
+OPERANDS = [
+    "{0}",
+    "{0}",
+    "{0}",
+    "({0} & 15)",
+    "({0} >> 6)",
+    "({0} >> 3)",
+    "({0} & 63)",
+    "LEVELS[{0} & 15]",
+    "({0}.astype(wide) - 3)",
+]
 EPILOGUES = [
     "y",
     "y + bias",

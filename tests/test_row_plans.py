@@ -150,3 +150,61 @@ def test_division_by_a_reciprocal_is_exact_beside_each_multiple(dtype):
     compiled = lw.jit(lambda a, b: a // b).compile(dividends, divisors)
     assert np.array_equal(compiled(dividends, divisors), dividends // divisors)
     assert not re.search("[su]div <", compiled._listing("llvm"))
+
+
+@pytest.mark.parametrize(("target", "dot"), [("znver4", "vpdpbusd"), (AVX2, "vpmaddwd"), (NEON, "sdot")])
+@pytest.mark.parametrize(
+    ("kernel", "arguments"),
+    [
+        (lambda x, w: x.astype(np.int32) @ w, [(np.int8, 69), (np.int8, 69, 70)]),
+        (
+            lambda x, w: (sliding_window_view(x, 5, axis=0).astype(np.int32) * w).sum(-1, dtype=np.int32),
+            [(np.int8, 21, 70), (np.int8, 70, 5)],
+        ),
+        (
+            lambda x, w: (x.astype(np.int32) * w).sum(0, dtype=np.int32) * np.int64(1 << 20),
+            [(np.int8, 7, 40), (np.int8, 7, 40)],
+        ),
+    ],
+    ids=["bands", "depthwise", "half a register"],
+)
+def test_a_sum_across_the_lanes_takes_a_dot_instruction(kernel, arguments, target, dot):
+    compiled = checked(kernel, *arguments, target=target)
+    assert dot in compiled.asm
+    assert "no dot instruction" not in compiled.explain()
+
+
+@on_each_kind_of_register
+def test_sums_down_columns_take_the_lanes_of_the_sum_round_them(target):
+    compiled = checked(
+        lambda x: (x.sum(1) ** 2 - (x * x).sum(1)).sum(-1), (np.float32, 3, 9, 64), target=target
+    )
+    assert "gather" not in compiled._listing("llvm")
+
+
+@on_each_kind_of_register
+def test_a_sum_with_a_short_last_axis_is_interleaved(target):
+    compiled = checked(lambda x: np.stack([x & 15, x >> 4], -1).sum(0), (np.uint8, 9, 40), target=target)
+    assert "interleaving" in compiled._listing("plan")
+
+
+def test_a_small_sum_inside_a_long_reduction_is_written_out():
+    def kernel(a, b):
+        return ((a[:, None] - b) ** 2).sum(-1).min(-1)
+
+    assert "partial_reduce" not in checked(kernel, (np.float32, 40, 3), (np.float32, 50, 3))._listing("plan")
+
+
+def test_indices_that_are_used_twice_are_checked_once():
+    ids = np.array([[0, 4, -5], [2, 2, 1]])
+    compiled = checked(lambda ids, a, b: a[ids] * b[ids], ids, (np.float32, 5), (np.float32, 5))
+    assert compiled._listing("plan").count("fail with") == 1
+    with pytest.raises(IndexError, match="out of bounds"):
+        compiled(ids + 1, np.ones(5, np.float32), np.ones(5, np.float32))
+
+
+def test_a_light_row_of_a_large_array_fetches_its_result_while_it_is_summed():
+    x, weight = (random(np.random.default_rng(0), np.float32, *shape) for shape in [(80, 4096), (4096,)])
+    compiled = lw.jit(workloads.rms_norm).compile(x, weight)
+    assert disagreement(compiled(x, weight), workloads.rms_norm(x, weight)) is None
+    assert re.search(r"prefetch.*out", compiled._listing("loops").partition("fold")[0])

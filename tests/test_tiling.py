@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import workloads
 from cases import random
 from differential import interpreted
 from emulators import marks_for
-from guarded import guarded
+from guarded import guarded, guarded_empty
 from lanewise.agreement import disagreement
 
 TARGETS = [
@@ -130,6 +131,46 @@ def test_a_short_epilogue_is_done_on_the_accumulators(depth, target):
 def test_a_transpose_goes_by_squares(dtype, target):
     plan = checked_plan(lambda x, y: x.mT + y[:, None], arrays(dtype, (2, 37, 51), (51,)), target, workers=1)
     assert "in squares" in plan
+
+
+@pytest.mark.parametrize("target", ["native", "x86-64-v3", "cortex-a72"])
+@pytest.mark.parametrize("height", [1, 4, 5, 13, 16, 37])
+def test_a_transposed_result_of_any_height_goes_by_squares(height, target):
+    x, w = arrays(np.float32, (height, 8), (37, 8))
+    compiled = _transposed_product(target)
+    assert (
+        disagreement(compiled.emulate(x, lw.constant(w), out=guarded_empty((37, height), x.dtype)), w @ x.T)
+        is None
+    )
+    assert "in squares" in compiled._listing("plan").partition("finish:")[2]
+
+
+@cache
+def _transposed_product(target):
+    specs = lw.Spec(("M", 8), np.float32), lw.Spec((37, 8), np.float32, constant=True)
+    return lw.jit(lambda x, w: w @ x.T).compile(*specs, target=target)
+
+
+def test_a_window_over_few_channels_is_packed_in_runs_from_a_padded_copy():
+    def stem(x, w):
+        windows = sliding_window_view(np.pad(x.astype(np.int32), [(2, 2), (2, 2), (0, 0)]), (5, 5, 3))
+        return windows[::2, ::2].reshape(-1, 75) @ w.astype(np.int32).T
+
+    plan = checked_plan(stem, arrays(np.int8, (9, 11, 3), (16, 75)), workers=1)
+    assert "pad.int8" in plan
+    assert "< 15], vectorised: rows" in plan
+
+
+@pytest.mark.parametrize("target", ["znver4", "neoverse-v1", "a64fx"])
+@pytest.mark.parametrize(("shift", "width"), [(3, 5), (2, 6)])
+def test_five_and_six_bit_weights_are_stored_in_planes(shift, width, target):
+    def product(x, w):
+        return x.astype(np.int32) @ (w >> shift).astype(np.int32).T
+
+    x, w = arrays(np.int8, (2, 70), (19, 70))
+    compiled = lw.jit(product).compile(x, lw.constant(w), target=target)
+    assert disagreement(compiled.emulate(x, lw.constant(w)), product(x, w)) is None
+    assert f" {width} bits an element" in compiled.explain()
 
 
 def convolution(x, w, *, stride, dilation):

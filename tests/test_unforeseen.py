@@ -133,6 +133,16 @@ def test_a_table_of_floats_is_summed_in_integers_only_if_that_is_exact(levels, i
     assert ("sdot" in compiled._instructions) == in_integers
 
 
+def test_blocks_that_a_reshape_groups_are_summed_in_one_contraction():
+    def kernel(w, scales, x):
+        dots = (w.astype(np.int32) * x).sum(-1).astype(np.float32)
+        return (dots.reshape(len(w), -1, 4).sum(-1) * scales).sum(-1)
+
+    rng = np.random.default_rng(0)
+    arguments = random(rng, np.int8, 9, 8, 32), random(rng, np.float32, 9, 2), random(rng, np.int8, 8, 32)
+    assert "blocks: 8" in compiled_and_checked(kernel, arguments, (0, 1)).explain()
+
+
 def test_three_factors_in_any_order_make_a_contraction():
     rng = np.random.default_rng(0)
     arguments = random(rng, np.float32, 9, 20), random(rng, np.float32, 17, 20), random(rng, np.float32, 20)

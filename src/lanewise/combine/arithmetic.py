@@ -155,6 +155,16 @@ def compute_in_int32(node: Op) -> Expr | None:
 
 
 @rule(Op)
+def divide_without_signs(node: Op) -> Expr | None:
+    """Where neither operand is negative, rounding toward zero is rounding down."""
+    match node:
+        case Op("floordiv", (a, b), dtype) if is_integer(dtype) and not isinstance(b, Const):
+            if min(value_range(a)[0], value_range(b)[0]) >= 0:
+                return op("select", op("eq", b, 0), 0, op("quot", a, op("max", b, 1)))
+    return None
+
+
+@rule(Op)
 def convert_through_int32(node: Op) -> Expr | None:
     """Few vector units convert 64-bit integers to floats."""
     match node:

@@ -7,7 +7,7 @@ from functools import cache
 from lanewise.combine.rules import roots, with_tensors
 from lanewise.ir.expr import Expr, Load, Reduce, Tensor
 from lanewise.ir.index import Axis, Index
-from lanewise.ir.program import Program
+from lanewise.ir.program import Check, Program
 from lanewise.ir.walk import nodes, rewrite, substitute, tensors
 
 
@@ -40,4 +40,8 @@ def merge_duplicates(program: Program) -> Program:
     for tensor in tensors(required):
         new = replace(tensor, body=rewrite(tensor.body, after=repoint))
         renewed[tensor] = new if tensor in required else first.setdefault(meaning(new), new)
-    return with_tensors(program, renewed)
+    program = with_tensors(program, renewed)
+    checks: dict[Hashable, Check] = {}  # of two alike, the second can never fail
+    for check in program.checks:
+        checks.setdefault(meaning(check.failed), check)
+    return replace(program, checks=tuple(checks.values()))

@@ -1,13 +1,14 @@
 """Deciding which tensors stay, and writing the others out where they are used."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import permutations
 
 from lanewise.combine.rules import roots, with_tensors
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Computed, Expr, Guard, Load, Op, Reduce, Scan, Tensor, dense_strides, offset_of
-from lanewise.ir.index import ZERO, Axis, Index, at_least
+from lanewise.ir.index import ZERO, Axis, Index, at_least, product
 from lanewise.ir.loops import TABLE_ENTRIES
 from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
@@ -19,6 +20,8 @@ WORTH_STORING = 12  # the cost from which a value that is used twice is computed
 MOST_COPIES = 16  # of one tensor's body; a repeated stencil would otherwise grow without end
 MOST_ATOMS = 100  # in the index at which a tensor is written out
 NARROWEST_WINDOW = 3
+FEW_CHANNELS = 8
+LARGEST_BLOCK = 256  # of a block format
 LONGEST_CHAIN = 80  # in cost; it bounds the depth of every expression
 
 
@@ -28,6 +31,7 @@ class Use:
 
     load: Load
     loops: frozenset[Axis]
+    reduced: frozenset[Axis]  # those of the loops that are a reduction's
     guarded: bool
 
 
@@ -105,7 +109,10 @@ def _choose(order: list[Tensor], required: set[Tensor]) -> set[Tensor]:
         if tensor in required or chain[tensor] > LONGEST_CHAIN or _must_stay(tensor, own, costs[tensor]):
             staying.add(tensor)
             axes = frozenset(axis for axis in tensor.axes if axis.extent != 1)
-            own, chain[tensor] = {Use(tensor.at(axis.index for axis in tensor.axes), axes, False)}, 0
+            own, chain[tensor] = (
+                {Use(tensor.at(axis.index for axis in tensor.axes), axes, frozenset(), False)},
+                0,
+            )
         reduced = frozenset(axis for part in nodes(body) for axis in part.binds if axis.extent != 1)
         guards = any(isinstance(part, Guard) for part in nodes(body))
         for load in loads(body):
@@ -113,7 +120,9 @@ def _choose(order: list[Tensor], required: set[Tensor]) -> set[Tensor]:
             for use in own:
                 moved = substitute(load, dict(zip(tensor.axes, use.load.place, strict=True)))
                 assert isinstance(moved, Load)
-                uses[load.tensor].add(Use(moved, use.loops | reduced, use.guarded or guards))
+                uses[load.tensor].add(
+                    Use(moved, use.loops | reduced, use.reduced | reduced, use.guarded or guards)
+                )
     return staying
 
 
@@ -121,11 +130,11 @@ def _must_stay(tensor: Tensor, uses: set[Use], recomputation: int) -> bool:
     if isinstance(tensor.body, Scan):
         return True
     if _reduces(tensor):
-        return len(uses) != 1 or not _computes_each_element_once(*uses)
+        return len(uses) != 1 or not _computes_each_element_once(tensor, *uses)
     if not tensor.body.parts and not isinstance(tensor.body, Load):
         return False
     is_tangled = any(index.has_more_atoms_than(MOST_ATOMS) for use in uses for index in use.load.place)
-    if len(uses) > MOST_COPIES or is_tangled or (_has_edges(tensor) and _slides(uses)):
+    if len(uses) > MOST_COPIES or is_tangled or _slides_over_edges(tensor, uses):
         return True
     return (
         len(uses) > 1
@@ -134,16 +143,28 @@ def _must_stay(tensor: Tensor, uses: set[Use], recomputation: int) -> bool:
     )
 
 
-def _has_edges(tensor: Tensor) -> bool:
-    guards = (part for part in nodes(tensor.body) if isinstance(part, Guard))
-    return any(not each.index.axes.isdisjoint(tensor.axes[-1:]) for each in guards)
+def _slides_over_edges(tensor: Tensor, uses: set[Use]) -> bool:
+    """Whether a window moves along a padded axis that fills the lanes, alone or with a few channels.
+
+    The lanes would each meet an edge at another step.
+    """
+    padded = {axis for part in nodes(tensor.body) if isinstance(part, Guard) for axis in part.index.axes}
+    rereading = [use.load for use in uses if at_least(_count(use.load.axes), 2 * _count(tensor.axes))]
+    return any(
+        _slides({use.load.place[at] for use in uses})
+        or any(len(load.place[at].axes) > 1 for load in rereading)  # im2col's reshape hides the window
+        for at, axis in enumerate(tensor.axes)
+        if axis in padded and at_least(FEW_CHANNELS, _count(tensor.axes[at + 1 :]))
+    )
 
 
-def _slides(uses: set[Use]) -> bool:
-    """Whether a window moves along the last axis. The lanes would each meet an edge at another step."""
-    lasts = {use.load.place[-1] for use in uses}
-    shifts = Counter(last.axes for last in lasts)
-    return max(shifts.values(), default=0) >= NARROWEST_WINDOW or any(map(_overlaps_itself, lasts))
+def _count(axes: Iterable[Axis]) -> Index:
+    return product(axis.extent for axis in axes)
+
+
+def _slides(places: set[Index]) -> bool:
+    shifts = Counter(place.axes for place in places)
+    return max(shifts.values(), default=0) >= NARROWEST_WINDOW or any(map(_overlaps_itself, places))
 
 
 def _overlaps_itself(index: Index) -> bool:
@@ -154,15 +175,21 @@ def _overlaps_itself(index: Index) -> bool:
     )
 
 
-def _computes_each_element_once(use: Use) -> bool:
-    """A reshape may have split any axis but the last, which is a contraction's columns."""
+def _computes_each_element_once(tensor: Tensor, use: Use) -> bool:
+    """A reshape may have split any axis but a contraction's columns: the last, unless it counts blocks."""
     place = [index for index in use.load.place if index != 0]
-    walked = [axis for index in place[:-1] for axis in _walked_in_order(index)] + place[-1:]
+    is_block = at_least(LARGEST_BLOCK, _count(axis for part in nodes(tensor.body) for axis in part.binds))
+    walked = [axis for index in place[:-1] for axis in _walked_in_order(index)]
+    for last in place[-1:]:
+        # An inner sum's axis is older than an outer one's.
+        walked += (
+            _walked_in_order(last, youngest_first=True) if is_block and last.axes <= use.reduced else [last]
+        )
     return not use.guarded and Counter(walked) == Counter(axis.index for axis in use.loops)
 
 
-def _walked_in_order(index: Index) -> list[Index]:
+def _walked_in_order(index: Index, *, youngest_first: bool = False) -> list[Index]:
     """The axes that it counts through in C order, or else itself."""
-    axes = sorted(index.axes, key=by_age)
+    axes = sorted(index.axes, key=by_age, reverse=youngest_first)
     place = [axis.index for axis in axes]
     return place if index == offset_of(place, dense_strides([axis.extent for axis in axes])) else [index]

@@ -144,6 +144,8 @@ def _of_operation(name: str, operands: list[Range], width: int) -> Range | None:
             return _corners(lambda x, count: x >> count, a, b)
         case "floordiv" if b[0] > 0:
             return _corners(lambda x, y: x // y, a, b)
+        case "quot" if a[0] >= 0 and b[0] > 0:
+            return a[0] // b[1], a[1] // b[0]
         case "mod" if b[0] > 0:
             return 0, b[1] - 1
         case "popcount":

@@ -49,7 +49,8 @@ class Body:
         mark = max(self._bound_at[leaf] for leaf in leaves)
         if (atom, mark) not in self._lifted:
             with self.text.back_at(mark):
-                self._lifted[atom, mark] = self._computed(atom)
+                # Unless it is frozen, LLVM's strength reduction computes it again inside the loops.
+                self._lifted[atom, mark] = self.text.value(f"freeze i64 {self._computed(atom)}")
         return self._lifted[atom, mark]
 
     def _computed(self, atom: Atom) -> str:

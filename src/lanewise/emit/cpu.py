@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.emit.body import Body
+from lanewise.emit.registers import by_registers, fills_several, store_in_order
 from lanewise.emit.shuffles import (
     interleave,
     is_closely_spaced,
@@ -24,7 +25,7 @@ from lanewise.frozen import frozen
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import WORKERS, ZERO, Atom, Index, Least, Quotient, greatest, round_up, total
-from lanewise.ir.loops import Function, Module, Statement, Type, statements
+from lanewise.ir.loops import Address, Function, Module, Statement, Type, Value, statements
 from lanewise.ir.types import float64
 from lanewise.targets import Target
 
@@ -83,6 +84,12 @@ class _CpuBody(Body):
                 self.unit.functions.append(call_streaming(self, statement, name, ATTRIBUTES))
             case loops.Interleave(result, sources):
                 self.values[result] = interleave(self, sources)
+            case loops.Accumulate(result, row, total, a, b) if result.type.lanes != row.lanes:
+
+                def once(total: Value, a: Value, b: Value) -> str:
+                    return self.use(row, {"acc": total, "a": a, "b": b})
+
+                self.values[result] = by_registers(self, result.type, row.lanes, [total, a, b], once)
             case loops.Lookup(result):
                 self.values[result] = look_up(self, statement, self.unit.target)
             case loops.Fetch(result, address, None) if is_closely_spaced(address, result.type):
@@ -91,6 +98,10 @@ class _CpuBody(Body):
                 self.values[result] = load_each(self, address, result.type)
             case loops.Store(address, value, None) if is_closely_spaced(address, value.type):
                 store_spaced(self, address, value)
+            case loops.Store(Address(extra=None) as address, value, None) if fills_several(
+                value.type, self.unit.target
+            ):
+                store_in_order(self, address, value, self.unit.target)
             case loops.Window(buffer, memory, start):
                 self.pointers[buffer] = self.advanced(self.pointers[memory], self.index(-start))
             case _:

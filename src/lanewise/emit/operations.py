@@ -65,6 +65,14 @@ def apply(text: FunctionText, arch: str, name: str, result: Type, kind: Type, op
         case "absdiff":
             ends = [apply(text, arch, end, result, kind, operands) for end in ("max", "min")]
             return apply(text, arch, "sub", result, kind, ends)
+        case "join" if (kind.lanes.value or 0) > 1:
+            both = spell(Type(kind.dtype, kind.lanes * 2))
+            pairs = text.value(f"call {both} @llvm.vector.interleave2({own} {a}, {own} {b})")
+            return text.value(f"bitcast {both} {pairs} to {spell(result)}")
+        case "join":
+            low, high = (_convert(text, half, kind, result) for half in operands)
+            high = apply(text, arch, "shl", result, result, [high, constant(bits(kind.dtype), result)])
+            return apply(text, arch, "or", result, result, [low, high])
         case "min" | "max" if is_float(kind.dtype) and arch == "x86_64":
             return _x86_extreme(text, name, kind, a, b)
     spelling = SPELLINGS[name][_column(kind)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lanewise import isa
 from lanewise.emit.body import Body
 from lanewise.emit.permutes import pick, shuffle
+from lanewise.emit.registers import by_registers, insert, pointer_to
 from lanewise.emit.text import FunctionText
 from lanewise.emit.types import element, spell
 from lanewise.ir import loops
@@ -30,7 +31,7 @@ def load_spaced(body: Body, address: Address, kind: Type) -> str:
     count, size = shortest(kind.lanes), kind.dtype.itemsize
     starts = [min(part * count, shortest(span.lanes) - count) for part in range(step)]
     parts = [
-        body.text.value(f"load {spell(kind)}, ptr {_pointer(body, address, at * size)}, align 1")
+        body.text.value(f"load {spell(kind)}, ptr {pointer_to(body, address, at * size)}, align 1")
         for at in starts
     ]
     places = range(0, count * step, step)
@@ -55,14 +56,9 @@ def load_each(body: Body, address: Address, kind: Type) -> str:
     assert address.step is not None
     text, scalar, result = body.text, element(kind.dtype), "poison"
     for lane in range(shortest(kind.lanes)):
-        one = text.value(f"load {scalar}, ptr {_pointer(body, address, lane * address.step)}, align 1")
+        one = text.value(f"load {scalar}, ptr {pointer_to(body, address, lane * address.step)}, align 1")
         result = text.value(f"insertelement {spell(kind)} {result}, {scalar} {one}, i64 {lane}")
     return result
-
-
-def _pointer(body: Body, address: Address, further: int = 0) -> str:
-    offset = body.index(address.offset + further)
-    return body.text.value(f"getelementptr i8, ptr {body.pointer(address.buffer)}, i64 {offset}")
 
 
 def store_spaced(body: Body, address: Address, value: Value) -> None:
@@ -77,7 +73,7 @@ def _spanned(body: Body, address: Address, kind: Type) -> tuple[str, int, Type]:
     """The first element's pointer, the step in elements, and the vector that reaches to the last."""
     assert address.step is not None
     step = address.step // kind.dtype.itemsize
-    return _pointer(body, address), step, Type(kind.dtype, (kind.lanes - 1) * step + 1)
+    return pointer_to(body, address), step, Type(kind.dtype, (kind.lanes - 1) * step + 1)
 
 
 def look_up(body: Body, statement: loops.Lookup, target: Target) -> str:
@@ -88,28 +84,12 @@ def look_up(body: Body, statement: loops.Lookup, target: Target) -> str:
     width = isa.registers(target).width // 8 // size
     width = min(max(count, 16), width) if size == 1 else width
     lanes = as_index(width) * (VSCALE.index if kind.lanes.value is None else 1)
-    register, by_shuffle = (
-        Type(statement.index.type.dtype, lanes),
-        _shuffle_bytes if size == 1 else _shuffle_floats,
-    )
+    by_shuffle = _shuffle_bytes if size == 1 else _shuffle_floats
 
-    def shuffled(indices: str) -> str:
-        return f"{spell(Type(kind.dtype, lanes))} {by_shuffle(text, entries, indices, lanes, target)}"
+    def shuffled(indices: Value) -> str:
+        return by_shuffle(text, entries, body.values[indices], lanes, target)
 
-    indices, result = body.typed(statement.index), "poison"
-    if count < width:
-        return _extract(text, kind, shuffled(_insert(text, register, "zeroinitializer", indices, 0)), 0)
-    for at in range(0, count, width):
-        result = _insert(text, kind, result, shuffled(_extract(text, register, indices, at)), at)
-    return result
-
-
-def _insert(text: FunctionText, kind: Type, whole: str, part: str, at: int) -> str:
-    return text.value(f"call {spell(kind)} @llvm.vector.insert({spell(kind)} {whole}, {part}, i64 {at})")
-
-
-def _extract(text: FunctionText, kind: Type, whole: str, at: int) -> str:
-    return text.value(f"call {spell(kind)} @llvm.vector.extract({whole}, i64 {at})")
+    return by_registers(body, kind, lanes, [statement.index], shuffled)
 
 
 def _bytes(entries: bytes) -> str:
@@ -123,7 +103,7 @@ def _shuffle_bytes(text: FunctionText, entries: bytes, indices: str, lanes: Inde
         X86_SHUFFLES[width] if target.arch == "x86_64" else "aarch64.neon.tbl1",
     )
     if lanes.value is None:
-        table, name = f"{register} {_insert(text, kind, 'poison', table, 0)}", "aarch64.sve.tbl"
+        table, name = f"{register} {insert(text, kind, 'poison', table, 0)}", "aarch64.sve.tbl"
     return text.value(f"call {register} @llvm.{name}({table}, {register} {indices})")
 
 

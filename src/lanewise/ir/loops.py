@@ -166,7 +166,7 @@ class Row(Protocol):
 
 @node
 class Accumulate(Statement):
-    """One instruction of the table, on one register of each operand."""
+    """One instruction of the table, on each register of its operands."""
 
     result: Value
     instruction: Row

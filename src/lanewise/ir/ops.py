@@ -35,6 +35,10 @@ def _cast(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
     return np.where(too_high, dtype.type(high), np.where(too_high, 0, np.maximum(wide, low)).astype(dtype))
 
 
+def _join(low: NDArray[Any], high: NDArray[Any], dtype: DType) -> Any:
+    return low.astype(dtype) | high.astype(dtype) << 8 * low.itemsize
+
+
 def _rounded_to_odd(values: NDArray[Any]) -> NDArray[Any]:
     """As float32, such that a further rounding sees no false tie."""
     exact = values.astype(np.longdouble)
@@ -81,6 +85,7 @@ OPERATIONS: dict[str, Operation] = {
     "rough_exp2": Operation(lambda a, dtype: np.exp2(a.astype(dtype).astype(a.dtype)), cost=2, converts=True),
     "native_exp2": Operation(np.exp2, cost=2),  # a GPU's, on float32: within 2 ULP, and subnormals may be 0
     "bitcast": Operation(lambda a, dtype: a.view(dtype), cost=0, converts=True),  # same width, not bool
+    "join": Operation(_join, converts=True),  # two unsigned integers, as the halves of one twice as wide
     "floordiv": Operation(np.floor_divide, cost=45, primitive=False),
     "mod": Operation(np.remainder, cost=45, primitive=False),
     "fmod": Operation(np.fmod, cost=45, primitive=False),

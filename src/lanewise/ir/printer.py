@@ -159,7 +159,7 @@ class Printer:
                 return f"partial_reduce.{dtype}[{self.axes(over)}]({texts[a]}, {texts[b]})"
             case Scan(along, body):
                 return f"scan[{self.name(along)}]({texts[body]})"
-        raise TypeError(f"{type(expr).__name__} has no text")
+        return f"{type(expr).__name__}({', '.join(texts[part] for part in expr.parts)})"
 
 
 def format_operation(name: str, operands: list[str], dtype: DType) -> str:

@@ -20,7 +20,7 @@ OPERAND_TYPES = {
         (("muladd", "div", "sqrt", "rint", "floor", "ceil", "trunc", "convert", "narrow"), FLOATS),
         (("quot", "shl", "shr"), INTEGERS),
         (("and", "or", "xor"), (boolean, *INTEGERS)),
-        (("absdiff", "popcount"), tuple(dtype for dtype in INTEGERS if not is_signed(dtype))),
+        (("absdiff", "popcount", "join"), tuple(dtype for dtype in INTEGERS if not is_signed(dtype))),
     ]
     for name in names
 }
@@ -158,8 +158,8 @@ def _is_well_typed(statement: Statement) -> bool:
             alike = all(other.type == first.type for other in others)
             return alike and result.type == Type(first.type.dtype, as_index(len(sources)))
         case loops.Accumulate(result, row, accumulator, a, b):
-            sums = Type(row.accumulator, row.lanes)
-            return result.type == accumulator.type == sums and (a.type.dtype, b.type.dtype) == row.operands
+            types = result.type.dtype, a.type.dtype, b.type.dtype
+            return result.type == accumulator.type and types == (row.accumulator, *row.operands)
         case loops.Fetch(value, address, mask) | loops.Store(address, value, mask):
             lanes = value.type.lanes
             extra_fits = address.extra is None or address.extra.type in (Type(int64), Type(int64, lanes))

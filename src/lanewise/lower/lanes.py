@@ -35,6 +35,13 @@ def widest_type(axis: Axis, *exprs: Expr) -> DType:
     return max((dtype for dtype in types if dtype != boolean), key=lambda dtype: dtype.itemsize, default=int8)
 
 
+def fewest_lanes(lanes: Index, axis: Axis) -> Index:
+    """Part of a register will do for a short axis."""
+    while lanes.value and lanes.value > 2 and at_least(lanes // 2, axis.extent):
+        lanes //= 2
+    return lanes
+
+
 def sweep(
     builder: Builder, registers: Registers, axis: Axis, start: Index, stop: Index, lanes: Index, unroll: int
 ) -> Iterator[Lanes]:

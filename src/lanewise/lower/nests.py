@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lanewise.combine.inline import WORTH_STORING, cost
-from lanewise.combine.reductions import has_reduction
 from lanewise.frozen import frozen
 from lanewise.ir import loops
 from lanewise.ir.expr import Expr, PartialReduce, Read, Scan
-from lanewise.ir.index import ONE, ZERO, Axis, Index, as_index, at_least, every_place, greatest
+from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place, greatest
 from lanewise.ir.loops import Address, Type
 from lanewise.ir.types import is_float
-from lanewise.ir.walk import moved_read, reads, rewrite, substitute
+from lanewise.ir.walk import moved_read, nodes, reads, rewrite, substitute
 from lanewise.isa import Registers
 from lanewise.lower.builder import Builder
 from lanewise.lower.edges import inside_and_at_edges
-from lanewise.lower.lanes import Lanes, sweep, sweep_overlapping, widest_type
-from lanewise.lower.prefetch import prefetch_lines, prefetch_streams
+from lanewise.lower.lanes import Lanes, fewest_lanes, sweep, sweep_overlapping, widest_type
+from lanewise.lower.prefetch import prefetch_for_later, prefetch_streams
 from lanewise.lower.reductions import Reducer
 from lanewise.lower.squares import transpose
 from lanewise.lower.values import Scope
 from lanewise.mathlib import legalise
 from lanewise.plan.folding import TOGETHER
+from lanewise.plan.nests import narrowest_square
 from lanewise.plan.select import Dot
 from lanewise.plan.stages import Nest, Rows
 from lanewise.plan.tables import shuffled_types
@@ -40,10 +40,10 @@ class Cpu:
     registers: Registers
     streams: bool = True  # long reads are prefetched just ahead of their use
 
-    def scope(self, lanes: Lanes | None = None) -> Scope:
+    def scope(self, lanes: Lanes | None = None, for_later: tuple[Read, ...] = ()) -> Scope:
         return Scope(
             self.builder,
-            Reducer(self.registers, self.streams),
+            Reducer(self.registers, self.streams, for_later),
             lanes or Lanes(),
             ChainMap(),
             shuffled_types(self.target),
@@ -71,7 +71,7 @@ def lower_nest(cpu: Cpu, nest: Nest) -> None:
     value = cpu.legal(nest.value)
     along = (value.along,) if isinstance(value, Scan) else ()
     for _ in cpu.builder.unless_empty((*nest.axes, *along)):
-        _loops(cpu, cpu.scope(), nest, value, nest.axes)
+        _loops(cpu, cpu.scope(for_later=nest.prefetch), nest, value, nest.axes)
 
 
 def _loops(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, axes: tuple[Axis, ...]) -> None:
@@ -106,10 +106,11 @@ def _sweep(cpu: Cpu, nest: Nest, count: Index, unroll: int) -> Iterator[Lanes]:
 
 def _vectors(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, unroll: int) -> None:
     axis = nest.axes[-1]
-    count = cpu.registers.lanes(widest_type(axis, value, nest.destination))
+    count = fewest_lanes(cpu.registers.lanes(widest_type(axis, value, nest.destination)), axis)
+    while unroll > 1 and at_least(count * unroll, axis.extent + 1):
+        unroll //= 2
     for lanes in _sweep(cpu, nest, count, unroll):
-        for read in nest.prefetch if lanes.mask is None else ():
-            prefetch_lines(cpu.builder, read, lanes.count * read.dtype.itemsize, ahead=0, near=False)
+        prefetch_for_later(cpu.builder, nest.prefetch, lanes, near=False)
         if cpu.streams and not isinstance(value, Scan):  # whose axis has no value yet
             short = len(nest.axes) > 1 and at_least(SHORT_RUN, axis.extent)
             prefetch_streams(cpu.builder, [value, nest.destination], lanes, nest.axes[-2] if short else None)
@@ -126,6 +127,7 @@ def _interleaved(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
     count = cpu.registers.lanes(widest_type(axis, value, nest.destination))
     for lanes in _sweep(cpu, nest, count, 1):
         inner = scope.inner(lanes)
+        inner.compute(*values)
         vectors = list(map(inner.vector, values))
         if lanes.mask is None and count.value:
             first = Address(nest.destination.buffer, destinations[0].offset)
@@ -138,7 +140,7 @@ def _interleaved(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
 def _squares(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
     """An array too narrow for a square is scattered or gathered, along its longer side."""
     build, side, (along, written) = cpu.builder, as_index(nest.square), nest.axes[-2:]
-    narrowest = ONE if cpu.registers.predicated else side
+    narrowest = as_index(narrowest_square(cpu.registers, nest.square))
     for _ in build.when_below(side - 1, along.extent):
         for _ in build.when_below(narrowest - 1, written.extent):
             transpose(scope, nest, value, masked=not at_least(greatest(written.extent, narrowest), side))
@@ -152,8 +154,8 @@ def _squares(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
 
 def _unroll(cpu: Cpu, nest: Nest) -> int:
     """Registers at a time. Several hide latency and fill narrow stores, until the work itself spills."""
-    if has_reduction(nest.value):
-        return 8 if cost(nest.value) < WORTH_STORING else 2
+    if reductions := [part for part in nodes(nest.value) if part.binds]:
+        return 8 if cost(nest.value) < WORTH_STORING else 4 if cost(*reductions) < WORTH_STORING else 2
     if cost(nest.value) >= WORTH_STORING:
         return cpu.registers.count // 8
     return 4

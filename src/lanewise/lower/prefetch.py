@@ -4,17 +4,16 @@ from collections.abc import Iterable
 
 from lanewise.ir import loops
 from lanewise.ir.expr import Expr, Guard, Read
-from lanewise.ir.index import Axis, Index, IndexLike, interval, shortest
+from lanewise.ir.index import Axis, Index, IndexLike, shortest
 from lanewise.ir.loops import Address
 from lanewise.ir.walk import nodes
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
-from lanewise.plan.nests import is_contiguous
+from lanewise.plan.nests import is_contiguous, is_far
 from lanewise.plan.packing import CACHE_LINE
 
 AHEAD = 2048  # bytes
 RUNS_AHEAD = 16
-FAR = 1 << 20  # a read that ranges over this many bytes is taken to come from beyond L2
 
 
 def prefetch_lines(
@@ -31,9 +30,14 @@ def prefetch_streams(
     if lanes.axis is None or lanes.mask is not None:
         return
     for part in nodes(*exprs, into=lambda part: not (part.binds or isinstance(part, Guard))):
-        if isinstance(part, Read) and not part.parts and is_contiguous(part, lanes.axis):
-            low, high = interval(part.offset)
+        if isinstance(part, Read) and not part.parts and is_contiguous(part, lanes.axis) and is_far(part):
             step = None if between is None else part.offset.stride(between)
-            if high - low >= FAR:
-                ahead = AHEAD if step is None or step == 0 else step * RUNS_AHEAD
-                prefetch_lines(build, part, lanes.count * part.dtype.itemsize, ahead)
+            ahead = AHEAD if step is None or step == 0 else step * RUNS_AHEAD
+            prefetch_lines(build, part, lanes.count * part.dtype.itemsize, ahead)
+
+
+def prefetch_for_later(build: Builder, reads: Iterable[Read], lanes: Lanes, *, near: bool) -> None:
+    for read in reads:
+        if lanes.mask is None and lanes.axis in read.axes:
+            size = read.dtype.itemsize
+            prefetch_lines(build, read, lanes.count * size, lanes.shift * size, near)

@@ -6,25 +6,26 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from lanewise.combine.inline import WORTH_STORING, cost
-from lanewise.combine.reductions import has_reduction, is_one
+from lanewise.combine.reductions import is_one
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Expr, PartialReduce, Reduce
-from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place, least, product, shortest
+from lanewise.ir.expr import Expr, PartialReduce, Read, Reduce
+from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, least, product, shortest
 from lanewise.ir.loops import Type, Value, Variable
 from lanewise.ir.ops import identity
 from lanewise.ir.types import int16, int32, is_float
 from lanewise.ir.walk import nodes, substitute
 from lanewise.isa import Instruction, Registers
 from lanewise.lower.builder import Builder
-from lanewise.lower.lanes import Lanes, sweep, widest_type
-from lanewise.lower.prefetch import prefetch_streams
+from lanewise.lower.lanes import Lanes, fewest_lanes, sweep, widest_type
+from lanewise.lower.prefetch import prefetch_for_later, prefetch_streams
 from lanewise.lower.values import Scope
 from lanewise.plan.folding import TOGETHER, folds_together
-from lanewise.plan.select import Dot, pair_adder, positions
+from lanewise.plan.nests import lends_lanes
+from lanewise.plan.select import Dot, pair_adder
 
 Reduction = Reduce | PartialReduce
 
-WIDEST_UNROLLED, MOST_UNROLLED = 5, 50  # positions on one axis, and the cost of all
+LENT_REGISTERS = 4  # that one turn of an inner reduction takes
 FLOAT_RUN = 1024  # steps; a longer float sum is added up in runs, which keeps its error near NumPy's
 
 
@@ -54,6 +55,7 @@ def add_products(build: Builder, row: Instruction | None, total: Value, a: Value
 class Reducer:
     registers: Registers
     prefetches: bool
+    for_later: tuple[Read, ...] = ()
 
     def __call__(self, scope: Scope, exprs: Sequence[Expr]) -> list[Value]:
         build, lanes = scope.builder, scope.lanes
@@ -95,20 +97,21 @@ class Reducer:
         axis = expr.over[-1]
         if scope.lanes.axis in expr.axes:
             return None
-        if _nests_along(axis, expr.parts):
-            return as_index(TOGETHER) if folds_together(expr.parts, axis) else None
         lanes = self.registers.lanes(widest_type(axis, *expr.parts))
-        while lanes.value and lanes.value > 2 and at_least(lanes // 2, axis.extent):
-            lanes //= 2
-        return lanes
+        if lends_lanes(expr):
+            lanes *= LENT_REGISTERS if axis.extent % (lanes * LENT_REGISTERS) == 0 else 1
+        elif _nests_along(axis, expr.parts):
+            return as_index(TOGETHER) if folds_together(expr.parts, axis) else None
+        return fewest_lanes(lanes, axis)
 
     def _along(
         self, scope: Scope, over: tuple[Axis, ...], step: Index, group: list[Reduction]
     ) -> list[Value]:
         build, axis = scope.builder, over[-1]
         parts = [part for expr in group for part in _operands(expr)]
-        folded = _nests_along(axis, parts)
-        copies = 1 if folded else self._copies(group, axis, step)
+        nested = [expr for expr in group if _nests_along(axis, expr.parts)]
+        folded = not all(map(lends_lanes, nested))
+        copies = 1 if nested else self._copies(group, axis, step)
         kinds = [_accumulator_type(expr, step) for expr in group]
         totals = [
             _fresh(build, expr, Type(expr.dtype, kind.lanes)) for expr, kind in zip(group, kinds, strict=True)
@@ -129,6 +132,7 @@ class Reducer:
                 prefetch_streams(build, parts if self.prefetches else [], lanes)
                 for copy in range(1 if lanes.count == step else copies):
                     inner = outer.inner(replace(lanes, count=step, shift=step * copy, folded=folded))
+                    prefetch_for_later(build, self.for_later, inner.lanes, near=True)
                     for expr, own in zip(group, accumulators, strict=True):
                         build.set(own[copy], _take(inner, expr, build.get(own[copy])))
 
@@ -237,23 +241,10 @@ def _combined(scope: Scope, expr: Reduction, terms: Sequence[Expr], total: Value
     return scope.builder.apply(expr.operation, total, first)
 
 
-def _is_worth_unrolling(over: tuple[Axis, ...], parts: list[Expr]) -> bool:
-    """A small window, whose loops would cost as much as its work."""
-    is_small = all(0 < (axis.extent.value or 0) <= WIDEST_UNROLLED for axis in over)
-    return is_small and not has_reduction(*parts) and positions(over) * (cost(*parts) + 1) <= MOST_UNROLLED
-
-
 def _in_sequence(scope: Scope, over: tuple[Axis, ...], group: list[Reduction]) -> list[Value]:
     build = scope.builder
     parts = [part for expr in group for part in _operands(expr)]
     totals = [_fresh(build, expr, Type(expr.dtype, scope.count(expr.axes))) for expr in group]
-    if _is_worth_unrolling(over, parts):
-        inner = scope.inner()
-        for place in every_place(over):
-            for expr, total in zip(group, totals, strict=True):
-                terms = [substitute(part, place) for part in _operands(expr)]
-                build.set(total, _combined(inner, expr, terms, build.get(total)))
-        return [build.get(total) for total in totals]
     for _ in build.unless_empty(over):
         lifted = scope.inner()
         lifted.lift(parts, over)

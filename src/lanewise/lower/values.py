@@ -16,6 +16,7 @@ from lanewise.ir.types import DType, boolean, int64
 from lanewise.ir.walk import move, nodes
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
+from lanewise.plan.lane_dots import LaneDot
 from lanewise.plan.tables import table_index
 
 
@@ -142,7 +143,17 @@ class Scope:
                 return self._rarely(self.value(condition), rare, usual)
             case Op(name, operands, dtype):
                 return build.apply(name, *(self.known[operand] for operand in operands), dtype=dtype)
+            case LaneDot():
+                return self._lane_dot(expr)
         raise AssertionError(f"{type(expr).__name__} isn't a value at the loop level")
+
+    def _lane_dot(self, dot: LaneDot) -> Value:
+        build, row, count = self.builder, dot.instruction, self.count(dot.axes)
+        total, *words = (
+            build.splat(self.known[part], row.lanes if count == 1 else count) for part in dot.parts
+        )
+        sums = build.accumulate(row, total, *map(build.bitcast, words, row.operands))
+        return build.extract(sums, 0) if count == 1 else sums
 
     def _rarely(self, condition: Value, rare: Expr, usual: Expr) -> Value:
         build = self.builder

@@ -5,6 +5,8 @@ from lanewise.ir.expr import Buffer, Op, Read, const, op
 from lanewise.ir.index import Axis, Index, as_index
 from lanewise.ir.ops import identity
 from lanewise.ir.walk import nodes, replace
+from lanewise.plan.lane_dots import MOST_PRODUCTS, is_integer_product, with_lane_dots
+from lanewise.plan.machine import Machine
 from lanewise.plan.nests import Reduction, over_axes
 from lanewise.plan.select import nominal
 from lanewise.plan.stages import Nest
@@ -22,12 +24,14 @@ def down_columns(nest: Nest, across: Axis) -> Reduction | None:
         if has_reduction(part) and not isinstance(part, Op)
     ]:
         case [found] if isinstance(found, Reduction) and across in found.axes and len(found.over) == 1:
-            large = nominal(across.extent) >= NARROWEST and nominal(found.over[0].extent) >= SHORTEST
+            width, depth = nominal(across.extent), nominal(found.over[0].extent)
+            large = width >= NARROWEST and depth >= SHORTEST
+            large |= is_integer_product(found) and depth > MOST_PRODUCTS  # a band takes dot instructions
             return found if large and not any(map(has_reduction, found.parts)) else None
     return None
 
 
-def in_bands(nest: Nest, reduction: Reduction, across: Axis) -> tuple[list[Nest], Buffer]:
+def in_bands(nest: Nest, reduction: Reduction, across: Axis, machine: Machine) -> tuple[list[Nest], Buffer]:
     """`across` is at most a strip. Gives nests that are ready to lower, and the buffer of their totals."""
     (down,), dtype = reduction.over, reduction.dtype
     buffer = Buffer("totals", as_index(2 * BANDED_STRIP * dtype.itemsize))
@@ -35,7 +39,7 @@ def in_bands(nest: Nest, reduction: Reduction, across: Axis) -> tuple[list[Nest]
 
     def taking(start: Index, rows: Index, *outer: Axis) -> Nest:
         within = Axis(down.name, rows)
-        part = over_axes(reduction, (within,), {down: start + within.index})
+        part = with_lane_dots(over_axes(reduction, (within,), {down: start + within.index}), across, machine)
         return Nest(totals, op(reduction.operation, totals, part), (*outer, across), vectorised=True)
 
     whole = band.extent * BAND

@@ -131,13 +131,12 @@ def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | Non
     found, operands = structure.products[part], arranged.operands[part]
     storage, steps, width = operands.column, operands.steps, arranged.lane.extent * operands.group
     chunk, element = Axis("chunk", operands.chunks), Axis("element", width)
-    columns = []
+    columns, dtype = [], storage.value.dtype
     for step in range(steps):
-        unit = chunk.index * (steps // storage.fields) + step // storage.fields
-        offset = panels.start(part) + (unit * width + element.index) * storage.value.dtype.itemsize
-        columns.append(
-            storage.unpack(Read(panels.buffer, offset, storage.value.dtype), step % storage.fields)
-        )
+        first = (chunk.index * (steps // storage.fields) + step // storage.fields) * storage.units
+        places = [(first + unit) * width + element.index for unit in range(storage.units)]
+        units = [Read(panels.buffer, panels.start(part) + at * dtype.itemsize, dtype) for at in places]
+        columns.append(storage.unpack(units, step % storage.fields))
     widened = []
     if arranged.tiling.widens:
         size = storage.unpacked.itemsize
@@ -148,7 +147,7 @@ def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | Non
         widened = [Read(stretch, place * size, storage.unpacked) for place in places]
     step_bytes = operands.group * operands.row.dtype.itemsize
     row_step = rows.together * step_bytes
-    first = in_place or Read(rows.buffer, rows.start(part, step_bytes), operands.row.dtype)
+    row = in_place or Read(rows.buffer, rows.start(part, step_bytes), operands.row.dtype)
     instruction, run, rivals = (
         (found.instruction, found.run, found.rivals) if isinstance(found, Dot) else (None, None, ())
     )
@@ -165,7 +164,7 @@ def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | Non
         element=element,
         columns=tuple(columns),
         widened=tuple(widened),
-        row=Read(first.buffer, first.offset + chunk.index * steps * row_step, first.dtype),
+        row=Read(row.buffer, row.offset + chunk.index * steps * row_step, row.dtype),
         row_step=row_step,
         stored_bits=storage.bits,
     )
@@ -180,7 +179,7 @@ def _packed_factors(arranged: Arrangement) -> dict[Expr, Expr]:
     for part, (factor, storage) in enumerate(stored, first):
         dtype = storage.value.dtype
         offset = panels.start(part) + arranged.lane.index * dtype.itemsize
-        packed[factor] = storage.unpack(Read(panels.buffer, offset, dtype))
+        packed[factor] = storage.unpack([Read(panels.buffer, offset, dtype)])
     return packed
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.combine.ranges import value_range
+from lanewise.combine import simplify
+from lanewise.combine.ranges import narrowest, value_range
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Load, Read, Tensor, dense_strides, offset_of
+from lanewise.ir.expr import Buffer, Expr, Guard, Load, Read, Tensor, dense_strides, offset_of
 from lanewise.ir.index import Axis, Size, product
 from lanewise.ir.program import Program
-from lanewise.ir.types import is_float
+from lanewise.ir.types import is_float, is_integer
 from lanewise.ir.walk import nodes, rewrite, tensors
 from lanewise.plan.stages import Verify
 
@@ -50,17 +51,20 @@ def define(name: str, axes: Sequence[Axis], value: Expr, source: str, *, constan
 def definitions(program: Program) -> tuple[list[Definition | Verify], list[Buffer]]:
     """The steps in order, and the output buffers."""
     steps: list[Definition | Verify] = []
-    stored: dict[Tensor, Buffer] = {}
+    stored: dict[Tensor, Definition] = {}
     outputs: dict[int, Buffer] = {}
 
     def to_read(expr: Expr) -> Expr | None:
         if not isinstance(expr, Load):
             return None
-        strides = dense_strides(expr.tensor.shape, expr.dtype.itemsize)
-        return Read(stored[expr.tensor], offset_of(expr.place, strides), expr.dtype)
+        buffer, dtype = stored[expr.tensor].buffer, stored[expr.tensor].value.dtype
+        strides = dense_strides(expr.tensor.shape, dtype.itemsize)
+        return Read(buffer, offset_of(expr.place, strides), dtype).cast(expr.dtype)
 
     def add(tensor: Tensor, body: Expr, *, output: bool) -> Definition:
         value = rewrite(body, after=to_read)
+        if isinstance(value, Guard) and is_integer(value.dtype) and not output:  # a padded copy, read often
+            value = simplify(value.cast(narrowest(value_range(value))))
         sizes = {atom for size in tensor.shape for atom in size.atoms() if isinstance(atom, Size)}
         constant = not output and sizes <= program.fixed and is_constant(value, program.fixed)
         step = define("out" if output else tensor.name, tensor.axes, value, tensor.source, constant=constant)
@@ -71,7 +75,7 @@ def definitions(program: Program) -> tuple[list[Definition | Verify], list[Buffe
     for check in program.checks:
         for tensor in tensors([check.failed]):
             if tensor not in stored and not _never_fails(check.failed):
-                stored[tensor] = add(tensor, tensor.body, output=False).buffer
+                stored[tensor] = add(tensor, tensor.body, output=False)
         if check.failed in stored:
             failed = to_read(check.failed.at(()))
             assert isinstance(failed, Read)
@@ -79,9 +83,9 @@ def definitions(program: Program) -> tuple[list[Definition | Verify], list[Buffe
     for tensor in tensors(program.results):
         if tensor not in stored:
             is_result = tensor in program.results
-            stored[tensor] = add(tensor, tensor.body, output=is_result).buffer
+            stored[tensor] = add(tensor, tensor.body, output=is_result)
             if is_result:
-                outputs[program.results.index(tensor)] = stored[tensor]
+                outputs[program.results.index(tensor)] = stored[tensor].buffer
     for place, tensor in enumerate(program.results):
         if place not in outputs:  # returned twice, or a check needed it first
             copy = tensor.at(axis.index * int(axis.extent != 1) for axis in tensor.axes)

@@ -9,6 +9,7 @@ from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.printer import format_index
 from lanewise.ir.types import bits, is_float
 from lanewise.ir.walk import nodes
+from lanewise.plan.lane_dots import LaneDot
 from lanewise.plan.select import Dot, Rivals, nominal, positions
 from lanewise.plan.stages import Chain, Contraction, Nest, Plan, Rows, Stage, Verify, nests_of, unchained
 from lanewise.plan.tables import is_short_step
@@ -59,8 +60,8 @@ def _place(stage: Stage) -> str:
     return "index check" if isinstance(stage, Verify) else stage.source.partition("\n")[0]
 
 
-def _dots(nest: Nest) -> list[Dot]:
-    return [part for part in nodes(nest.value) if isinstance(part, Dot)]
+def _dots(nest: Nest) -> list[Dot | LaneDot]:
+    return [part for part in nodes(nest.value) if isinstance(part, Dot | LaneDot)]
 
 
 def operations_in(*exprs: Expr) -> str:
@@ -85,7 +86,11 @@ def _describe(stage: Stage) -> list[str]:
         case Rows():
             passes = len({nest.destination.buffer for nest in stage.nests})
             summary = "one pass" if passes == 1 else f"{passes} passes over each row, while it is in cache"
-            dots = {dot.instruction: dot.rivals for nest in stage.nests for dot in _dots(nest)}
+            dots = {
+                dot.instruction: dot.rivals if isinstance(dot, Dot) else ()
+                for nest in stage.nests
+                for dot in _dots(nest)
+            }
             fused = operations_in(*(nest.value for nest in stage.nests))
             return [
                 f"{summary} ({_place(stage)})",

@@ -10,8 +10,8 @@ from lanewise.combine.inline import cost
 from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Expr, Read, Scan, flat
 from lanewise.ir.index import Axis
-from lanewise.ir.walk import reads
-from lanewise.plan.select import nominal
+from lanewise.ir.walk import nodes, reads
+from lanewise.plan.select import Dot, nominal
 from lanewise.plan.tables import is_short_step
 
 MOST_INTERLEAVED = 8
@@ -21,7 +21,9 @@ MOST_COST = 600  # of all the copies
 
 def interleaved(destination: Read, value: Expr, axes: Sequence[Axis]) -> int:
     """How many of the last axes to write out in full, or 0."""
-    if has_reduction(value) or isinstance(value, Scan):
+    if any(
+        isinstance(part, Scan | Dot) or (part.binds and has_reduction(*part.parts)) for part in nodes(value)
+    ):
         return 0
     for count in range(1, len(axes)):
         across, *short = axes[-count - 1 :]

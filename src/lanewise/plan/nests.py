@@ -6,20 +6,23 @@ from typing import Any
 
 from lanewise.combine import simplify
 from lanewise.combine.axes import merge_neighbours, split_at_division
-from lanewise.combine.reductions import has_reduction
+from lanewise.combine.reductions import has_reduction, is_one
 from lanewise.ir.expr import Computed, Const, Expr, Guard, Op, PartialReduce, Read, Reduce, Scan, op
-from lanewise.ir.index import ZERO, Axis, Index, greatest, least
-from lanewise.ir.walk import moved_read, nodes, rewrite, substitute
+from lanewise.ir.index import ZERO, Axis, Index, greatest, interval, least
+from lanewise.ir.walk import moved_read, nodes, reads, rewrite, substitute
+from lanewise.isa import Registers
 from lanewise.plan.folding import folds_together
 from lanewise.plan.interleaving import interleaved
 from lanewise.plan.machine import HasInstructions, Machine
-from lanewise.plan.select import Dot, nominal, select
+from lanewise.plan.select import Dot, nominal, select, typical
 from lanewise.plan.stages import Nest
+from lanewise.plan.unrolling import unrolled
 
 MOST_CUTS = 3  # nested; past that, a concatenation is evaluated under masks
 SHORTEST_VECTOR = 8  # elements; a shorter axis leaves most lanes idle
 WIDEST_SQUARE = 16  # registers that are transposed at once
 NARROWEST_MASKED_SQUARE = 5
+FAR = 1 << 20  # a read that ranges over this many bytes is taken to come from beyond L2
 
 Reduction = Reduce | PartialReduce
 
@@ -54,15 +57,31 @@ def vector_axis(destination: Read, value: Expr, axes: Sequence[Axis]) -> Axis | 
     if count := interleaved(destination, value, axes):
         return axes[-count - 1]
     best = min(reversed(axes), key=lambda axis: _stepping_cost([destination, value], axis))
-    along = [part for part in nodes(value) if isinstance(part, Reduction) and best in part.axes]
+    return best if _beats_their_own_axes(best, value) else None
+
+
+def _beats_their_own_axes(across: Axis, *exprs: Expr) -> bool:
+    along = [part for part in nodes(*exprs) if isinstance(part, Reduction) and across in part.axes]
     innermost = [part for part in along if not any(map(has_reduction, part.parts))]
     own = sum(min(_stepping_cost(part.parts, axis) for axis in part.binds) for part in innermost)
-    across = sum(_stepping_cost(part.parts, best) for part in innermost)
-    return None if innermost and own <= across else best
+    return not innermost or own > sum(_stepping_cost(part.parts, across) for part in innermost)
+
+
+def lends_lanes(reduction: Reduction) -> bool:
+    """Whether the reductions inside do best with this one's last axis in their lanes."""
+    axis = reduction.over[-1]
+    inner = [part for part in nodes(*reduction.parts) if part.binds and axis in part.axes]
+    is_open = bool(inner) and not any(isinstance(part, Dot) for part in inner)
+    return is_open and _beats_their_own_axes(axis, *inner)
 
 
 def is_contiguous(read: Read, axis: Axis) -> bool:
     return read.offset.stride(axis) == read.dtype.itemsize
+
+
+def is_far(read: Read) -> bool:
+    low, high = interval(read.offset)
+    return high - low >= FAR
 
 
 def _stepping_cost(exprs: Sequence[Expr], axis: Axis) -> float:
@@ -81,6 +100,8 @@ def select_instructions(value: Expr, across: Axis | None, machine: HasInstructio
             return expr
         if not isinstance(expr, Reduction):
             return None
+        if lends_lanes(expr):
+            return expr
         inner = expr.mapped(lambda part: rewrite(part, before=settle), lambda index: index)
         assert isinstance(inner, Reduction)
         if any(part.binds and not part.axes.isdisjoint(expr.over) for part in nodes(*inner.parts)):
@@ -91,6 +112,15 @@ def select_instructions(value: Expr, across: Axis | None, machine: HasInstructio
 
 
 def in_memory_order(over: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[Axis, ...]:
+    """A short axis comes last only if it runs on from the one before, as a pixel's channels do."""
+
+    def step(axis: Axis) -> int:
+        strides = (read.offset.stride(axis) or ZERO for read in reads(*exprs))
+        return sum(abs(typical(stride)) for stride in strides if not stride.axes)
+
+    by_step = sorted(over, key=step, reverse=True)
+    if merge_neighbours(tuple(by_step[-2:]), *exprs):
+        return tuple(by_step)
     return tuple(sorted(over, key=lambda axis: -_stepping_cost(exprs, axis)))
 
 
@@ -116,6 +146,8 @@ def _along(reduction: Reduction, machine: HasInstructions, cuts: int) -> Expr:
         reduction = over_axes(reduction, *change)
     if isinstance(reduction, Reduce) or reduction.over[-1].extent == 0:
         return reduction
+    if is_one(reduction.b) and isinstance(reduction.a, Read) and reduction.a.dtype == reduction.dtype:
+        return reduction  # narrowing it for an instruction would cost more than adding it
     rows = [row for row in machine.instructions if row.rows == 1]
     chosen = select(reduction, rows, longest_int16_run=1, sum_is_free=lambda _: False)
     return chosen if chosen is reduction else select_instructions(chosen, None, machine)
@@ -169,14 +201,18 @@ def _pieces(nest: Nest, cuts: int) -> list[Nest]:
 
 def _vectorised(nest: Nest, machine: Machine) -> Nest:
     if count := interleaved(nest.destination, nest.value, nest.axes):
-        return replace(nest, axes=nest.axes[:-count], vectorised=True, interleaved=nest.axes[-count:])
+        axes, short = nest.axes[:-count], nest.axes[-count:]
+        value = _sharing_loops(unrolled(select_instructions(nest.value, axes[-1], machine), axes[-1]))
+        return Nest(nest.destination, value, axes, vectorised=True, interleaved=short)
     across = vector_axis(nest.destination, nest.value, nest.axes)
     if isinstance(nest.value, Scan) and across and not is_contiguous(nest.destination, across):
         across = None
     value = _sharing_loops(select_instructions(nest.value, across, machine))
     if across is not None:
         axes = (*(axis for axis in nest.axes if axis is not across), across)
-        return with_transposing(Nest(nest.destination, value, axes, vectorised=True), machine)
+        return with_transposing(
+            Nest(nest.destination, unrolled(value, across), axes, vectorised=True), machine
+        )
     folded = bool(nest.axes) and not isinstance(value, Scan) and folds_together([value], nest.axes[-1])
     return Nest(nest.destination, value, nest.axes, folded=folded)
 
@@ -187,7 +223,7 @@ def _sharing_loops(value: Expr) -> Expr:
 
     def share(expr: Expr) -> Expr | None:
         if not isinstance(expr, Reduction) or any(map(has_reduction, expr.parts)):
-            return expr if expr.binds else None
+            return expr if isinstance(expr, Scan) else None
         over = firsts.setdefault(tuple(axis.extent for axis in expr.over), expr.over)
         renamed = {old: new.index for old, new in zip(expr.over, over, strict=True)}
         moved = expr.mapped(lambda part: substitute(part, renamed), lambda index: index)
@@ -198,6 +234,10 @@ def _sharing_loops(value: Expr) -> Expr:
         return type(moved)(*values)
 
     return rewrite(value, before=share)
+
+
+def narrowest_square(registers: Registers, side: int) -> int:
+    return min(NARROWEST_MASKED_SQUARE, side) if registers.predicated else side
 
 
 def with_transposing(nest: Nest, machine: Machine) -> Nest:
@@ -211,7 +251,7 @@ def with_transposing(nest: Nest, machine: Machine) -> Nest:
         or not all(isinstance(part, Read | Op | Const) for part in parts)
     ):
         return nest
-    narrowest = min(NARROWEST_MASKED_SQUARE, lanes) if machine.registers.predicated else lanes
+    narrowest = narrowest_square(machine.registers, lanes)
     wide = [axis for axis in nest.axes if nominal(axis.extent) >= narrowest]
     for written in (axis for axis in wide if is_contiguous(nest.destination, axis)):
         for along in (axis for axis in wide if axis is not written and nominal(axis.extent) >= lanes):

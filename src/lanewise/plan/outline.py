@@ -52,18 +52,18 @@ def is_repeated(expr: Expr, loops: tuple[Axis, ...]) -> bool:
 def with_operands_along(
     across: Axis, value: Expr, loops: tuple[Axis, ...], is_constant: Callable[[Expr], bool], store: Store
 ) -> Expr:
-    """Pack the small operands that the lanes would gather again and again, such as a depthwise filter."""
+    """Pack the small operands that the lanes would gather or join again and again, such as a filter."""
 
     def pack(expr: Expr) -> Expr | None:
-        if not isinstance(expr, Read):
-            return expr if isinstance(expr, Guard) else None
-        gathered = across in expr.axes and not expr.parts and not is_contiguous(expr, across)
+        gathered = isinstance(expr, Read) and not expr.parts and not is_contiguous(expr, across)
+        if across not in expr.axes or not (gathered or (isinstance(expr, Op) and expr.name == "join")):
+            return expr if isinstance(expr, Guard | Read) else None
         axes = [*sorted(expr.axes - {across}, key=by_age), across]
         repeats = positions(set(loops) - expr.axes)
         pays = (
             repeats >= (2 if is_constant(expr) else FEWEST_REPEATS) and positions(axes) <= LARGEST_REORDERED
         )
-        return store(axes, expr) if gathered and pays else expr
+        return store(axes, expr) if pays else expr
 
     return rewrite(value, before=pack)
 

@@ -11,8 +11,9 @@ from lanewise.ir.expr import Buffer, Expr, Read, const, flat
 from lanewise.ir.index import Axis, Index, as_index, greatest, least, product, round_up
 from lanewise.ir.types import DType, bits, integer, uint8
 from lanewise.ir.walk import substitute
+from lanewise.plan.lane_dots import joined
 from lanewise.plan.machine import Machine
-from lanewise.plan.nests import plan_nests, vector_axis, with_transposing
+from lanewise.plan.nests import plan_nests, tidied, vector_axis, with_transposing
 from lanewise.plan.stages import Nest
 from lanewise.plan.storage import Storage
 
@@ -111,17 +112,28 @@ class Panel:
             nests += fill(staged, as_index(0), staged.size, (), machine)
         nests += plan_nests(staged_at(present, operands.position, dtype), value, axes, machine)
 
-        unit, lane = Axis("unit", operands.padded // (group * storage.fields)), Axis("lane", self.width)
+        run, lane = Axis("run", operands.padded // (group * storage.fields)), Axis("lane", self.width)
         word, piece = integer(bits(dtype) * group, signed=False), integer(bits(dtype), signed=False)
-        pieces: list[Expr] = []
-        for field in range(storage.fields):
-            for member in range(group if across else 1):
-                position = (unit.index * storage.fields + field) * group + member
-                read = staged_at(lane, position, piece if across else word)
-                pieces.append(read.cast(word) << member * bits(dtype) + field * storage.bits)
-        element = Read(self.buffer, start + (unit.index * self.width + lane.index) * word.itemsize, word)
-        interleave = Nest(element, simplify(reduce(or_, pieces)), (*self.blocks, unit, lane), vectorised=True)
-        return [*nests, with_transposing(interleave, machine)], [staged]
+
+        def word_at(step: Index) -> Expr:
+            if not across:
+                return staged_at(lane, step * group, word)
+            return joined([staged_at(lane, step * group + member, piece) for member in range(group)], group)
+
+        for plane in storage.planes:
+            unit = Axis("unit", as_index(storage.fields // plane.in_a_byte))
+            first = run.index * storage.fields + unit.index * plane.in_a_byte
+            words = [word_at(first + place) for place in range(plane.in_a_byte)]
+            if plane.width != storage.width:
+                mask = int.from_bytes(bytes([(1 << plane.width) - 1] * group))
+                words = [each >> plane.shift & mask for each in words]
+            packed = reduce(or_, (each << place * plane.width for place, each in enumerate(words)))
+            place = (run.index * storage.units + plane.first + unit.index) * self.width + lane.index
+            interleave = Nest(Read(self.buffer, start + place * word.itemsize, word), packed, (run, unit))
+            tidy = tidied(interleave)
+            nest = Nest(tidy.destination, simplify(tidy.value), (*self.blocks, *tidy.axes, lane), True)
+            nests.append(with_transposing(nest, machine))
+        return nests, [staged]
 
     def _pack_directly(
         self, operands: Operands, value: Expr, present: Axis, start: Index, machine: Machine

@@ -98,8 +98,9 @@ def operands_of(found: PartialReduce, column: Axis, machine: Machine, *, constan
     if constant:
         is_streaming = isinstance(found, Dot) and found.instruction.is_streaming
         types = () if is_streaming else shuffled_types(machine.target)
-        indices = Storage.of_indices(columns, types, most_fields=longest)
-        storage = indices or Storage.narrow(columns, most_fields=longest)
+        most = min(longest, max(-(-positions(found.over) // group), steps))  # more would only be padding
+        indices = Storage.of_indices(columns, types, most_fields=most)
+        storage = indices or Storage.narrow(columns, most_fields=most)
     while steps > longest:
         steps //= 2
     return Operands(found.over, row, storage, group, max(steps, storage.fields))

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from lanewise.combine.inline import WORTH_STORING, cost
+from lanewise.combine.inline import WORTH_STORING
 from lanewise.combine.reductions import has_reduction
-from lanewise.ir.expr import Buffer, Expr, Read, Scan, flat
-from lanewise.ir.index import ONE, Axis, Index, at_least, ceil_div, least, product
+from lanewise.ir.expr import Buffer, Expr, Op, Read, Scan, flat
+from lanewise.ir.index import ONE, ZERO, Axis, Index, at_least, ceil_div, least, product
+from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.walk import move, nodes, reads, rewrite, substitute
 from lanewise.plan.columns import BANDED_STRIP, down_columns, in_bands
 from lanewise.plan.definitions import Definition
@@ -18,18 +19,21 @@ from lanewise.plan.interleaving import interleaved
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import (
     is_contiguous,
+    is_far,
     moved,
     plan_nests,
     tidied,
     vector_axis,
     with_transposing,
 )
+from lanewise.plan.packing import CACHE_LINE
 from lanewise.plan.select import positions
 from lanewise.plan.stages import Nest, Rows, Stage, expressions_of
 
 # A lone stage's innermost loop is cut into strips, so that there is something for threads to share.
 ELEMENTWISE_STRIP = 16384
 REDUCING_STRIP = 256
+SHARED_STRIP = 2048  # stays in L1 for each of the channels that are interleaved in it
 # A pass over one short row would only wait for the pass before it.
 SHORT_ROW, SHORT_ROWS_STRIP = 128, 16
 
@@ -150,7 +154,7 @@ def plan_group(group: Group, kept: Sequence[Buffer], machine: Machine, at_once: 
         )
         assert isinstance(element, Read)
         nests += plan_nests(element, value, (within, *_loop_axes(member)[group.depth :]), machine)
-    planned = _with_prefetch(nests, row) if at_once == 1 else tuple(nests)
+    planned = _with_prefetch(nests, row) if nests and at_once == 1 else tuple(nests)
     return Rows(last.source, (*outer, step), planned, tuple(private.values()))
 
 
@@ -161,46 +165,65 @@ def _strips(axis: Axis, length: int) -> tuple[Axis, Axis]:
 
 
 def _with_prefetch(nests: list[Nest], row: Axis) -> tuple[Nest, ...]:
-    """The pass that computes most fetches what the others would wait for: the next row, and the result."""
-    busy = [nest for nest in nests if nest.vectorised and cost(nest.value) >= WORTH_STORING]
-    if not busy:
+    """The pass that computes most fetches what the others would wait for: the next row, and the result.
+
+    If all are light, a first pass that only reads does so for large arrays, and both streams flow at once.
+    """
+    busy = [nest for nest in nests if nest.vectorised and _cost_in_lanes(nest) >= WORTH_STORING]
+    chosen, last = max(busy, key=_cost_in_lanes, default=nests[0]), nests[-1]
+    summed = [axis for part in nodes(chosen.value) for axis in part.binds]
+    if not busy and (chosen.axes or len(summed) != 1):
         return tuple(nests)
-    busiest = max(busy, key=lambda nest: cost(nest.value))
-    along = busiest.axes[-1]
+    along = chosen.axes[-1] if busy else summed[0]
     ahead = [
         Read(read.buffer, move(read.offset, {row: row.index + 1}), read.dtype)
-        for read in reads(busiest.value)
+        for read in reads(chosen.value)
         if row in read.axes and not read.parts and is_contiguous(read, along)
     ]
-    last = nests[-1]
     alike = [axis.extent for axis in last.axes] == [along.extent]
-    if last is not busiest and alike and is_contiguous(last.destination, last.axes[0]):
+    if last is not chosen and alike and is_contiguous(last.destination, last.axes[0]):
         offset = move(last.destination.offset, {last.axes[0]: along.index})
         ahead.append(Read(last.destination.buffer, offset, last.destination.dtype))
-    return tuple(replace(nest, prefetch=tuple(ahead)) if nest is busiest else nest for nest in nests)
+    if not busy and not (alike and all(map(is_far, ahead))):
+        return tuple(nests)
+    return tuple(replace(nest, prefetch=tuple(ahead)) if nest is chosen else nest for nest in nests)
+
+
+def _cost_in_lanes(nest: Nest) -> int:
+    varying = [part for part in nodes(nest.value) if nest.axes[-1] in part.axes]
+    return sum(OPERATIONS[part.name].cost for part in varying if isinstance(part, Op))
+
+
+def _shares_lines(value: Expr, axis: Axis, inner: Axis) -> bool:
+    """Whether a step along `axis` reads what lies between the lanes' elements."""
+    steps = ([read.offset.stride(each) or ZERO for each in (axis, inner)] for read in reads(value))
+    return any(0 < (own.value or 0) < (lanes.value or 0) < CACHE_LINE for own, lanes in steps)
 
 
 def _lone_stage(definition: Definition, machine: Machine) -> Rows:
     nest = tidied(Nest(definition.element, definition.value, _loop_axes(definition)))
     inner = vector_axis(nest.destination, nest.value, nest.axes)
     strip = REDUCING_STRIP if has_reduction(nest.value) or isinstance(nest.value, Scan) else ELEMENTWISE_STRIP
-    if banded := inner is not None and down_columns(nest, inner) is not None:
+    count = interleaved(nest.destination, nest.value, nest.axes)
+    if banded := inner is not None and not count and down_columns(nest, inner) is not None:
         strip = BANDED_STRIP
     if inner is None and nest.axes and folds_together([nest.value], nest.axes[-1]):
         longest = max(positions(part.binds) for part in nodes(nest.value))
         inner, strip = nest.axes[-1], TOGETHER * max(ELEMENTWISE_STRIP // TOGETHER // longest, 4)
     whole: list[Axis] = []
-    if count := interleaved(nest.destination, nest.value, nest.axes):
+    if count:
         whole = list(nest.axes[-count:])
     elif (squares := with_transposing(nest, machine)).square:
         (inner, *whole), strip = squares.axes[-2:], 2 * squares.square
     outer = tuple(axis for axis in nest.axes if axis is not inner and axis not in whole)
+    sharing = [axis for axis in outer if inner is not None and _shares_lines(nest.value, axis, inner)]
+    strip = min(strip, SHARED_STRIP) if sharing else strip
     if inner is not None and not at_least(2 * strip, inner.extent):
         strips, within = _strips(inner, strip)
         nest = moved(nest, (), {inner: strips.index * strip + within.index})
-        outer, inner = (*outer, strips), within
+        outer, inner = (*(axis for axis in outer if axis not in sharing), strips, *sharing), within
     if banded and inner is not None and (reduction := down_columns(nest, inner)):
-        nests, totals = in_bands(nest, reduction, inner)
+        nests, totals = in_bands(nest, reduction, inner, machine)
         return Rows(definition.source, outer, tuple(nests), (totals,))
     nests = plan_nests(nest.destination, nest.value, [] if inner is None else [inner, *whole], machine)
     return Rows(definition.source, outer, tuple(nests), ())

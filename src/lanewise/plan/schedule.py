@@ -14,6 +14,7 @@ from lanewise.options import Options
 from lanewise.plan.arrangement import Contracting
 from lanewise.plan.chains import Step, plan_contractions
 from lanewise.plan.definitions import Definition, define, definitions, is_constant
+from lanewise.plan.lane_dots import with_lane_dots
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import select_instructions, vector_axis
 from lanewise.plan.outline import FEWEST_PARTS, Store, in_parts, is_repeated, outline, with_operands_along
@@ -129,6 +130,7 @@ class _Schedule:
             # Instructions come first, because their corrections are often worth storing.
             across = vector_axis(definition.element, value, axes)
             value = select_instructions(value, across, self.machine)
+            value = value if across is None else with_lane_dots(value, across, self.machine)
             if across is not None and not definition.buffer.constant:
                 value = with_operands_along(across, value, axes, self.is_constant, store)
         self.steps.append(replace(definition, value=outline(value, axes, is_repeated, store)))

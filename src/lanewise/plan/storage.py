@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate
+from operator import or_
 
 from lanewise.combine import simplify
 from lanewise.combine.arithmetic import unwidened
@@ -16,20 +20,53 @@ from lanewise.ir.types import DType, bits, boolean, int8, int32, int64, is_float
 from lanewise.ir.walk import nodes, replace
 from lanewise.plan.tables import index_type, table_index
 
+BYTE = 8
+NARROW_WIDTHS = 1, 2, 4, 5, 6  # bits; any other saves too little to pay for a further plane
+
+
+@frozen
+class Plane:
+    """`width` bits of each value, from bit `shift` up. They fill the bytes from `first` on."""
+
+    width: int
+    shift: int
+    first: int
+
+    @property
+    def in_a_byte(self) -> int:
+        return BYTE // self.width
+
 
 @frozen
 class Storage:
-    """`value` is what gets stored. With several `fields` to a byte, it counts up from `low`."""
+    """`value` is what gets stored. If its `width` is less than a byte, it counts up from `low`."""
 
     value: Expr
     unpacked: DType
-    fields: int = 1
+    width: int = BYTE
     low: int = 0
     looked_up: tuple[Expr, Read] | None = None  # the operand, and the look-up in it whose index `value` is
 
     @property
     def bits(self) -> int:
-        return bits(self.value.dtype) // self.fields
+        return self.width * self.value.dtype.itemsize
+
+    @property
+    def fields(self) -> int:
+        """The fewest values whose planes all fill whole bytes."""
+        return _fields(self.width)
+
+    @property
+    def units(self) -> int:
+        """Of `value`'s type, that those values take."""
+        return self.fields * self.width // BYTE
+
+    @property
+    def planes(self) -> list[Plane]:
+        """Five bits are four and one, as in the block formats that have them."""
+        widths = [width for width in (8, 4, 2, 1) if self.width & width]
+        shifts = accumulate(widths, initial=0)
+        return [Plane(width, at, at * self.fields // BYTE) for width, at in zip(widths, shifts, strict=False)]
 
     @staticmethod
     def narrow(operand: Expr, *, most_fields: int) -> Storage:
@@ -37,9 +74,9 @@ class Storage:
         if whole is None or operand.dtype == boolean:
             return Storage(unwidened(operand), operand.dtype)
         low, high = value_range(whole)
-        for fields in 8, 4, 2:
-            if fields <= most_fields and high - low < 1 << 8 // fields and fits((low, high), int8):
-                return Storage(simplify(whole.cast(uint8) - low), operand.dtype, fields, low)
+        for width in NARROW_WIDTHS:
+            if _fields(width) <= most_fields and high - low < 1 << width and fits((low, high), int8):
+                return Storage(simplify(whole.cast(uint8) - low), operand.dtype, width, low)
         dtype = narrowest((low, high))
         narrower = bits(dtype) < bits(operand.dtype)
         return Storage(simplify(whole.cast(dtype)) if narrower else operand, operand.dtype)
@@ -53,23 +90,35 @@ class Storage:
                 indices = Storage.narrow(index, most_fields=most_fields)
                 is_narrower = indices.bits < Storage.narrow(operand, most_fields=most_fields).bits
                 if is_narrower and _is_always_finite(operand, read):
-                    return Storage(indices.value, operand.dtype, indices.fields, indices.low, (operand, read))
+                    return Storage(indices.value, operand.dtype, indices.width, indices.low, (operand, read))
         return None
 
-    def unpack(self, stored: Expr, field: int = 0) -> Expr:
+    def unpack(self, units: Sequence[Expr], field: int = 0) -> Expr:
         if self.looked_up is not None:
             operand, read = self.looked_up
-            index = Storage(self.value, index_type(read.dtype), self.fields, self.low).unpack(stored, field)
+            index = Storage(self.value, index_type(read.dtype), self.width, self.low).unpack(units, field)
             offset = Computed(index.cast(int64), as_index(TABLE_ENTRIES)).index * read.dtype.itemsize
             return replace(operand, {read: Read(read.buffer, offset, read.dtype)})
-        if self.fields > 1:
-            if is_float(self.unpacked) or self.unpacked == int32:
-                stored = stored.cast(int32)  # lanes get this wide anyway, and shifts are cheaper there
-            stored = stored >> field * self.bits if field else stored
-            stored = stored & (1 << self.bits) - 1 if field < self.fields - 1 else stored
-            if self.low:
-                stored = (stored if stored.dtype == int32 else stored.cast(int8)) + self.low
+        if self.width == BYTE:
+            return units[0].cast(self.unpacked)
+        if is_float(self.unpacked) or self.unpacked == int32:
+            units = [unit.cast(int32) for unit in units]  # lanes get this wide anyway, and shifts are cheaper
+        stored = reduce(or_, (_bits_of(plane, units, field) for plane in self.planes))
+        if self.low:
+            stored = (stored if stored.dtype == int32 else stored.cast(int8)) + self.low
         return stored.cast(self.unpacked)
+
+
+def _fields(width: int) -> int:
+    return BYTE // math.gcd(width, BYTE)
+
+
+def _bits_of(plane: Plane, units: Sequence[Expr], field: int) -> Expr:
+    """In their place in the value."""
+    unit, place = divmod(field, plane.in_a_byte)
+    byte, down = units[plane.first + unit], place * plane.width - plane.shift
+    moved = byte >> down if down > 0 else byte << -down if down else byte
+    return moved if down + plane.width == BYTE else moved & (1 << plane.width) - 1 << plane.shift
 
 
 def _is_always_finite(operand: Expr, entry: Read) -> bool:

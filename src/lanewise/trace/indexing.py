@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.errors import BoundsError, ShapeError
 from lanewise.ir.expr import Computed, Expr, op, position
 from lanewise.ir.index import ONE, Index, at_least
-from lanewise.ir.types import DType, boolean, int64, is_integer, limits
+from lanewise.ir.types import DType, boolean, int32, int64, is_integer, limits
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell, spell_shape
 from lanewise.trace.checks import check_none
@@ -68,7 +68,7 @@ def _expanded(keys: Sequence[Any], array: Array) -> list[Any]:
 
 
 def _clamped(index: Expr, size: Index) -> Expr:
-    return op("max", op("min", index, position(size - 1)), 0)
+    return op("max", op("min", index, position(size - 1).cast(index.dtype)), 0)
 
 
 def _checked_positions(indices: Array, size: Index) -> Value:
@@ -83,7 +83,10 @@ def _checked_positions(indices: Array, size: Index) -> Value:
         return (index < (position(-size) if low else 0)) | (index >= position(size))
 
     def inside(index: Expr) -> Expr:
-        return _clamped(op("select", index < 0, index + position(size), index) if low else index, size)
+        wrapped = op("select", index < 0, index + position(size).cast(kind), index) if low else index
+        return _clamped(wrapped, size).cast(int64)
+
+    kind = int32 if high <= limits(int32)[1] and at_least(limits(int32)[1], size) else int64  # more lanes
 
     faulty = elementwise("outside", outside, [indices], [int64])
     problem = f"An index is out of bounds for an axis of size {spell(size)}."
@@ -92,7 +95,7 @@ def _checked_positions(indices: Array, size: Index) -> Value:
             raise BoundsError(located(problem))
     else:
         check_none(faulty, problem)
-    return elementwise("index", inside, [indices], [int64]).value
+    return elementwise("index", inside, [indices], [kind]).value
 
 
 def _gather(array: Array, positions: dict[int, Value], at: int) -> Array:

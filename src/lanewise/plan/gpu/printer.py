@@ -1,6 +1,5 @@
 """A GPU stage as text, with all that decides what it computes."""
 
-
 from lanewise.ir.printer import Printer
 from lanewise.plan.gpu.stages import Contraction, Stage, nests_of
 from lanewise.plan.printer import format_nest, under

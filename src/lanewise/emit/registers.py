@@ -1,0 +1,68 @@
+"""An intrinsic takes exactly one register, where a vector may fill several or part of one."""
+
+from collections.abc import Callable, Sequence
+
+from lanewise import isa
+from lanewise.emit.body import Body
+from lanewise.emit.text import FunctionText
+from lanewise.emit.types import spell
+from lanewise.ir.index import Index, shortest
+from lanewise.ir.loops import Address, Type, Value
+from lanewise.ir.types import boolean
+from lanewise.targets import Target
+
+
+def by_registers(
+    body: Body, kind: Type, lanes: Index, operands: Sequence[Value], work: Callable[..., str]
+) -> str:
+    """A vector of `kind`. `work` makes `lanes` of it from the same share of each operand."""
+    text, count, width = body.text, shortest(kind.lanes), shortest(lanes)
+
+    def piece(operand: Value, number: int) -> Value:
+        own = Value(Type(operand.type.dtype, lanes * (shortest(operand.type.lanes) // count)))
+        whole = body.typed(operand)
+        body.values[own] = (
+            insert(text, own.type, "zeroinitializer", whole, 0)
+            if count < width
+            else _extract(text, own.type, whole, number * shortest(own.type.lanes))
+        )
+        return own
+
+    def register(number: int) -> str:
+        return f"{spell(Type(kind.dtype, lanes))} {work(*(piece(each, number) for each in operands))}"
+
+    if count < width:
+        return _extract(text, kind, register(0), 0)
+    result = "poison"
+    for number in range(count // width):
+        result = insert(text, kind, result, register(number), number * width)
+    return result
+
+
+def fills_several(kind: Type, target: Target) -> bool:
+    if target.arch != "x86_64" or kind.dtype == boolean:
+        return False
+    registers, rest = divmod(shortest(kind.lanes), shortest(isa.registers(target).lanes(kind.dtype)))
+    return registers > 1 and not rest
+
+
+def store_in_order(body: Body, address: Address, value: Value, target: Target) -> None:
+    """LLVM splits a wide store in any order, and a core's prefetcher then loses the stream."""
+    kind = Type(value.type.dtype, isa.registers(target).lanes(value.type.dtype))
+    for at in range(0, shortest(value.type.lanes), shortest(kind.lanes)):
+        part = _extract(body.text, kind, body.typed(value), at)
+        pointer = pointer_to(body, address, at * kind.dtype.itemsize)
+        body.text.do(f"store {spell(kind)} {part}, ptr {pointer}, align 1")
+
+
+def pointer_to(body: Body, address: Address, further: int = 0) -> str:
+    offset = body.index(address.offset + further)
+    return body.text.value(f"getelementptr i8, ptr {body.pointer(address.buffer)}, i64 {offset}")
+
+
+def insert(text: FunctionText, kind: Type, whole: str, part: str, at: int) -> str:
+    return text.value(f"call {spell(kind)} @llvm.vector.insert({spell(kind)} {whole}, {part}, i64 {at})")
+
+
+def _extract(text: FunctionText, kind: Type, whole: str, at: int) -> str:
+    return text.value(f"call {spell(kind)} @llvm.vector.extract({whole}, i64 {at})")

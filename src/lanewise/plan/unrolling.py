@@ -1,0 +1,38 @@
+"""Small reductions written out, so that each term's invariants and edges can leave the loops round it."""
+
+from lanewise.combine.inline import cost
+from lanewise.combine.reductions import has_reduction, is_one
+from lanewise.ir.expr import Expr, PartialReduce, Reduce, op
+from lanewise.ir.index import Axis, every_place
+from lanewise.ir.types import is_float
+from lanewise.ir.walk import rewrite, substitute
+from lanewise.plan.select import positions
+
+WIDEST, MOST_COST = 5, 50  # positions on one axis, and the cost of all
+
+
+def unrolled(value: Expr, across: Axis) -> Expr:
+    def write_out(expr: Expr) -> Expr | None:
+        if not isinstance(expr, Reduce | PartialReduce) or across not in expr.axes or not _is_small(expr):
+            return None
+        sides = [part.cast(expr.dtype) for part in expr.parts if not is_one(part)] or [
+            expr.parts[0].cast(expr.dtype)
+        ]
+        first, *others = ([substitute(side, place) for side in sides] for place in every_place(expr.over))
+        total = _product(first)
+        for term in others:
+            fuses = len(term) == 2 and is_float(expr.dtype)
+            total = op("muladd", *term, total) if fuses else op(expr.operation, total, _product(term))
+        return total
+
+    return rewrite(value, after=write_out)
+
+
+def _product(factors: list[Expr]) -> Expr:
+    return op("mul", *factors) if factors[1:] else factors[0]
+
+
+def _is_small(reduction: Reduce | PartialReduce) -> bool:
+    over, parts = reduction.over, reduction.parts
+    is_narrow = all(0 < (axis.extent.value or 0) <= WIDEST for axis in over)
+    return is_narrow and not has_reduction(*parts) and positions(over) * (cost(*parts) + 1) <= MOST_COST
