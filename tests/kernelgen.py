@@ -78,9 +78,12 @@ class Builder:
         self.run_time = {name for name in self.sizes if self.random.random() < 0.25}
         self.values, self.shadows, self.inexact = {}, {}, set()
         self.parameters, self.dynamic, self.lines = [], {}, []
-        # A run-time size of 1 doesn't broadcast, so each line must also run where such sizes are larger.
-        self.stretches = {name: STRETCHED[name] for name in self.run_time if self.sizes[name] == 1}
         self.stretched = {}
+
+    @property
+    def stretches(self):
+        """A run-time size that comes to 1 doesn't broadcast, so each line must also run at larger ones."""
+        return {name: STRETCHED[name] if self.sizes[name] == 1 else 3 for name in self.run_time}
 
     def argument(self, dtype, *axes):
         """An axis is a number or the name of a size."""
@@ -241,7 +244,6 @@ class Builder:
 
     def across(self):
         self.sizes |= {"K": self.random.choice([3, 9, 27, 33, 67]), "N": self.random.choice(LENGTHS[:-1])}
-        self.stretches = {name: STRETCHED[name] for name in self.run_time if self.sizes[name] == 1}
         floats = self.random.random() < 0.2
         left, right = self.factor(floats, *self.random.choice(["KN", "BKN"])), self.factor(floats, "K", "N")
         return self.finished(self.add(self.random.choice(ACROSS), left, b=right))
@@ -271,7 +273,6 @@ class Builder:
 
     def signals(self):
         self.sizes |= {"M": self.random.choice([1, 2, 3, 5]), "K": self.random.choice(LENGTHS)}
-        self.stretches = {name: STRETCHED[name] for name in self.run_time if self.sizes[name] == 1}
         dtype = self.random.choice([*ELEMENT_TYPES, np.uint8, float32, float32])
         latest = self.argument(dtype, *self.random.choice(["K", "MK", "MK", "BMK"]))
         for steps in self.random.choice([[SIGNALS], [SIGNALS, STEPS], [STEPS, SIGNALS], [SIGNALS, SIGNALS]]):

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import sliding_window_view
 
 import lanewise as lw
@@ -208,3 +209,13 @@ def test_a_light_row_of_a_large_array_fetches_its_result_while_it_is_summed():
     compiled = lw.jit(workloads.rms_norm).compile(x, weight)
     assert disagreement(compiled(x, weight), workloads.rms_norm(x, weight)) is None
     assert re.search(r"prefetch.*out", compiled._listing("loops").partition("fold")[0])
+
+
+@pytest.mark.parametrize(("source", "result"), [(np.int32, np.int8), (np.float32, bfloat16)])
+def test_a_narrowing_store_of_one_lane_writes_only_that_lane(source, result):
+    x, w = (random(np.random.default_rng(0), np.int8, rows, 8) for rows in (8, 17))
+    checked(lambda x, w: (x.astype(source) @ w.astype(source).T).astype(result), x, w, target="x86-64-v4")
+
+
+def test_an_empty_result_can_be_padded():
+    checked(lambda x: np.pad(np.minimum(x.sum(1), 3), 1), (np.int32, 1, 4, 0))

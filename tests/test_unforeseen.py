@@ -143,6 +143,28 @@ def test_blocks_that_a_reshape_groups_are_summed_in_one_contraction():
     assert "blocks: 8" in compiled_and_checked(kernel, arguments, (0, 1)).explain()
 
 
+def test_weights_in_groups_of_a_few_columns_fill_whole_panels():
+    def kernel(w, x, bias):
+        return np.einsum("gkc,k->gc", w, x, dtype=np.int32) + bias
+
+    rng = np.random.default_rng(0)
+    arguments = random(rng, np.int8, 9, 40, 8), random(rng, np.int8, 40), random(rng, np.int32, 8)
+    assert "1 rows by 72 columns" in compiled_and_checked(kernel, arguments, (0,)).explain()
+
+
+def test_a_table_of_three_levels_is_stored_in_two_bits_whatever_its_bias():
+    rng = np.random.default_rng(0)
+    grid = rng.integers(-1, 2, (256, 8), np.int8)
+
+    def kernel(w, x):
+        return grid[w].reshape(len(w), -1).astype(np.int32) @ x
+
+    arguments = random(rng, np.uint8, 9, 8), random(rng, np.int8, 64)
+    compiled = lw.jit(kernel).compile(lw.constant(arguments[0]), arguments[1], target="znver4")
+    assert disagreement(compiled.emulate(lw.constant(arguments[0]), arguments[1]), kernel(*arguments)) is None
+    assert "2 bits an element" in compiled.explain()
+
+
 def test_three_factors_in_any_order_make_a_contraction():
     rng = np.random.default_rng(0)
     arguments = random(rng, np.float32, 9, 20), random(rng, np.float32, 17, 20), random(rng, np.float32, 20)

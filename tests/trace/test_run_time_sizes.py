@@ -80,6 +80,14 @@ def test_hints_decide_broadcasting():
     assert_like_numpy(lambda a, b: a[:3] + b, X[:1], X, dynamic={0: "M", 1: "N"})
 
 
+@pytest.mark.parametrize("rows", [slice(1), slice(-1, None), slice(None, -2, -1), slice(-2, -1)])
+def test_a_slice_of_one_row_broadcasts_at_a_run_time_size(rows):
+    def kernel(x):
+        return x[rows] - x
+
+    assert_like_numpy(kernel, X, dynamic={0: "M"}, result=traced(kernel, X, dynamic={0: "M"}, hinted=False))
+
+
 def test_a_branch_on_a_size_needs_hints_and_leaves_a_condition():
     def kernel(x):
         return x if len(x) > 4 else -x

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lanewise.ir.expr import Const, Expr, Guard, Load, Op, PartialReduce, Position, Read, Reduce
 from lanewise.ir.index import Axis, interval, product
-from lanewise.ir.types import INTEGERS, DType, bits, is_float, limits
+from lanewise.ir.types import INTEGERS, DType, bits, is_float, is_integer, limits, wrap
 
 Range = tuple[int, int]
 
@@ -20,8 +20,21 @@ _known: WeakKeyDictionary[Expr, Range] = WeakKeyDictionary()
 def value_range(expr: Expr) -> Range:
     if expr not in _known:
         exact = _before_wrapping(expr)
-        _known[expr] = exact if exact is not None and fits(exact, expr.dtype) else limits(expr.dtype)
+        _known[expr] = exact if exact is not None and fits(exact, expr.dtype) else _wrapped(expr)
     return _known[expr]
+
+
+def _wrapped(expr: Expr) -> Range:
+    """uint8(x) + 1 wraps twice for x = -1, and is still small."""
+    match expr:
+        case Op("add" | "sub" as name, (Op("cast", (source,)), Const(int(shift)))) if is_integer(
+            source.dtype
+        ):
+            low, high = value_range(source)
+            start = int(wrap(low + (shift if name == "add" else -shift), expr.dtype))
+            if fits(moved := (start, start + high - low), expr.dtype):
+                return moved
+    return limits(expr.dtype)
 
 
 def may_wrap(expr: Expr) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.emit.body import Body
+from lanewise.emit.masks import hidden, may_truncate
 from lanewise.emit.registers import by_registers, fills_several, store_in_order
 from lanewise.emit.shuffles import (
     interleave,
@@ -102,6 +103,8 @@ class _CpuBody(Body):
                 value.type, self.unit.target
             ):
                 store_in_order(self, address, value, self.unit.target)
+            case loops.Store(address, value, Value() as mask) if may_truncate(value.type, self.unit.target):
+                super().statement(loops.Store(address, value, hidden(self, mask)))
             case loops.Window(buffer, memory, start):
                 self.pointers[buffer] = self.advanced(self.pointers[memory], self.index(-start))
             case _:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lanewise.combine import simplify
 from lanewise.combine.ranges import narrowest, value_range
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Guard, Load, Read, Tensor, dense_strides, offset_of
+from lanewise.ir.expr import Buffer, Expr, Guard, Load, Read, Tensor, const, dense_strides, offset_of
 from lanewise.ir.index import Axis, Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import is_float, is_integer
@@ -58,6 +58,8 @@ def definitions(program: Program) -> tuple[list[Definition | Verify], list[Buffe
         if not isinstance(expr, Load):
             return None
         buffer, dtype = stored[expr.tensor].buffer, stored[expr.tensor].value.dtype
+        if buffer.size == 0:  # it is never made, and only a guard that is never taken can name it
+            return const(0, expr.dtype)
         strides = dense_strides(expr.tensor.shape, dtype.itemsize)
         return Read(buffer, offset_of(expr.place, strides), dtype).cast(expr.dtype)
 

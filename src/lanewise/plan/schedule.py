@@ -23,7 +23,7 @@ from lanewise.plan.rows import plan_rows
 from lanewise.plan.select import positions
 from lanewise.plan.stages import Plan, Verify, nests_of
 from lanewise.plan.streaming import gather_terms
-from lanewise.plan.structure import Structure, recognise
+from lanewise.plan.structure import Structure, recognise, with_wider_columns
 from lanewise.targets import Target
 
 DEEPEST = 8192
@@ -62,6 +62,8 @@ class _Schedule:
         structure = self._own_contraction(definition)
         if structure is None:
             self._add_rows(definition, may_cut)
+        elif fused := with_wider_columns(definition, structure, self.is_constant):
+            self.add(fused, may_cut=may_cut)
         elif may_cut and self._is_deep(structure):
             store = self._store(definition.source)
             self.add(replace(definition, value=in_parts(definition.value, store, DEEPEST, definition.axes)))

@@ -1,12 +1,14 @@
 """Telling a contraction from any other reduction, by which axes its operands depend on."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from lanewise.combine import simplify
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Read
 from lanewise.ir.index import ZERO, Axis
-from lanewise.ir.walk import nodes
+from lanewise.ir.walk import nodes, substitute
+from lanewise.plan.definitions import Definition
 from lanewise.plan.select import nominal, positions, typical
 
 FEWEST_ROWS = 4  # to pay for packing columns at each call
@@ -14,6 +16,7 @@ FEWEST_COLUMNS = 4
 FEWEST_PRODUCTS = 4  # in one sum
 WEIGHTS_SIDE = 256
 OVERLAP = 1.5
+USUAL_PANEL = 64  # columns
 SHORT = 16  # a last axis of the result that is this short gives way to constant columns
 
 
@@ -79,6 +82,23 @@ def recognise(expr: Expr, loops: Sequence[Axis], is_constant: Callable[[Expr], b
         if option is not None and (has_constant_columns(option) or positions(option.rows) >= FEWEST_ROWS)
     ]
     return max(reversed(worthwhile), key=preference, default=None)
+
+
+def with_wider_columns(
+    definition: Definition, structure: Structure, is_constant: Callable[[Expr], bool]
+) -> Definition | None:
+    """Weights in groups of a few columns would each fill part of a panel, so the groups are joined."""
+    if len(definition.axes) < 2:
+        return None
+    *outer, groups, column = definition.axes
+    width, pairs = column.extent.value, [sides(product, structure.column) for product in structure.products]
+    if column is not structure.column or groups not in structure.batch or not width or width >= USUAL_PANEL:
+        return None
+    if any(groups in rows.axes or not is_constant(columns) for rows, columns in pairs):
+        return None
+    both = Axis(column.name, groups.extent * width)
+    value = substitute(definition.value, {groups: both.index // width, column: both.index % width})
+    return replace(definition, axes=(*outer, both), value=value)
 
 
 def _overlaps_itself(side: Expr) -> bool:

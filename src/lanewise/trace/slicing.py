@@ -52,6 +52,8 @@ def _span(key: slice, size: Index) -> Span:
 
     first, last = resolved(lower, low), resolved(upper, high)
     length = last - first
+    if lower is not None and (lower.value or 0) < 0:  # so that x[-1:] is plainly at most 1 long
+        length = least(last - (lower + size), last - low)
     if all(end is None or end.value is not None for end in ends):
         length = greatest(length, 0)
     elif not sizes().decide(length, ">=", guess=True):
