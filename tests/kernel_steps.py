@@ -195,6 +195,7 @@ PRODUCTS = steps(
     {b} @ {a}.reshape(-1, {a}.shape[-1])[0]
     np.abs({a}[..., None, :] - {b}[..., None, :, :]).sum(-1)
     {a}.sum(-1)[..., None] + {a} @ {b}.mT
+    sum({a}[..., ::step] @ {b}[..., ::way].mT for step, way in [(1, 1), (-1, 1), (1, -1)])
     """
 )
 
@@ -262,6 +263,8 @@ SIGNALS = [
         {t} = {a}.reshape(-1, 4 * {n}); {t} = {t} - {t}.min(-1, keepdims=True)
         {a}[..., None] * np.arange({n}, dtype={a}.dtype)
         np.stack([{a}, {b}], -1).sum(0)
+        (({a}.astype(np.int32) * {i} + {b} + {j}) // {n}).astype({int})
+        np.clip(({a}.astype(np.int32) * {j} - {b}) >> {n}, {i}, 200).astype({int})
         ({a}.sum(0) * {a}.max(0)).sum(-1)
         (({a}[..., :12].reshape(-1, 1, 3) - {b}[..., :30].reshape(-1, 3)) ** 2).sum(-1).min(-1)
         {a}.reshape(-1, 4).sum(-1).reshape(-1, {n}).sum(-1).max()

@@ -219,3 +219,11 @@ def test_a_narrowing_store_of_one_lane_writes_only_that_lane(source, result):
 
 def test_an_empty_result_can_be_padded():
     checked(lambda x: np.pad(np.minimum(x.sum(1), 3), 1), (np.int32, 1, 4, 0))
+
+
+@on_each_kind_of_register
+def test_bytes_are_averaged_in_sixteen_bits(target):
+    def kernel(x):
+        return ((x[:-2].astype(np.int32) + x[1:-1] + x[2:] + 1) // 3).astype(np.uint8)
+
+    assert "int32" not in checked(kernel, (np.uint8, 100), target=target)._listing("plan")

@@ -173,6 +173,23 @@ def test_five_and_six_bit_weights_are_stored_in_planes(shift, width, target):
     assert f" {width} bits an element" in compiled.explain()
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("dtype", "wide"), [(np.int8, np.int32), (np.float32, np.float32)])
+def test_a_convolution_written_tap_by_tap_is_one_contraction(dtype, wide, target):
+    def by_taps(x, w):
+        padded = np.pad(x.astype(wide), [(1, 1), (1, 1), (0, 0)])
+        return sum(padded[r : r + 5, s : s + 6] @ w[r, s].astype(wide) for r in range(3) for s in range(3))
+
+    assert checked_plan(by_taps, arrays(dtype, (5, 6, 10), (3, 3, 10, 17)), target).count("contraction") == 1
+
+
+def test_padding_after_widening_keeps_the_bfloat16_instruction():
+    def kernel(x, w):
+        return np.pad(x.astype(np.float32), [(1, 1), (0, 0)]) @ w.astype(np.float32)
+
+    assert "vdpbf16ps" in checked_plan(kernel, arrays(bfloat16, (6, 32), (32, 16)), "znver4")
+
+
 def convolution(x, w, *, stride, dilation):
     """[N,G,C,H,W] by [G,O,C,3,3], padded."""
     padded = np.pad(x, [(0, 0)] * 3 + [(dilation, dilation)] * 2)

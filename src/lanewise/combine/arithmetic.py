@@ -9,15 +9,18 @@ from lanewise.ir.expr import Const, Expr, Guard, Op, Reduce, const, guard, op, r
 from lanewise.ir.index import ZERO
 from lanewise.ir.types import (
     HALVES,
+    DType,
     bits,
     boolean,
     float32,
     int8,
+    int16,
     int32,
     int64,
     is_float,
     is_integer,
     uint8,
+    uint16,
 )
 from lanewise.ir.walk import substitute
 
@@ -112,6 +115,20 @@ def fold_casts(node: Op) -> Expr | None:
     return None
 
 
+@rule(Guard)
+def widen_after_padding(node: Guard) -> Expr | None:
+    """pad(float32(x)) -> float32(pad(x)), so that a product can still take x as it is."""
+    for side, other in (node.below, node.above), (node.above, node.below):
+        if is_float(node.dtype) and widens(side) and isinstance(other, Const) and other.value == 0:
+            narrow = side.parts[0].dtype
+            below, above = (
+                part.parts[0] if part is side else const(other.value, narrow)
+                for part in (node.below, node.above)
+            )
+            return guard(node.index, below, above).cast(node.dtype)
+    return None
+
+
 @rule(Op)
 def truncate_early(node: Op) -> Expr | None:
     """int8(x + y) -> int8(x) + int8(y), so that a register holds more lanes."""
@@ -125,16 +142,21 @@ def truncate_early(node: Op) -> Expr | None:
             return guard(index, below.cast(dtype), above.cast(dtype))
         case Op("select", (condition, first, second)):
             return op("select", condition, first.cast(dtype), second.cast(dtype))
-        case Op(name, operands) if name in MODULAR or _same_when_narrow(source, node):
-            return op(name, *(operand.cast(dtype) for operand in operands))
+        case Op(name, operands):
+            for narrow in dtype, uint16, int16:
+                is_between = bits(dtype) <= bits(narrow) < bits(source.dtype)
+                if is_between and (name in MODULAR or _same_when_narrow(source, narrow)):
+                    return op(name, *(operand.cast(narrow) for operand in operands)).cast(dtype)
     return None
 
 
-def _same_when_narrow(wide: Op, cast: Op) -> bool:
-    all_fit = all(not is_float(part.dtype) and fits(value_range(part), cast.dtype) for part in wide.operands)
+def _same_when_narrow(wide: Op, dtype: DType) -> bool:
+    all_fit = all(not is_float(part.dtype) and fits(value_range(part), dtype) for part in wide.operands)
     if wide.name in SHIFTS:
         fewest, most = value_range(wide.operands[1])
-        return fewest >= 0 and most < bits(cast.dtype) and (all_fit or wide.name == "shl")
+        return fewest >= 0 and most < bits(dtype) and (all_fit or wide.name == "shl")
+    if wide.name == "floordiv":
+        return all_fit and value_range(wide.operands[1])[0] > 0
     return all_fit and wide.name in ("min", "max")
 
 

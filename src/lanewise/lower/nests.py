@@ -22,8 +22,8 @@ from lanewise.lower.squares import transpose
 from lanewise.lower.values import Scope
 from lanewise.mathlib import legalise
 from lanewise.plan.folding import TOGETHER
-from lanewise.plan.nests import narrowest_square
 from lanewise.plan.select import Dot
+from lanewise.plan.squares import narrowest_square
 from lanewise.plan.stages import Nest, Rows
 from lanewise.plan.tables import shuffled_types
 from lanewise.targets import Target

@@ -9,7 +9,7 @@ from lanewise.ir.loops import Address
 from lanewise.ir.walk import nodes
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
-from lanewise.plan.nests import is_contiguous, is_far
+from lanewise.plan.access import is_contiguous, is_far
 from lanewise.plan.packing import CACHE_LINE
 
 AHEAD = 2048  # bytes

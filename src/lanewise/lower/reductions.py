@@ -19,8 +19,8 @@ from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes, fewest_lanes, sweep, widest_type
 from lanewise.lower.prefetch import prefetch_for_later, prefetch_streams
 from lanewise.lower.values import Scope
+from lanewise.plan.access import lends_lanes
 from lanewise.plan.folding import TOGETHER, folds_together
-from lanewise.plan.nests import lends_lanes
 from lanewise.plan.select import Dot, pair_adder
 
 Reduction = Reduce | PartialReduce

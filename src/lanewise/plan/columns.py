@@ -5,9 +5,10 @@ from lanewise.ir.expr import Buffer, Op, Read, const, op
 from lanewise.ir.index import Axis, Index, as_index
 from lanewise.ir.ops import identity
 from lanewise.ir.walk import nodes, replace
+from lanewise.plan.access import Reduction
 from lanewise.plan.lane_dots import MOST_PRODUCTS, is_integer_product, with_lane_dots
 from lanewise.plan.machine import Machine
-from lanewise.plan.nests import Reduction, over_axes
+from lanewise.plan.nests import over_axes
 from lanewise.plan.select import nominal
 from lanewise.plan.stages import Nest
 

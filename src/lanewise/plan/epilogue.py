@@ -5,9 +5,11 @@ from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Const, Op, Read
 from lanewise.ir.index import Axis, Index, least
 from lanewise.ir.walk import nodes, replace, substitute
+from lanewise.plan.access import is_contiguous
 from lanewise.plan.arrangement import Arrangement
-from lanewise.plan.nests import is_contiguous, moved, plan_nests, with_transposing
+from lanewise.plan.nests import moved, plan_nests
 from lanewise.plan.packing import skewed
+from lanewise.plan.squares import with_transposing
 from lanewise.plan.stages import Finishing, Nest
 
 

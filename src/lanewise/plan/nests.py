@@ -1,4 +1,4 @@
-"""Turning one assignment into loop nests: which axis fills the lanes, and where a loop is cut in two."""
+"""Turning one assignment into loop nests: where a loop is cut in two, and how each reduction runs."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -7,24 +7,19 @@ from typing import Any
 from lanewise.combine import simplify
 from lanewise.combine.axes import merge_neighbours, split_at_division
 from lanewise.combine.reductions import has_reduction, is_one
-from lanewise.ir.expr import Computed, Const, Expr, Guard, Op, PartialReduce, Read, Reduce, Scan, op
-from lanewise.ir.index import ZERO, Axis, Index, greatest, interval, least
-from lanewise.ir.walk import moved_read, nodes, reads, rewrite, substitute
-from lanewise.isa import Registers
+from lanewise.ir.expr import Computed, Expr, Guard, PartialReduce, Read, Reduce, Scan, op
+from lanewise.ir.index import ZERO, Axis, Index, greatest, least
+from lanewise.ir.walk import moved_read, nodes, rewrite, substitute
+from lanewise.plan.access import Reduction, in_memory_order, is_contiguous, lends_lanes, vector_axis
 from lanewise.plan.folding import folds_together
 from lanewise.plan.interleaving import interleaved
 from lanewise.plan.machine import HasInstructions, Machine
-from lanewise.plan.select import Dot, nominal, select, typical
+from lanewise.plan.select import Dot, select
+from lanewise.plan.squares import with_transposing
 from lanewise.plan.stages import Nest
 from lanewise.plan.unrolling import unrolled
 
 MOST_CUTS = 3  # nested; past that, a concatenation is evaluated under masks
-SHORTEST_VECTOR = 8  # elements; a shorter axis leaves most lanes idle
-WIDEST_SQUARE = 16  # registers that are transposed at once
-NARROWEST_MASKED_SQUARE = 5
-FAR = 1 << 20  # a read that ranges over this many bytes is taken to come from beyond L2
-
-Reduction = Reduce | PartialReduce
 
 
 def plan_nests(destination: Read, value: Expr, axes: Sequence[Axis], machine: Machine) -> list[Nest]:
@@ -50,48 +45,6 @@ def tidied(nest: Nest) -> Nest:
     return nest
 
 
-def vector_axis(destination: Read, value: Expr, axes: Sequence[Axis]) -> Axis | None:
-    """The axis to spread over lanes, or None if the reductions inside do better along their own."""
-    if not axes or any(isinstance(part, Dot) and not part.axes.isdisjoint(axes) for part in nodes(value)):
-        return None
-    if count := interleaved(destination, value, axes):
-        return axes[-count - 1]
-    best = min(reversed(axes), key=lambda axis: _stepping_cost([destination, value], axis))
-    return best if _beats_their_own_axes(best, value) else None
-
-
-def _beats_their_own_axes(across: Axis, *exprs: Expr) -> bool:
-    along = [part for part in nodes(*exprs) if isinstance(part, Reduction) and across in part.axes]
-    innermost = [part for part in along if not any(map(has_reduction, part.parts))]
-    own = sum(min(_stepping_cost(part.parts, axis) for axis in part.binds) for part in innermost)
-    return not innermost or own > sum(_stepping_cost(part.parts, across) for part in innermost)
-
-
-def lends_lanes(reduction: Reduction) -> bool:
-    """Whether the reductions inside do best with this one's last axis in their lanes."""
-    axis = reduction.over[-1]
-    inner = [part for part in nodes(*reduction.parts) if part.binds and axis in part.axes]
-    is_open = bool(inner) and not any(isinstance(part, Dot) for part in inner)
-    return is_open and _beats_their_own_axes(axis, *inner)
-
-
-def is_contiguous(read: Read, axis: Axis) -> bool:
-    return read.offset.stride(axis) == read.dtype.itemsize
-
-
-def is_far(read: Read) -> bool:
-    low, high = interval(read.offset)
-    return high - low >= FAR
-
-
-def _stepping_cost(exprs: Sequence[Expr], axis: Axis) -> float:
-    """Per element, in gathered reads: a contiguous read is nearly free, unless the axis is short."""
-    reads = [part for part in nodes(*exprs) if isinstance(part, Read) and axis in part.axes]
-    gathered = sum(not is_contiguous(read, axis) for read in reads)
-    idle = max(SHORTEST_VECTOR / nominal(axis.extent) - 1, 0)
-    return gathered + idle * (len(reads) + 1) / 2
-
-
 def select_instructions(value: Expr, across: Axis | None, machine: HasInstructions) -> Expr:
     """Settle each reduction that is vectorised along its own axes: their order, and its instruction."""
 
@@ -109,19 +62,6 @@ def select_instructions(value: Expr, across: Axis | None, machine: HasInstructio
         return _along(inner, machine, MOST_CUTS)
 
     return rewrite(value, before=settle)
-
-
-def in_memory_order(over: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[Axis, ...]:
-    """A short axis comes last only if it runs on from the one before, as a pixel's channels do."""
-
-    def step(axis: Axis) -> int:
-        strides = (read.offset.stride(axis) or ZERO for read in reads(*exprs))
-        return sum(abs(typical(stride)) for stride in strides if not stride.axes)
-
-    by_step = sorted(over, key=step, reverse=True)
-    if merge_neighbours(tuple(by_step[-2:]), *exprs):
-        return tuple(by_step)
-    return tuple(sorted(over, key=lambda axis: -_stepping_cost(exprs, axis)))
 
 
 def over_axes(
@@ -234,31 +174,3 @@ def _sharing_loops(value: Expr) -> Expr:
         return type(moved)(*values)
 
     return rewrite(value, before=share)
-
-
-def narrowest_square(registers: Registers, side: int) -> int:
-    return min(NARROWEST_MASKED_SQUARE, side) if registers.predicated else side
-
-
-def with_transposing(nest: Nest, machine: Machine) -> Nest:
-    """Where the reads run along one axis and the destination along another, go by squares."""
-    lanes = machine.registers.lanes(nest.destination.dtype).value
-    parts = nodes(nest.value)
-    found = [part for part in parts if isinstance(part, Read)]
-    if (
-        lanes is None
-        or lanes > WIDEST_SQUARE
-        or not all(isinstance(part, Read | Op | Const) for part in parts)
-    ):
-        return nest
-    narrowest = narrowest_square(machine.registers, lanes)
-    wide = [axis for axis in nest.axes if nominal(axis.extent) >= narrowest]
-    for written in (axis for axis in wide if is_contiguous(nest.destination, axis)):
-        for along in (axis for axis in wide if axis is not written and nominal(axis.extent) >= lanes):
-            varying = [read for read in found if along in read.axes]
-            if any(written in read.axes for read in varying) and all(
-                is_contiguous(read, along) for read in varying
-            ):
-                others = tuple(axis for axis in nest.axes if axis not in (along, written))
-                return replace(nest, axes=(*others, along, written), square=lanes)
-    return nest

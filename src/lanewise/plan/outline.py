@@ -9,7 +9,8 @@ from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Read, Reduce, Scan,
 from lanewise.ir.index import Axis, Index, as_index
 from lanewise.ir.node import by_age
 from lanewise.ir.walk import rewrite
-from lanewise.plan.nests import is_contiguous, over_axes
+from lanewise.plan.access import is_contiguous
+from lanewise.plan.nests import over_axes
 from lanewise.plan.select import positions
 
 Store: TypeAlias = Callable[[Sequence[Axis], Expr], Expr]  # makes the stage, and gives what reads it

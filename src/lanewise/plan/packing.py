@@ -11,9 +11,11 @@ from lanewise.ir.expr import Buffer, Expr, Read, const, flat
 from lanewise.ir.index import Axis, Index, as_index, greatest, least, product, round_up
 from lanewise.ir.types import DType, bits, integer, uint8
 from lanewise.ir.walk import substitute
+from lanewise.plan.access import vector_axis
 from lanewise.plan.lane_dots import joined
 from lanewise.plan.machine import Machine
-from lanewise.plan.nests import plan_nests, tidied, vector_axis, with_transposing
+from lanewise.plan.nests import plan_nests, tidied
+from lanewise.plan.squares import with_transposing
 from lanewise.plan.stages import Nest
 from lanewise.plan.storage import Storage
 

@@ -11,8 +11,8 @@ from lanewise.ir.types import bits, int16
 from lanewise.ir.walk import nodes
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.isa import Instruction
+from lanewise.plan.access import in_memory_order
 from lanewise.plan.machine import Machine
-from lanewise.plan.nests import in_memory_order
 from lanewise.plan.packing import Operands
 from lanewise.plan.select import Dot, positions, select
 from lanewise.plan.storage import Storage

@@ -4,30 +4,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from lanewise.combine.inline import WORTH_STORING
 from lanewise.combine.reductions import has_reduction
-from lanewise.ir.expr import Buffer, Expr, Op, Read, Scan, flat
+from lanewise.ir.expr import Buffer, Expr, Read, Scan, flat
 from lanewise.ir.index import ONE, ZERO, Axis, Index, at_least, ceil_div, least, product
-from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.walk import move, nodes, reads, rewrite, substitute
+from lanewise.plan.access import vector_axis
 from lanewise.plan.columns import BANDED_STRIP, down_columns, in_bands
 from lanewise.plan.definitions import Definition
 from lanewise.plan.folding import TOGETHER, folds_together
 from lanewise.plan.interleaving import interleaved
 from lanewise.plan.machine import Machine
-from lanewise.plan.nests import (
-    is_contiguous,
-    is_far,
-    moved,
-    plan_nests,
-    tidied,
-    vector_axis,
-    with_transposing,
-)
+from lanewise.plan.nests import moved, plan_nests, tidied
 from lanewise.plan.packing import CACHE_LINE
+from lanewise.plan.prefetch import with_prefetch
 from lanewise.plan.select import positions
+from lanewise.plan.squares import with_transposing
 from lanewise.plan.stages import Nest, Rows, Stage, expressions_of
 
 # A lone stage's innermost loop is cut into strips, so that there is something for threads to share.
@@ -154,7 +147,7 @@ def plan_group(group: Group, kept: Sequence[Buffer], machine: Machine, at_once: 
         )
         assert isinstance(element, Read)
         nests += plan_nests(element, value, (within, *_loop_axes(member)[group.depth :]), machine)
-    planned = _with_prefetch(nests, row) if nests and at_once == 1 else tuple(nests)
+    planned = with_prefetch(nests, row) if nests and at_once == 1 else tuple(nests)
     return Rows(last.source, (*outer, step), planned, tuple(private.values()))
 
 
@@ -162,36 +155,6 @@ def _strips(axis: Axis, length: int) -> tuple[Axis, Axis]:
     """An axis that counts the strips, and one along a strip."""
     strips = Axis("strip", ceil_div(axis.extent, length))
     return strips, Axis(axis.name, least(length, axis.extent - strips.index * length))
-
-
-def _with_prefetch(nests: list[Nest], row: Axis) -> tuple[Nest, ...]:
-    """The pass that computes most fetches what the others would wait for: the next row, and the result.
-
-    If all are light, a first pass that only reads does so for large arrays, and both streams flow at once.
-    """
-    busy = [nest for nest in nests if nest.vectorised and _cost_in_lanes(nest) >= WORTH_STORING]
-    chosen, last = max(busy, key=_cost_in_lanes, default=nests[0]), nests[-1]
-    summed = [axis for part in nodes(chosen.value) for axis in part.binds]
-    if not busy and (chosen.axes or len(summed) != 1):
-        return tuple(nests)
-    along = chosen.axes[-1] if busy else summed[0]
-    ahead = [
-        Read(read.buffer, move(read.offset, {row: row.index + 1}), read.dtype)
-        for read in reads(chosen.value)
-        if row in read.axes and not read.parts and is_contiguous(read, along)
-    ]
-    alike = [axis.extent for axis in last.axes] == [along.extent]
-    if last is not chosen and alike and is_contiguous(last.destination, last.axes[0]):
-        offset = move(last.destination.offset, {last.axes[0]: along.index})
-        ahead.append(Read(last.destination.buffer, offset, last.destination.dtype))
-    if not busy and not (alike and all(map(is_far, ahead))):
-        return tuple(nests)
-    return tuple(replace(nest, prefetch=tuple(ahead)) if nest is chosen else nest for nest in nests)
-
-
-def _cost_in_lanes(nest: Nest) -> int:
-    varying = [part for part in nodes(nest.value) if nest.axes[-1] in part.axes]
-    return sum(OPERATIONS[part.name].cost for part in varying if isinstance(part, Op))
 
 
 def _shares_lines(value: Expr, axis: Axis, inner: Axis) -> bool:

@@ -11,12 +11,13 @@ from lanewise.ir.program import Program
 from lanewise.ir.walk import nodes, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.options import Options
+from lanewise.plan.access import vector_axis
 from lanewise.plan.arrangement import Contracting
 from lanewise.plan.chains import Step, plan_contractions
 from lanewise.plan.definitions import Definition, define, definitions, is_constant
 from lanewise.plan.lane_dots import with_lane_dots
 from lanewise.plan.machine import Machine
-from lanewise.plan.nests import select_instructions, vector_axis
+from lanewise.plan.nests import select_instructions
 from lanewise.plan.outline import FEWEST_PARTS, Store, in_parts, is_repeated, outline, with_operands_along
 from lanewise.plan.products import choose_instructions
 from lanewise.plan.rows import plan_rows
@@ -24,6 +25,7 @@ from lanewise.plan.select import positions
 from lanewise.plan.stages import Plan, Verify, nests_of
 from lanewise.plan.streaming import gather_terms
 from lanewise.plan.structure import Structure, recognise, with_wider_columns
+from lanewise.plan.taps import join_taps
 from lanewise.targets import Target
 
 DEEPEST = 8192
@@ -38,7 +40,7 @@ def plan(program: Program, target: Target, options: Options) -> Plan:
         if isinstance(step, Verify):
             schedule.steps.append(step)
         else:
-            schedule.add(step, may_cut=True)
+            schedule.add(replace(step, value=join_taps(step.value)), may_cut=True)
     stages = plan_rows(
         plan_contractions(schedule.steps, outputs, machine, schedule.is_constant), outputs, machine
     )

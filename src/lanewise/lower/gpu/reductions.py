@@ -14,8 +14,8 @@ from lanewise.lower.builder import Builder
 from lanewise.lower.gpu.workgroup import Share, Team, Workgroup, aligned
 from lanewise.lower.reductions import multiply_add
 from lanewise.lower.values import Scope
+from lanewise.plan.access import Reduction
 from lanewise.plan.gpu.access import vector_width
-from lanewise.plan.nests import Reduction
 from lanewise.plan.select import Dot
 
 

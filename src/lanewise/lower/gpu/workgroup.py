@@ -27,9 +27,9 @@ from lanewise.ir.walk import rewrite, substitute
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
 from lanewise.lower.values import Scope
+from lanewise.plan.access import is_contiguous
 from lanewise.plan.gpu.access import row_alignment
 from lanewise.plan.gpu.device import Device
-from lanewise.plan.nests import is_contiguous
 
 MOST_UNROLLED = 8  # steps that need no loop, so that what they read and compute stays in registers
 STEPS_IN_A_TURN = 4

@@ -7,7 +7,7 @@ from lanewise.ir.expr import Expr, Guard, Read
 from lanewise.ir.gpu import ALIGNMENT, alignment_of
 from lanewise.ir.index import Axis
 from lanewise.ir.walk import nodes, reads
-from lanewise.plan.nests import Reduction, is_contiguous
+from lanewise.plan.access import Reduction, is_contiguous
 from lanewise.plan.select import Dot, nominal
 
 WORD = 4  # bytes in a register

@@ -15,12 +15,13 @@ from lanewise.ir.walk import nodes, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.isa import Instruction
 from lanewise.isa.matrix import MatrixInstruction
+from lanewise.plan.access import in_memory_order, is_contiguous
 from lanewise.plan.definitions import Definition
 from lanewise.plan.gpu.access import row_alignment
 from lanewise.plan.gpu.device import Device
 from lanewise.plan.gpu.stages import Contraction, Multiplier, Tile
 from lanewise.plan.gpu.variants import ALWAYS, Condition, between
-from lanewise.plan.nests import in_memory_order, is_contiguous, over_axes
+from lanewise.plan.nests import over_axes
 from lanewise.plan.select import Dot, nominal, positions, select
 from lanewise.plan.stages import Nest
 from lanewise.plan.structure import FEWEST_ROWS, Structure, sides

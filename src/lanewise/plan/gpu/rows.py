@@ -8,10 +8,11 @@ from lanewise.ir.expr import Expr, Read, Scan
 from lanewise.ir.gpu import SUBGROUP
 from lanewise.ir.index import Axis, Index, at_least, ceil_div, interval, least, product
 from lanewise.ir.walk import nodes, reads, substitute
+from lanewise.plan.access import Reduction, is_contiguous
 from lanewise.plan.gpu.access import reductions_within, vector_width
 from lanewise.plan.gpu.stages import Rows
 from lanewise.plan.gpu.variants import between, by_alignment
-from lanewise.plan.nests import Reduction, is_contiguous, moved, tidied
+from lanewise.plan.nests import moved, tidied
 from lanewise.plan.select import nominal, positions
 from lanewise.plan.stages import Nest
 

@@ -1,0 +1,63 @@
+"""A convolution that is written as a sum of products, one for each tap, as one deeper product."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from operator import add
+
+from lanewise.combine.reductions import has_reduction
+from lanewise.ir.expr import Expr, Op, PartialReduce, guard
+from lanewise.ir.index import Axis, as_index
+from lanewise.ir.walk import reads, rewrite, substitute
+
+FEWEST_TAPS = 3
+
+
+def join_taps(value: Expr) -> Expr:
+    def join(expr: Expr) -> Expr | None:
+        if not isinstance(expr, Op):
+            return expr
+        if expr.name != "add" or not has_reduction(expr):
+            return None
+        alike: defaultdict[Hashable, list[Expr]] = defaultdict(list)
+        for term in _terms(expr):
+            alike[_kind(term)].append(term)
+        taps = max(alike.values(), key=len)
+        products = [tap for tap in taps if isinstance(tap, PartialReduce)]
+        if len(products) < FEWEST_TAPS:
+            return None
+        others = [term for group in alike.values() if group is not taps for term in group]
+        return reduce(add, others, _joined(products))
+
+    return rewrite(value, before=join)
+
+
+def _terms(expr: Expr, depth: int = 64) -> list[Expr]:
+    """Only the left side is opened, as a loop's running total is."""
+    is_sum = depth and isinstance(expr, Op) and expr.name == "add"
+    return [*_terms(expr.parts[0], depth - 1), expr.parts[1]] if is_sum else [expr]
+
+
+def _kind(term: Expr) -> Hashable:
+    """Equal for matrix products whose sides read the same arrays along the same axes."""
+    if not isinstance(term, PartialReduce) or has_reduction(*term.parts):
+        return term
+    free = [side.axes - set(term.over) for side in term.parts]
+    if free[0] <= free[1] or free[1] <= free[0]:
+        return term
+    arrays = (frozenset(read.buffer for read in reads(side)) for side in term.parts)
+    return *(axis.extent for axis in term.over), *free, *arrays
+
+
+def _joined(taps: Sequence[PartialReduce]) -> Expr:
+    first, tap = taps[0], Axis("tap", as_index(len(taps)))
+
+    def picked(side: int, start: int, stop: int) -> Expr:
+        if stop - start == 1:
+            shared = {old: new.index for old, new in zip(taps[start].over, first.over, strict=True)}
+            own = substitute(taps[start].parts[side], shared)
+            return own if len({each.parts[side].dtype for each in taps}) == 1 else own.cast(first.dtype)
+        middle = (start + stop) // 2
+        return guard(tap.index - middle, picked(side, start, middle), picked(side, middle, stop))
+
+    return PartialReduce((tap, *first.over), picked(0, 0, len(taps)), picked(1, 0, len(taps)), first.dtype)
