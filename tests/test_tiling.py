@@ -1,5 +1,6 @@
 """Plans that only larger shapes get: chained contractions, rows read in place, and transposed squares."""
 
+import re
 import subprocess
 import sys
 from functools import cache
@@ -188,6 +189,22 @@ def test_padding_after_widening_keeps_the_bfloat16_instruction():
         return np.pad(x.astype(np.float32), [(1, 1), (0, 0)]) @ w.astype(np.float32)
 
     assert "vdpbf16ps" in checked_plan(kernel, arrays(bfloat16, (6, 32), (32, 16)), "znver4")
+
+
+def test_channels_that_are_last_in_memory_alone_need_no_padded_copy():
+    x, w = arrays(np.float32, (1, 1, 9, 10, 32), (1, 9, 32, 3, 3))
+    plan = checked_plan(lambda x, w: convolution(np.moveaxis(x, -1, 2), w, stride=1, dilation=1), (x, w))
+    assert "pad" not in plan
+
+
+def test_a_tile_fetches_the_large_residual_that_its_epilogue_adds():
+    def kernel(x, w, residual):
+        return x @ w + residual
+
+    x, w, residual = arrays(np.float32, (4200, 8), (8, 64), (4200, 64))
+    compiled = lw.jit(kernel).compile(x, w, residual)
+    assert disagreement(compiled(x, w, residual), kernel(x, w, residual)) is None
+    assert re.search("prefetch.*residual", compiled._listing("loops"))
 
 
 def convolution(x, w, *, stride, dilation):

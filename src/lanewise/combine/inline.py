@@ -7,7 +7,19 @@ from itertools import permutations
 
 from lanewise.combine.rules import roots, with_tensors
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Computed, Expr, Guard, Load, Op, Reduce, Scan, Tensor, dense_strides, offset_of
+from lanewise.ir.expr import (
+    Computed,
+    Expr,
+    Guard,
+    Load,
+    Op,
+    Read,
+    Reduce,
+    Scan,
+    Tensor,
+    dense_strides,
+    offset_of,
+)
 from lanewise.ir.index import ZERO, Axis, Index, at_least, product
 from lanewise.ir.loops import TABLE_ENTRIES
 from lanewise.ir.node import by_age
@@ -109,10 +121,8 @@ def _choose(order: list[Tensor], required: set[Tensor]) -> set[Tensor]:
         if tensor in required or chain[tensor] > LONGEST_CHAIN or _must_stay(tensor, own, costs[tensor]):
             staying.add(tensor)
             axes = frozenset(axis for axis in tensor.axes if axis.extent != 1)
-            own, chain[tensor] = (
-                {Use(tensor.at(axis.index for axis in tensor.axes), axes, frozenset(), False)},
-                0,
-            )
+            own = {Use(tensor.at(axis.index for axis in tensor.axes), axes, frozenset(), guarded=False)}
+            chain[tensor] = 0
         reduced = frozenset(axis for part in nodes(body) for axis in part.binds if axis.extent != 1)
         guards = any(isinstance(part, Guard) for part in nodes(body))
         for load in loads(body):
@@ -154,8 +164,24 @@ def _slides_over_edges(tensor: Tensor, uses: set[Use]) -> bool:
         _slides({use.load.place[at] for use in uses})
         or any(len(load.place[at].axes) > 1 for load in rereading)  # im2col's reshape hides the window
         for at, axis in enumerate(tensor.axes)
-        if axis in padded and at_least(FEW_CHANNELS, _count(tensor.axes[at + 1 :]))
+        if axis in padded and at_least(FEW_CHANNELS, _step(tensor, at))
     )
+
+
+def _step(tensor: Tensor, at: int) -> Index:
+    """In elements, along that axis of the memory that it comes from, which may be in another order."""
+    axis = tensor.axes[at]
+    while not _reduces(tensor):
+        source = next(
+            (part for part in nodes(tensor.body) if isinstance(part, Read | Load) and axis in part.axes), None
+        )
+        if isinstance(source, Read) and (stride := source.offset.stride(axis)) is not None:
+            return stride // source.dtype.itemsize
+        if not isinstance(source, Load):
+            break
+        tensor, at = source.tensor, max(at for at, index in enumerate(source.place) if axis in index.axes)
+        axis = tensor.axes[at]
+    return _count(tensor.axes[at + 1 :])
 
 
 def _count(axes: Iterable[Axis]) -> Index:

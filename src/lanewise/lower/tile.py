@@ -4,11 +4,13 @@ from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, Op, Read
 from lanewise.ir.index import ZERO, Index
 from lanewise.ir.loops import Value, Variable
-from lanewise.ir.walk import substitute
+from lanewise.ir.walk import reads, substitute
 from lanewise.lower.lanes import Lanes
 from lanewise.lower.multiplier import Column, Multiplier, Place
 from lanewise.lower.nests import Cpu
+from lanewise.lower.prefetch import prefetch_lines
 from lanewise.lower.values import Scope
+from lanewise.plan.access import is_far
 from lanewise.plan.stages import Contraction, Tile
 
 HELD_SUMS_SHARE = 4  # scaled sums stay in registers from block to block if they take no more than a quarter
@@ -53,17 +55,33 @@ class _Sums:
 
     def add_chunks(self, multiplier: Multiplier, stretch: tuple[Index, Index]) -> None:
         build, stage = self.cpu.builder, self.stage
+        end = multiplier.product.chunk.extent
+        for _ in build.when_below(end - 1, stretch[1]) if stage.finishes == "tile" else ():
+            self._prefetch_results()
         sums = multiplier.sums(*stretch)
         totals = {place: build.variable(build.cast(sums[place], stage.dtype)) for place in self.places}
         for _ in build.when_below(ZERO, stretch[0]):
             for place, total in totals.items():
                 build.set(total, build.apply("add", build.get(total), self._load(place)))
-        end = multiplier.product.chunk.extent
         for _ in build.when_below(stretch[1], end) if stage.finishes == "tile" else [None]:
             for place, total in totals.items():
                 self._store(place, build.get(total))
         for _ in build.when_below(end - 1, stretch[1]) if stage.finishes == "tile" else ():
             self._finish(totals)
+
+    def _prefetch_results(self) -> None:
+        """Where the epilogue will write, and what it adds, such as a residual. Rows lie far apart."""
+        (nest,), stage = self.stage.finish, self.stage
+        wanted = [
+            read
+            for read in reads(nest.destination, nest.value)
+            if {stage.slot, stage.lane} <= read.axes and read.buffer is not stage.sums.buffer and is_far(read)
+        ]
+        for place in (place for place in self.places if place[1].vector == 0):
+            for read in wanted:
+                here = self._at(place, read)
+                assert isinstance(here, Read)
+                prefetch_lines(self.cpu.builder, here, stage.lane.extent * read.dtype.itemsize, ahead=0)
 
     def _finish(self, totals: dict[Place, Variable]) -> None:
         (nest,), by_row = self.stage.finish, self.cpu.scope()
