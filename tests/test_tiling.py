@@ -198,12 +198,12 @@ def test_channels_that_are_last_in_memory_alone_need_no_padded_copy():
 
 
 def test_a_tile_fetches_the_large_residual_that_its_epilogue_adds():
-    def kernel(x, w, residual):
-        return x @ w + residual
+    def kernel(x, w, residual, ids):
+        return x @ w + residual + residual[ids]
 
-    x, w, residual = arrays(np.float32, (4200, 8), (8, 64), (4200, 64))
-    compiled = lw.jit(kernel).compile(x, w, residual)
-    assert disagreement(compiled(x, w, residual), kernel(x, w, residual)) is None
+    arguments = *arrays(np.float32, (4200, 8), (8, 64), (4200, 64)), *arrays(np.uint8, (4200,))
+    compiled = lw.jit(kernel).compile(*arguments)
+    assert disagreement(compiled(*arguments), kernel(*arguments)) is None
     assert re.search("prefetch.*residual", compiled._listing("loops"))
 
 

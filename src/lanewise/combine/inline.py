@@ -1,11 +1,10 @@
 """Deciding which tensors stay, and writing the others out where they are used."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
-from itertools import permutations
 
 from lanewise.combine.rules import roots, with_tensors
+from lanewise.combine.windows import slides_over_edges
 from lanewise.frozen import frozen
 from lanewise.ir.expr import (
     Computed,
@@ -13,7 +12,6 @@ from lanewise.ir.expr import (
     Guard,
     Load,
     Op,
-    Read,
     Reduce,
     Scan,
     Tensor,
@@ -31,8 +29,6 @@ from lanewise.ir.walk import inlined, loads, nodes, rewrite, substitute, tensors
 WORTH_STORING = 12  # the cost from which a value that is used twice is computed once
 MOST_COPIES = 16  # of one tensor's body; a repeated stencil would otherwise grow without end
 MOST_ATOMS = 100  # in the index at which a tensor is written out
-NARROWEST_WINDOW = 3
-FEW_CHANNELS = 8
 LARGEST_BLOCK = 256  # of a block format
 LONGEST_CHAIN = 80  # in cost; it bounds the depth of every expression
 
@@ -144,7 +140,7 @@ def _must_stay(tensor: Tensor, uses: set[Use], recomputation: int) -> bool:
     if not tensor.body.parts and not isinstance(tensor.body, Load):
         return False
     is_tangled = any(index.has_more_atoms_than(MOST_ATOMS) for use in uses for index in use.load.place)
-    if len(uses) > MOST_COPIES or is_tangled or _slides_over_edges(tensor, uses):
+    if len(uses) > MOST_COPIES or is_tangled or slides_over_edges(tensor, [use.load for use in uses]):
         return True
     return (
         len(uses) > 1
@@ -153,64 +149,15 @@ def _must_stay(tensor: Tensor, uses: set[Use], recomputation: int) -> bool:
     )
 
 
-def _slides_over_edges(tensor: Tensor, uses: set[Use]) -> bool:
-    """Whether a window moves along a padded axis that fills the lanes, alone or with a few channels.
-
-    The lanes would each meet an edge at another step.
-    """
-    padded = {axis for part in nodes(tensor.body) if isinstance(part, Guard) for axis in part.index.axes}
-    rereading = [use.load for use in uses if at_least(_count(use.load.axes), 2 * _count(tensor.axes))]
-    return any(
-        _slides({use.load.place[at] for use in uses})
-        or any(len(load.place[at].axes) > 1 for load in rereading)  # im2col's reshape hides the window
-        for at, axis in enumerate(tensor.axes)
-        if axis in padded and at_least(FEW_CHANNELS, _step(tensor, at))
-    )
-
-
-def _step(tensor: Tensor, at: int) -> Index:
-    """In elements, along that axis of the memory that it comes from, which may be in another order."""
-    axis = tensor.axes[at]
-    while not _reduces(tensor):
-        source = next(
-            (part for part in nodes(tensor.body) if isinstance(part, Read | Load) and axis in part.axes), None
-        )
-        if isinstance(source, Read) and (stride := source.offset.stride(axis)) is not None:
-            return stride // source.dtype.itemsize
-        if not isinstance(source, Load):
-            break
-        tensor, at = source.tensor, max(at for at, index in enumerate(source.place) if axis in index.axes)
-        axis = tensor.axes[at]
-    return _count(tensor.axes[at + 1 :])
-
-
-def _count(axes: Iterable[Axis]) -> Index:
-    return product(axis.extent for axis in axes)
-
-
-def _slides(places: set[Index]) -> bool:
-    shifts = Counter(place.axes for place in places)
-    return max(shifts.values(), default=0) >= NARROWEST_WINDOW or any(map(_overlaps_itself, places))
-
-
-def _overlaps_itself(index: Index) -> bool:
-    steps = [(index.stride(axis), axis.extent) for axis in index.axes]
-    return any(
-        step == 1 and other is not None and at_least(other, 1) and at_least(extent, other + 1)
-        for (step, extent), (other, _) in permutations(steps, 2)
-    )
-
-
 def _computes_each_element_once(tensor: Tensor, use: Use) -> bool:
     """A reshape may have split any axis but a contraction's columns: the last, unless it counts blocks."""
     place = [index for index in use.load.place if index != 0]
-    is_block = at_least(LARGEST_BLOCK, _count(axis for part in nodes(tensor.body) for axis in part.binds))
+    depth = product(axis.extent for part in nodes(tensor.body) for axis in part.binds)
     walked = [axis for index in place[:-1] for axis in _walked_in_order(index)]
-    for last in place[-1:]:
-        # An inner sum's axis is older than an outer one's.
-        walked += (
-            _walked_in_order(last, youngest_first=True) if is_block and last.axes <= use.reduced else [last]
-        )
+    if place and place[-1].axes <= use.reduced and at_least(LARGEST_BLOCK, depth):
+        walked += _walked_in_order(place[-1], youngest_first=True)  # an inner sum's axis is the older
+    else:
+        walked += place[-1:]
     return not use.guarded and Counter(walked) == Counter(axis.index for axis in use.loops)
 
 

@@ -26,7 +26,7 @@ from lanewise.frozen import frozen
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import WORKERS, ZERO, Atom, Index, Least, Quotient, greatest, round_up, total
-from lanewise.ir.loops import Address, Function, Module, Statement, Type, Value, statements
+from lanewise.ir.loops import Function, Module, Statement, Type, Value, statements
 from lanewise.ir.types import float64
 from lanewise.targets import Target
 
@@ -79,6 +79,7 @@ class _CpuBody(Body):
         unit.functions.append(self.text)
 
     def statement(self, statement: Statement) -> None:
+        target = self.unit.target
         match statement:
             case loops.Streaming():
                 name = f"@{self.function.name}_streaming{len(self.unit.functions)}"
@@ -92,18 +93,16 @@ class _CpuBody(Body):
 
                 self.values[result] = by_registers(self, result.type, row.lanes, [total, a, b], once)
             case loops.Lookup(result):
-                self.values[result] = look_up(self, statement, self.unit.target)
+                self.values[result] = look_up(self, statement, target)
             case loops.Fetch(result, address, None) if is_closely_spaced(address, result.type):
                 self.values[result] = load_spaced(self, address, result.type)
             case loops.Fetch(result, address, None) if is_few_and_far(address, result.type):
                 self.values[result] = load_each(self, address, result.type)
             case loops.Store(address, value, None) if is_closely_spaced(address, value.type):
                 store_spaced(self, address, value)
-            case loops.Store(Address(extra=None) as address, value, None) if fills_several(
-                value.type, self.unit.target
-            ):
-                store_in_order(self, address, value, self.unit.target)
-            case loops.Store(address, value, Value() as mask) if may_truncate(value.type, self.unit.target):
+            case loops.Store(address, value, None) if fills_several(address, value.type, target):
+                store_in_order(self, address, value, target)
+            case loops.Store(address, value, Value() as mask) if may_truncate(value.type, target):
                 super().statement(loops.Store(address, value, hidden(self, mask)))
             case loops.Window(buffer, memory, start):
                 self.pointers[buffer] = self.advanced(self.pointers[memory], self.index(-start))

@@ -39,8 +39,8 @@ def by_registers(
     return result
 
 
-def fills_several(kind: Type, target: Target) -> bool:
-    if target.arch != "x86_64" or kind.dtype == boolean:
+def fills_several(address: Address, kind: Type, target: Target) -> bool:
+    if target.arch != "x86_64" or kind.dtype == boolean or address.extra is not None:
         return False
     registers, rest = divmod(shortest(kind.lanes), shortest(isa.registers(target).lanes(kind.dtype)))
     return registers > 1 and not rest

@@ -72,10 +72,11 @@ class _Sums:
     def _prefetch_results(self) -> None:
         """Where the epilogue will write, and what it adds, such as a residual. Rows lie far apart."""
         (nest,), stage = self.stage.finish, self.stage
+        plain = [read for read in reads(nest.destination, nest.value) if is_far(read) and not read.parts]
         wanted = [
             read
-            for read in reads(nest.destination, nest.value)
-            if {stage.slot, stage.lane} <= read.axes and read.buffer is not stage.sums.buffer and is_far(read)
+            for read in plain
+            if {stage.slot, stage.lane} <= read.axes and read.buffer not in stage.private
         ]
         for place in (place for place in self.places if place[1].vector == 0):
             for read in wanted:

@@ -56,8 +56,9 @@ def with_operands_along(
     """Pack the small operands that the lanes would gather or join again and again, such as a filter."""
 
     def pack(expr: Expr) -> Expr | None:
-        gathered = isinstance(expr, Read) and not expr.parts and not is_contiguous(expr, across)
-        if across not in expr.axes or not (gathered or (isinstance(expr, Op) and expr.name == "join")):
+        is_gathered = isinstance(expr, Read) and not expr.parts and not is_contiguous(expr, across)
+        is_joined = isinstance(expr, Op) and expr.name == "join"
+        if across not in expr.axes or not (is_gathered or is_joined):
             return expr if isinstance(expr, Guard | Read) else None
         axes = [*sorted(expr.axes - {across}, key=by_age), across]
         repeats = positions(set(loops) - expr.axes)

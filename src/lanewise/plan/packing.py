@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
 
@@ -17,7 +18,7 @@ from lanewise.plan.machine import Machine
 from lanewise.plan.nests import plan_nests, tidied
 from lanewise.plan.squares import with_transposing
 from lanewise.plan.stages import Nest
-from lanewise.plan.storage import Storage
+from lanewise.plan.storage import Plane, Storage
 
 CACHE_LINE = 64
 
@@ -114,28 +115,33 @@ class Panel:
             nests += fill(staged, as_index(0), staged.size, (), machine)
         nests += plan_nests(staged_at(present, operands.position, dtype), value, axes, machine)
 
-        run, lane = Axis("run", operands.padded // (group * storage.fields)), Axis("lane", self.width)
         word, piece = integer(bits(dtype) * group, signed=False), integer(bits(dtype), signed=False)
 
-        def word_at(step: Index) -> Expr:
+        def word_at(lane: Axis, step: Index) -> Expr:
             if not across:
                 return staged_at(lane, step * group, word)
             return joined([staged_at(lane, step * group + member, piece) for member in range(group)], group)
 
-        for plane in storage.planes:
-            unit = Axis("unit", as_index(storage.fields // plane.in_a_byte))
-            first = run.index * storage.fields + unit.index * plane.in_a_byte
-            words = [word_at(first + place) for place in range(plane.in_a_byte)]
-            if plane.width != storage.width:
-                mask = int.from_bytes(bytes([(1 << plane.width) - 1] * group))
-                words = [each >> plane.shift & mask for each in words]
-            packed = reduce(or_, (each << place * plane.width for place, each in enumerate(words)))
-            place = (run.index * storage.units + plane.first + unit.index) * self.width + lane.index
-            interleave = Nest(Read(self.buffer, start + place * word.itemsize, word), packed, (run, unit))
-            tidy = tidied(interleave)
-            nest = Nest(tidy.destination, simplify(tidy.value), (*self.blocks, *tidy.axes, lane), True)
-            nests.append(with_transposing(nest, machine))
-        return nests, [staged]
+        planes = (self._interleave(operands, plane, word_at, start) for plane in storage.planes)
+        return [*nests, *(with_transposing(nest, machine) for nest in planes)], [staged]
+
+    def _interleave(
+        self, operands: Operands, plane: Plane, word_at: Callable[[Axis, Index], Expr], start: Index
+    ) -> Nest:
+        """A word is what one lane takes in a step. A plane has the same bits of several steps in each."""
+        storage, group = operands.column, operands.group
+        run, lane = Axis("run", operands.padded // (group * storage.fields)), Axis("lane", self.width)
+        unit = Axis("unit", as_index(storage.fields // plane.in_a_byte))
+        first = run.index * storage.fields + unit.index * plane.in_a_byte
+        words = [word_at(lane, first + place) for place in range(plane.in_a_byte)]
+        if plane.width != storage.width:
+            mask = int.from_bytes(bytes([(1 << plane.width) - 1] * group))
+            words = [word >> plane.shift & mask for word in words]
+        packed = simplify(reduce(or_, (word << place * plane.width for place, word in enumerate(words))))
+        place = (run.index * storage.units + plane.first + unit.index) * self.width + lane.index
+        element = Read(self.buffer, start + place * packed.dtype.itemsize, packed.dtype)
+        nest = tidied(Nest(element, packed, (run, unit)))
+        return Nest(nest.destination, nest.value, (*self.blocks, *nest.axes, lane), vectorised=True)
 
     def _pack_directly(
         self, operands: Operands, value: Expr, present: Axis, start: Index, machine: Machine

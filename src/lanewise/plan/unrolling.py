@@ -15,9 +15,8 @@ def unrolled(value: Expr, across: Axis) -> Expr:
     def write_out(expr: Expr) -> Expr | None:
         if not isinstance(expr, Reduce | PartialReduce) or across not in expr.axes or not _is_small(expr):
             return None
-        sides = [part.cast(expr.dtype) for part in expr.parts if not is_one(part)] or [
-            expr.parts[0].cast(expr.dtype)
-        ]
+        first_side, *rest = expr.parts
+        sides = [part.cast(expr.dtype) for part in (first_side, *(part for part in rest if not is_one(part)))]
         first, *others = ([substitute(side, place) for side in sides] for place in every_place(expr.over))
         total = _product(first)
         for term in others:

@@ -1,0 +1,53 @@
+"""When a window should slide over a padded copy: the lanes would each meet an edge at another step."""
+
+from collections import Counter
+from collections.abc import Collection
+from itertools import permutations
+
+from lanewise.combine.reductions import has_reduction
+from lanewise.ir.expr import Guard, Load, Read, Tensor
+from lanewise.ir.index import Index, at_least, product
+from lanewise.ir.walk import nodes
+
+NARROWEST_WINDOW = 3
+FEW_CHANNELS = 8
+
+
+def slides_over_edges(tensor: Tensor, uses: Collection[Load]) -> bool:
+    """Along a padded axis that fills the lanes, alone or with a few channels."""
+    padded = {axis for part in nodes(tensor.body) if isinstance(part, Guard) for axis in part.index.axes}
+    twice = 2 * product(tensor.shape)
+    rereading = [use for use in uses if at_least(product(axis.extent for axis in use.axes), twice)]
+    return any(
+        _slides({use.place[at] for use in uses})
+        or any(len(use.place[at].axes) > 1 for use in rereading)  # im2col's reshape hides the window
+        for at, axis in enumerate(tensor.axes)
+        if axis in padded and at_least(FEW_CHANNELS, _step(tensor, at))
+    )
+
+
+def _step(tensor: Tensor, at: int) -> Index:
+    """In elements, along that axis of the memory that it comes from, which may be in another order."""
+    while not has_reduction(tensor.body):
+        axis = tensor.axes[at]
+        match [part for part in nodes(tensor.body) if isinstance(part, Read | Load) and axis in part.axes]:
+            case [Read(_, offset, dtype), *_] if (stride := offset.stride(axis)) is not None:
+                return stride // dtype.itemsize
+            case [Load(source, place), *_]:
+                tensor, at = source, max(at for at, index in enumerate(place) if axis in index.axes)
+            case _:
+                break
+    return product(tensor.shape[at + 1 :])
+
+
+def _slides(places: set[Index]) -> bool:
+    shifts = Counter(place.axes for place in places)
+    return max(shifts.values(), default=0) >= NARROWEST_WINDOW or any(map(_overlaps_itself, places))
+
+
+def _overlaps_itself(index: Index) -> bool:
+    steps = [(index.stride(axis), axis.extent) for axis in index.axes]
+    return any(
+        step == 1 and other is not None and at_least(other, 1) and at_least(extent, other + 1)
+        for (step, extent), (other, _) in permutations(steps, 2)
+    )
