@@ -263,15 +263,22 @@ SIGNALS = [
         {t} = {a}.reshape(-1, 4 * {n}); {t} = {t} - {t}.min(-1, keepdims=True)
         {a}[..., None] * np.arange({n}, dtype={a}.dtype)
         np.stack([{a}, {b}], -1).sum(0)
-        (({a}.astype(np.int32) * {i} + {b} + {j}) // {n}).astype({int})
-        np.clip(({a}.astype(np.int32) * {j} - {b}) >> {n}, {i}, 200).astype({int})
         ({a}.sum(0) * {a}.max(0)).sum(-1)
         (({a}[..., :12].reshape(-1, 1, 3) - {b}[..., :30].reshape(-1, 3)) ** 2).sum(-1).min(-1)
         {a}.reshape(-1, 4).sum(-1).reshape(-1, {n}).sum(-1).max()
         """,
         halves=False,
     ),
-    *steps("{a}.argmax(-1)\n{a}.argmin(-1, keepdims=True)", exact=True, jumps=True),
+    *steps(
+        """
+        {a}.argmax(-1)
+        {a}.argmin(-1, keepdims=True)
+        (({a}.astype(np.int32) * {i} + {b}.astype(np.int32) + {j}) // {n}).astype({int})
+        np.clip(({a}.astype(np.int32) * {j} - {b}.astype(np.int32)) >> {n}, {i}, 200).astype({int})
+        """,
+        exact=True,
+        jumps=True,
+    ),
 ]
 
 # Sums of products that run across the last axis, which both {a} and {b} have.
