@@ -42,6 +42,11 @@ def gemm64(a, b):
     return a.astype(int64) @ b.astype(int64).T
 
 
+@shaped((16,), (16,))
+def short_dot(a, b):
+    return widened(a) @ widened(b)
+
+
 @shaped((1, K), (N, K))
 def gemv(a, b):
     return gemm(a, b)
@@ -147,6 +152,7 @@ CASES = [
     Case(gemm, (uint8, int8), "alderlake", "vpdpbusd"),
     Case(gemv, (int8, int8), "alderlake", "vpdpbusd"),
     Case(gemm, (int16, int16), "alderlake", "vpdpwssd"),
+    Case(short_dot, (int16, int16), "znver5", "vpdpwssd"),
     Case(gemm, (int8, int8), "sierraforest", "vpdpbssd"),
     Case(gemv, (uint8, uint8), "arrowlake", "vpdpbuud"),
     Case(gemm, (uint8, uint8), "x86-64-v4", "vpmaddwd"),

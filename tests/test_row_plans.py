@@ -227,3 +227,16 @@ def test_bytes_are_averaged_in_sixteen_bits(target):
         return ((x[:-2].astype(np.int32) + x[1:-1] + x[2:] + 1) // 3).astype(np.uint8)
 
     assert "int32" not in checked(kernel, (np.uint8, 100), target=target)._listing("plan")
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda x: (y := np.tanh(x.sum(1)), y * 2),
+        lambda x: np.tanh(np.exp(x) / np.exp(x).sum(-1, keepdims=True)).cumsum(1),
+        lambda x: (y := np.tanh(x[:, 0]), (x + y[:, None]).cumsum(1)),
+    ],
+    ids=["a sum", "a running sum", "a running sum as the result"],
+)
+def test_a_busy_pass_fetches_nothing_that_an_inner_loop_indexes(kernel):
+    checked(kernel, (np.float32, 2, 27, 200))
