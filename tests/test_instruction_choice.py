@@ -164,6 +164,7 @@ CASES = [
     Case(dot64, (int8, int8), "znver4", "vpdpbusd"),
     Case(gemm, (int16, int16), "znver4", "vpdpwssd"),
     Case(gemm, (bfloat16, bfloat16), "znver4", "vdpbf16ps"),
+    Case(gemm, (bfloat16, bfloat16), "sapphirerapids", "vfmadd231ps"),
     # Armv8.0
     Case(gemm, (int16, int16), NEON, "smlal"),
     Case(gemm, (uint16, uint16), NEON, "umlal"),

@@ -204,11 +204,12 @@ def test_indices_that_are_used_twice_are_checked_once():
         compiled(ids + 1, np.ones(5, np.float32), np.ones(5, np.float32))
 
 
-def test_a_light_row_of_a_large_array_fetches_its_result_while_it_is_summed():
+@pytest.mark.parametrize(("target", "fetches"), [("znver3", True), ("sapphirerapids", False)])
+def test_whether_a_light_row_fetches_its_result_while_it_is_summed_depends_on_the_core(target, fetches):
     x, weight = (random(np.random.default_rng(0), np.float32, *shape) for shape in [(80, 4096), (4096,)])
-    compiled = lw.jit(workloads.rms_norm).compile(x, weight)
-    assert disagreement(compiled(x, weight), workloads.rms_norm(x, weight)) is None
-    assert re.search(r"prefetch.*out", compiled._listing("loops").partition("fold")[0])
+    compiled = lw.jit(workloads.rms_norm).compile(x, weight, target=target)
+    assert disagreement(compiled.emulate(x, weight), workloads.rms_norm(x, weight)) is None
+    assert bool(re.search(r"prefetch.*out", compiled._listing("loops").partition("fold")[0])) == fetches
 
 
 @pytest.mark.parametrize(("source", "result"), [(np.int32, np.int8), (np.float32, bfloat16)])

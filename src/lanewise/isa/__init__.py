@@ -14,4 +14,8 @@ ROWS: tuple[Instruction, ...] = (*x86.ROWS, *neon.ROWS, *sve.ROWS, *sme.ROWS)
 
 def available(target: Target) -> list[Instruction]:
     rows = [row for row in (*ROWS, *spirv.DOTS) if row.arch == target.arch and row.needs <= target.features]
-    return [replace(row, speed=sve_speed(target)) if "sve" in row.needs else row for row in rows]
+    return [row if (speed := _speed(row, target)) == 1 else replace(row, speed=speed) for row in rows]
+
+
+def _speed(row: Instruction, target: Target) -> float:
+    return sve_speed(target) if "sve" in row.needs else x86.SPEEDS.get((row.name, target.cpu), 1)

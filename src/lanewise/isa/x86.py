@@ -98,6 +98,9 @@ VDPBF16PS = Instruction(
     latency=6,
 )
 
+# By instruction and core. Golden Cove starts a vdpbf16ps every other cycle, and two FMAs in each.
+SPEEDS = {("vdpbf16ps", core): 0.25 for core in ("sapphirerapids", "emeraldrapids", "graniterapids")}
+
 ROWS = (
     *_without_accumulator(128, "", "sse2", "ssse3"),
     *_without_accumulator(256, "v", "avx2", "avx2"),

@@ -8,18 +8,22 @@ from lanewise.ir.index import Axis
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.walk import move, nodes, reads
 from lanewise.plan.access import is_contiguous, is_far
+from lanewise.plan.machine import Machine
 from lanewise.plan.stages import Nest
 
+# Cores that gain when a light pass fetches two streams at once. Intel's servers lose a fifth by it.
+TWO_STREAM_CORES = ("znver",)
 
-def with_prefetch(nests: list[Nest], row: Axis) -> tuple[Nest, ...]:
+
+def with_prefetch(nests: list[Nest], row: Axis, machine: Machine) -> tuple[Nest, ...]:
     """The pass that computes most fetches what the others would wait for: the next row, and the result.
 
-    If all are light, a first pass that only reads does so for large arrays, and both streams flow at once.
+    If all are light, a first pass that only reads does so for large arrays, on the cores that gain by it.
     """
     busy = [nest for nest in nests if nest.vectorised and _cost_in_lanes(nest) >= WORTH_STORING]
     chosen, last = max(busy, key=_cost_in_lanes, default=nests[0]), nests[-1]
     summed = [axis for part in nodes(chosen.value) for axis in part.binds]
-    if not busy and (chosen.axes or len(summed) != 1):
+    if not busy and (chosen.axes or len(summed) != 1 or not machine.target.cpu.startswith(TWO_STREAM_CORES)):
         return tuple(nests)
     along = chosen.axes[-1] if busy else summed[0]
     ahead = [

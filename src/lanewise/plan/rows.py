@@ -147,7 +147,7 @@ def plan_group(group: Group, kept: Sequence[Buffer], machine: Machine, at_once: 
         )
         assert isinstance(element, Read)
         nests += plan_nests(element, value, (within, *_loop_axes(member)[group.depth :]), machine)
-    planned = with_prefetch(nests, row) if nests and at_once == 1 else tuple(nests)
+    planned = with_prefetch(nests, row, machine) if nests and at_once == 1 else tuple(nests)
     return Rows(last.source, (*outer, step), planned, tuple(private.values()))
 
 
