@@ -37,6 +37,7 @@ EPILOGUES = [
     "y * (y > 0) + y[..., :1]",
     "y - x[..., ::2].astype(wide) @ w[..., ::2].astype(wide).mT",
     "(y - y.max(-1, keepdims=True)) @ w.astype(wide)",
+    "np.maximum(y, 0) @ (w.astype(wide) * bias[:, None])",
     "np.tril(y) @ w.astype(wide)",
     "(y @ w.astype(wide), y.sum(-1, dtype=wide))",
 ]
@@ -66,7 +67,7 @@ def check(seed, target):
     for place, (array, own) in enumerate(zip(arrays, labels, strict=True)):
         if array.ndim > 1 and not any(own) and choose.random() < 0.3:
             array = array.mT.copy().mT
-        constant = place > 0 and choose.random() < 0.6
+        constant = choose.random() < (0.6 if place else 0.25)
         array = guarded(array)
         array.flags.writeable = False
         arguments.append(lw.constant(array) if constant else array)

@@ -86,6 +86,13 @@ def test_constant_keys_and_values_are_chained_too():
     assert "chain, " in checked_plan(workloads.attention, arguments, specs=specs)
 
 
+@pytest.mark.parametrize("constant", ["qk", "qv", "qkv"])
+def test_a_chain_is_either_prepared_once_or_run_at_each_call(constant):
+    q, k, v = arrays(np.float32, *[(130, 8)] * 3)
+    specs = [lw.Spec(q.shape, q.dtype, constant=name in constant) for name in "qkv"]
+    checked_plan(workloads.attention, [q, k, v], specs=specs)
+
+
 @pytest.mark.parametrize("depth", [16, "depth"])
 def test_a_chain_with_run_time_sizes(depth):
     specs = [lw.Spec(("heads", length, depth), np.float32) for length in ("queries", "keys", "keys")]

@@ -103,6 +103,10 @@ def _read_by(step: Step) -> set[Buffer]:
     return {read.buffer for read in reads(*_expressions(step))}
 
 
+def _is_prepared_once(step: Definition | Contracting) -> bool:
+    return (step.definition if isinstance(step, Contracting) else step).buffer.constant
+
+
 def _follow(first: Contracting, later: Sequence[Step]) -> Found | None:
     extents = [axis.extent for axis in first.row_axes]
     written, between, independent = {first.definition.buffer}, list[Definition](), list[Step]()
@@ -118,7 +122,7 @@ def _follow(first: Contracting, later: Sequence[Step]) -> Found | None:
         if written.isdisjoint(_read_by(step)):
             independent.append(step)
             continue
-        if isinstance(step, Verify):
+        if isinstance(step, Verify) or _is_prepared_once(step) != _is_prepared_once(first):
             return None
         if isinstance(step, Contracting):
             in_rows = written.isdisjoint(read.buffer for read in reads(*step.column_sides))
