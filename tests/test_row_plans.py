@@ -241,3 +241,24 @@ def test_bytes_are_averaged_in_sixteen_bits(target):
 )
 def test_a_busy_pass_fetches_nothing_that_an_inner_loop_indexes(kernel):
     checked(kernel, (np.float32, 2, 27, 200))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda x: np.cumsum((padded := np.pad(x, 1))[:-2, 1:-1] + padded[2:, 1:-1], 0),
+        lambda x: np.pad(x.ravel(), (30, 50)).reshape(6, 80).cumsum(0),
+    ],
+    ids=["two edges", "an edge inside a row"],
+)
+def test_a_running_sum_may_cross_the_edge_of_padding(kernel):
+    checked(kernel, (np.int64, 5, 80))
+
+
+@pytest.mark.parametrize(
+    "kernel", [lambda x: np.repeat(x, 2, 0)[::-1], lambda x: np.pad(x, [(1, 2), (0, 0)], mode="edge").sum()]
+)
+def test_rows_of_a_run_time_length_are_merged_only_if_they_follow_each_other(kernel):
+    x = random(np.random.default_rng(0), np.int32, 5, 7)
+    compiled = lw.jit(kernel).compile(lw.Spec(("rows", "columns"), x.dtype))
+    assert np.array_equal(compiled(x), kernel(x))

@@ -56,7 +56,9 @@ class Index:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self.terms == other.terms if isinstance(other, Index) else self.value == other
+        if isinstance(other, Index):
+            return self.terms == other.terms
+        return self.value is not None and self.value == other
 
     def __add__(self, other: IndexLike) -> Index:
         if not self.terms or other == 0:

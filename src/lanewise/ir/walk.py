@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from lanewise.ir.expr import Computed, Const, Expr, Load, Position, Read, Tensor
+from lanewise.ir.expr import Computed, Const, Expr, Load, Position, Read, Scan, Tensor
 from lanewise.ir.index import Atom, Axis, Index, as_index
 from lanewise.ir.node import by_age
 
@@ -28,6 +28,12 @@ def loads(*roots: Expr) -> list[Load]:
 
 def reads(*exprs: Expr) -> list[Read]:
     return [part for part in nodes(*exprs) if isinstance(part, Read)]
+
+
+def inner_axes(*exprs: Expr) -> set[Axis]:
+    """Those that the expressions loop over themselves, in a reduction or a running sum."""
+    parts = nodes(*exprs)
+    return {axis for part in parts for axis in ((part.along,) if isinstance(part, Scan) else part.binds)}
 
 
 def tensors(roots: Iterable[Tensor]) -> list[Tensor]:

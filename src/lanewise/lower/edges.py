@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from lanewise.ir.expr import Computed, Expr, Guard
 from lanewise.ir.index import Axis, Index, least
-from lanewise.ir.walk import nodes, reads, rewrite
+from lanewise.ir.walk import inner_axes, reads, rewrite
 from lanewise.lower.values import Scope
 
 
 def inside_and_at_edges(scope: Scope, value: Expr, varying: Sequence[Axis]) -> Iterator[tuple[Scope, Expr]]:
     """In one branch `value` lacks the guards that hold still along `varying`. In the other it is whole."""
-    changing = {*varying, *(axis for part in nodes(value) for axis in part.binds)}
+    changing = {*varying, *inner_axes(value)}
     margins: dict[Index, None] = {}  # none is negative away from the edges
 
     def inside(expr: Expr) -> Expr | None:

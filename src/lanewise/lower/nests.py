@@ -79,7 +79,7 @@ def _loops(cpu: Cpu, scope: Scope, nest: Nest, value: Expr, axes: tuple[Axis, ..
         assign(scope, nest.destination, value)
         return
     axis, inner = axes[0], axes[1:]
-    scope.lift([value], [*axes, value.along] if isinstance(value, Scan) else [*axes, *nest.interleaved])
+    scope.lift([value], [*axes, *nest.interleaved])
     if len(axes) == 2 and nest.square:
         _squares(cpu, scope, nest, value)
         return

@@ -13,7 +13,7 @@ from lanewise.ir.expr import Computed, Const, Expr, Guard, Op, Position, Read
 from lanewise.ir.index import ONE, Atom, Axis, Index, Least, Quotient, at_least
 from lanewise.ir.loops import Address, Type, Value
 from lanewise.ir.types import DType, boolean, int64
-from lanewise.ir.walk import move, nodes
+from lanewise.ir.walk import inner_axes, move, nodes
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
 from lanewise.plan.lane_dots import LaneDot
@@ -59,7 +59,7 @@ class Scope:
     def lift(self, exprs: Iterable[Expr], varying: Iterable[Axis]) -> None:
         """Compute now the largest parts that the loops over `varying` don't change."""
         exprs = list(exprs)
-        changing = {*varying, *(axis for part in nodes(*exprs) for axis in part.binds)}
+        changing = {*varying, *inner_axes(*exprs)}
 
         def opens(part: Expr) -> bool:
             entered = all(at_least(axis.extent, 1) for axis in part.binds)

@@ -9,7 +9,7 @@ from lanewise.combine.axes import merge_neighbours, split_at_division
 from lanewise.combine.reductions import has_reduction, is_one
 from lanewise.ir.expr import Computed, Expr, Guard, PartialReduce, Read, Reduce, Scan, op
 from lanewise.ir.index import ZERO, Axis, Index, greatest, least
-from lanewise.ir.walk import moved_read, nodes, rewrite, substitute
+from lanewise.ir.walk import inner_axes, moved_read, nodes, rewrite, substitute
 from lanewise.plan.access import Reduction, in_memory_order, is_contiguous, lends_lanes, vector_axis
 from lanewise.plan.folding import folds_together
 from lanewise.plan.interleaving import interleaved
@@ -97,7 +97,7 @@ def _cut(
     axis: Axis, own: Sequence[Axis], exprs: Sequence[Expr]
 ) -> list[tuple[Axis, Index, list[Expr]]] | None:
     """Each side of a guard on `axis`: a new axis, the old in terms of it, and `exprs` unguarded."""
-    bound = {bound for part in nodes(*exprs) for bound in part.binds}
+    bound = inner_axes(*exprs)
     for found in reversed(nodes(*exprs)):
         if not isinstance(found, Guard) or (step := found.index.stride(axis)) not in (1, -1):
             continue

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from lanewise.combine.inline import WORTH_STORING
-from lanewise.ir.expr import Op, Read, Scan
+from lanewise.ir.expr import Op, Read
 from lanewise.ir.index import Axis
 from lanewise.ir.ops import OPERATIONS
-from lanewise.ir.walk import move, nodes, reads
+from lanewise.ir.walk import inner_axes, move, nodes, reads
 from lanewise.plan.access import is_contiguous, is_far
 from lanewise.plan.machine import Machine
 from lanewise.plan.stages import Nest
@@ -35,16 +35,11 @@ def with_prefetch(nests: list[Nest], row: Axis, machine: Machine) -> tuple[Nest,
     if last is not chosen and alike and is_contiguous(last.destination, last.axes[0]):
         offset = move(last.destination.offset, {last.axes[0]: along.index})
         ahead.append(Read(last.destination.buffer, offset, last.destination.dtype))
-    inner = _inner_axes(chosen, last) - {along}  # these have no value where the prefetch is done
+    inner = inner_axes(chosen.value, last.value) - {along}  # these have no value where the prefetch is done
     ahead = [read for read in ahead if read.axes.isdisjoint(inner)]
     if not busy and not (alike and all(map(is_far, ahead))):
         return tuple(nests)
     return tuple(replace(nest, prefetch=tuple(ahead)) if nest is chosen else nest for nest in nests)
-
-
-def _inner_axes(*nests: Nest) -> set[Axis]:
-    parts = nodes(*(nest.value for nest in nests))
-    return {axis for part in parts for axis in ((part.along,) if isinstance(part, Scan) else part.binds)}
 
 
 def _cost_in_lanes(nest: Nest) -> int:
