@@ -41,9 +41,9 @@ def interpreted(compiled, arguments, expected, vscale=1, workers=1):
 def check(seed, target, *, interpreting=True):
     kernel, choices = kernelgen.generate(seed), random.Random(seed)
     edge = choices.choice(["start", "end"])
-    arguments, specs = [], []
+    chance, arguments, specs = choices.choice([0.3, 0.3, 0.9]), [], []
     for place, value in enumerate(kernel.arguments):
-        constant = isinstance(value, np.ndarray) and choices.random() < 0.4
+        constant = isinstance(value, np.ndarray) and choices.random() < chance
         if isinstance(value, np.ndarray):
             value = guarded(value, edge)
             value.flags.writeable = False  # so that a constant stays between its guard pages

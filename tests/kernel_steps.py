@@ -264,7 +264,7 @@ SIGNALS = [
         {a}[..., None] * np.arange({n}, dtype={a}.dtype)
         np.stack([{a}, {b}], -1).sum(0)
         ({a}.sum(0) * {a}.max(0)).sum(-1)
-        (({a}[..., :12].reshape(-1, 1, 3) - {b}[..., :30].reshape(-1, 3)) ** 2).sum(-1).min(-1)
+        (({a}[..., :12].reshape(-1, 1, 3) - {b}[..., :30].reshape(-1, 3)[:40]) ** 2).sum(-1).min(-1)
         {a}.reshape(-1, 4).sum(-1).reshape(-1, {n}).sum(-1).max()
         """,
         halves=False,

@@ -15,7 +15,19 @@ import ml_dtypes
 import numpy as np
 
 import lanewise as lw
-from kernel_steps import ACROSS, EPILOGUES, PRODUCTS, QUANTISED, ROWS, SIGNALS, STEPS, WIDENED, Step
+from kernel_steps import (
+    ACROSS,
+    EPILOGUES,
+    MOVES,
+    PRODUCTS,
+    QUANTISED,
+    ROWS,
+    SIGNALS,
+    STEPS,
+    SUMS,
+    WIDENED,
+    Step,
+)
 from lanewise.agreement import TOLERANCES, agrees
 from lanewise.ir.types import ELEMENT_TYPES, HALVES, INTEGERS, bfloat16, float32, float64, is_float, limits
 
@@ -75,7 +87,8 @@ class Builder:
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(seed)
         self.sizes = {name: self.random.choice(SIZES) for name in "MNK"} | {"B": self.random.randint(1, 3)}
-        self.run_time = {name for name in self.sizes if self.random.random() < 0.25}
+        chance = self.random.choice([0.2, 0.2, 0.8])
+        self.run_time = {name for name in self.sizes if self.random.random() < chance}
         self.values, self.shadows, self.inexact = {}, {}, set()
         self.parameters, self.dynamic, self.lines = [], {}, []
         self.stretched = {}
@@ -226,6 +239,14 @@ class Builder:
             self.argument(self.random.choice([dtype, self.random.choice(ELEMENT_TYPES)]), *own)
         return self.grow(first, STEPS, self.random.randint(1, 7))
 
+    def views(self):
+        """Index arithmetic upon index arithmetic, often under a sum."""
+        latest = self.argument(
+            self.random.choice([np.int32, np.uint8, float32]), *self.random.choice(["MK", "BMK", "KK"])
+        )
+        latest = self.grow(latest, MOVES, self.random.randint(2, 4))
+        return self.grow(latest, SUMS, 1) if self.random.random() < 0.5 else latest
+
     def factor(self, floats, *axes):
         if floats:
             source = self.argument(self.random.choice([*HALVES, float32]), *axes)
@@ -293,7 +314,7 @@ class Builder:
         )
 
 
-FAMILIES = {"mixed": 9, "contraction": 6, "blocks": 2, "rows": 3, "signals": 5, "across": 3}
+FAMILIES = {"mixed": 9, "contraction": 6, "blocks": 2, "rows": 3, "signals": 5, "across": 3, "views": 4}
 
 
 def generate(seed, family=None):
