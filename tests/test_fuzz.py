@@ -42,3 +42,13 @@ def test_a_running_sum_down_the_columns_of_a_long_array():
 def test_a_long_sum_over_a_concatenation_of_run_time_size():
     kernel, x = lw.jit(lambda x: np.concatenate([x[:1] * 2, x[1:]]).sum()), np.arange(1, 200_002)
     assert kernel.compile(lw.Spec("M", x.dtype))(x) == kernel.py_func(x)
+
+
+def test_the_bytes_of_an_empty_slice_of_a_triangle():
+    def kernel(x):
+        copy = abs(np.triu(x, -4)[:, 2:1].view(np.int8).T)
+        copy[..., 5:] *= 5
+        return copy
+
+    x = np.ones((3, 3), np.int16)
+    np.testing.assert_array_equal(lw.jit(kernel)(x), kernel(x), strict=True)

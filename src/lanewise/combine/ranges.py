@@ -85,7 +85,7 @@ def _before_wrapping(expr: Expr) -> Range | None:
         case Const(value):
             return int(value), int(value)
         case Position(index):
-            low, high = interval(index)
+            low, high = sorted(interval(index))  # an empty axis turns the ends round
             return int(max(low, -(2**63))), int(min(high, 2**63 - 1))
         case Load(tensor):
             return value_range(tensor.body)
