@@ -40,7 +40,7 @@ NAMESPACE = {
 }
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 40, 64, 67]
 LENGTHS = [16, 17, 28, 32, 48, 60, 64, 80, 100, 130, 320, 8400]
-STRETCHED = {"M": 11, "N": 13, "K": 19, "B": 6}  # none of which is in SIZES
+STRETCHED = {"M": 11, "N": 13, "K": 19, "B": 10}  # none is in SIZES, or another size stretched
 MAX_ELEMENTS = 100_000
 INTEGER_CAST = re.compile(r"\b([xt]\d+)\.astype\(np\.(u?int\d+)\)")
 
@@ -96,7 +96,8 @@ class Builder:
     @property
     def stretches(self):
         """A run-time size that comes to 1 doesn't broadcast, so each line must also run at larger ones."""
-        return {name: STRETCHED[name] if self.sizes[name] == 1 else 3 for name in self.run_time}
+        factors = {2: 7, 3: 7}  # to well past the ends of any slice
+        return {name: (factors | {1: STRETCHED[name]}).get(self.sizes[name], 3) for name in self.run_time}
 
     def argument(self, dtype, *axes):
         """An axis is a number or the name of a size."""

@@ -52,3 +52,14 @@ def test_the_bytes_of_an_empty_slice_of_a_triangle():
 
     x = np.ones((3, 3), np.int16)
     np.testing.assert_array_equal(lw.jit(kernel)(x), kernel(x), strict=True)
+
+
+def test_a_guard_whose_sides_turn_out_to_be_one_stored_value():
+    def kernel(x):
+        least = x.min(0)
+        copy = least.reshape(-1).copy()
+        copy.T[1:] = copy.T[:-1]
+        return np.stack([copy, least, copy], -1), least
+
+    x = np.arange(4.0, 0, -1)[:, None]
+    np.testing.assert_equal(lw.jit(kernel)(x), kernel(x))

@@ -78,7 +78,9 @@ def rewrite(
             result = before(expr)
             if result is None:
                 rebuilt = expr.mapped(on_expr, on_index)
-                result = after(rebuilt) or rebuilt
+                # A guard can turn into one of its sides, which `after` has already seen.
+                is_seen = rebuilt is not expr and any(done.get(part) is rebuilt for part in expr.parts)
+                result = rebuilt if is_seen else after(rebuilt) or rebuilt
             done[expr] = result
         return done[expr]
 
