@@ -97,7 +97,9 @@ class Builder:
     def stretches(self):
         """A run-time size that comes to 1 doesn't broadcast, so each line must also run at larger ones."""
         factors = {2: 7, 3: 7}  # to well past the ends of any slice
-        return {name: (factors | {1: STRETCHED[name]}).get(self.sizes[name], 3) for name in self.run_time}
+        return {
+            name: (factors | {1: STRETCHED[name]}).get(self.sizes[name] or 1, 3) for name in self.run_time
+        }
 
     def argument(self, dtype, *axes):
         """An axis is a number or the name of a size."""
@@ -107,7 +109,9 @@ class Builder:
             self.dynamic[len(self.parameters)] = tuple(a if a in self.run_time else None for a in axes)
         self.parameters.append(name)
         self.values[name] = self.shadows[name] = value
-        self.stretched[name] = np.tile(value, [self.stretches.get(axis, 1) for axis in axes])
+        shape = [size or int(axis in self.run_time) for axis, size in zip(axes, value.shape, strict=True)]
+        whole = value if value.size else np.ones(shape, value.dtype)
+        self.stretched[name] = np.tile(whole, [self.stretches.get(axis, 1) for axis in axes])
         return name
 
     def data(self, dtype, shape):
@@ -176,6 +180,10 @@ class Builder:
             return latest
         stretched = self.attempt(line, name, self.stretched) if self.stretches else result
         if stretched is None or stretched.ndim != result.ndim:  # as after a squeeze
+            return latest
+        if (0, 1) in zip(result.shape, stretched.shape, strict=True):  # x[-1:] broadcasts only if it is there
+            return latest
+        if stretched.size > max(10 * MAX_ELEMENTS, sum(self.stretched[each].size for each in operands)):
             return latest
         shadow = result
         if rough or (is_float(result.dtype) and not step.exact and not result.dtype.names):

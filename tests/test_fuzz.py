@@ -1,12 +1,15 @@
 """The long fuzz reports each way in which a case can fail. The smallest case of each finding is here too."""
 
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import lanewise as lw
+from guarded import guarded
 
 FAULTY = """
 import os, signal, sys, time, differential, fuzz
@@ -63,3 +66,20 @@ def test_a_guard_whose_sides_turn_out_to_be_one_stored_value():
 
     x = np.arange(4.0, 0, -1)[:, None]
     np.testing.assert_equal(lw.jit(kernel)(x), kernel(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_masked_load_that_feeds_a_masked_multiply_add_keeps_its_mask(dtype):
+    x = guarded(np.arange(4, dtype=dtype).reshape(2, 2), "end")
+    compiled = lw.jit(lambda x: np.var(x / 2)).compile(lw.Spec(("K", "K"), dtype), target="x86-64-v4")
+    assert not re.search(r"vmovup.\s+\(.*zmm\d+\n\s+vfm.*\{z\}", compiled.asm)
+    assert compiled.emulate(x) == np.var(x / 2)
+
+
+@pytest.mark.parametrize(
+    "kernel", [lambda x: x[:1] + x[:0], lambda x: np.squeeze(x[-1:])], ids=["beside nothing", "squeezed"]
+)
+def test_a_slice_of_at_most_one_element_counts_as_one(kernel):
+    x = np.arange(3)
+    compiled = lw.jit(kernel).compile(lw.Spec("K", x.dtype))
+    np.testing.assert_array_equal(compiled(x), kernel(x), strict=True)

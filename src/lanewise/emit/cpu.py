@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.emit.body import Body
-from lanewise.emit.masks import hidden, may_truncate
+from lanewise.emit.masks import hidden, keep_apart, may_lose_its_mask, may_truncate
 from lanewise.emit.registers import by_registers, fills_several, store_in_order
 from lanewise.emit.shuffles import (
     interleave,
@@ -98,6 +98,9 @@ class _CpuBody(Body):
                 self.values[result] = load_spaced(self, address, result.type)
             case loops.Fetch(result, address, None) if is_few_and_far(address, result.type):
                 self.values[result] = load_each(self, address, result.type)
+            case loops.Fetch(result, _, Value()) if may_lose_its_mask(result.type, target):
+                super().statement(statement)
+                keep_apart(self, result)
             case loops.Store(address, value, None) if is_closely_spaced(address, value.type):
                 store_spaced(self, address, value)
             case loops.Store(address, value, None) if fills_several(address, value.type, target):

@@ -71,11 +71,8 @@ def broadcast_size(first: Index, second: Index, problem: str) -> Index:
         return second
     for stretched, other in (first, second), (second, first):
         # x[:1] of a run-time size is 1 long unless x is empty.
-        if (
-            at_least(1, stretched)
-            and not at_least(1, other)
-            and sizes().decide(stretched - 1, "==", guess=True)
-        ):
+        is_short = at_least(1, stretched) and (other == 0 or not at_least(1, other))
+        if is_short and sizes().decide(stretched - 1, "==", guess=True):
             return other
     if sizes().expected(first - second, "==") is False:
         for stretched, other in ((first, second), (second, first)):

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from lanewise.errors import ShapeError
 from lanewise.ir.expr import dense_strides, offset_of, unravel
-from lanewise.ir.index import ONE, Index, product
+from lanewise.ir.index import ONE, Index, at_least, product
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
 from lanewise.trace.operands import as_array, broadcast_value
@@ -96,7 +96,8 @@ def flattened_if_no_axis(a: Any, axis: Any) -> tuple[Array, int]:
 def _squeeze(a: Any, axis: Any = None) -> Array:
     array = as_array(a)
     if axis is None:
-        axis = [at for at, size in enumerate(array.extents) if sizes().decide(size - 1, "==", guess=False)]
+        extents = enumerate(array.extents)
+        axis = [at for at, size in extents if sizes().decide(size - 1, "==", guess=at_least(1, size))]
     dropped = normalize_axis_tuple(axis, array.ndim)
     for at in dropped:
         sizes().require(
