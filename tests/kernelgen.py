@@ -181,7 +181,7 @@ class Builder:
         stretched = self.attempt(line, name, self.stretched) if self.stretches else result
         if stretched is None or stretched.ndim != result.ndim:  # as after a squeeze
             return latest
-        if (0, 1) in zip(result.shape, stretched.shape, strict=True):  # x[-1:] broadcasts only if it is there
+        if {(0, 1), (1, 0)} & set(zip(result.shape, stretched.shape, strict=True)):  # as x[-1:] of nothing
             return latest
         if stretched.size > max(10 * MAX_ELEMENTS, sum(self.stretched[each].size for each in operands)):
             return latest

@@ -83,3 +83,31 @@ def test_a_slice_of_at_most_one_element_counts_as_one(kernel):
     x = np.arange(3)
     compiled = lw.jit(kernel).compile(lw.Spec("K", x.dtype))
     np.testing.assert_array_equal(compiled(x), kernel(x), strict=True)
+
+
+@pytest.mark.parametrize("kernel", [lambda x: np.squeeze(x[0:-2:-3]), lambda x: x[0:-2:-3] + x[:0]])
+def test_a_slice_that_is_empty_in_any_long_array_counts_as_empty(kernel):
+    x = np.arange(15)
+    assert lw.jit(kernel).compile(lw.Spec("K", x.dtype))(x).shape == (0,)
+
+
+@pytest.mark.parametrize("start", [lambda s: s, lambda s: np.asarray(s)], ids=["scalar", "no axes"])
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda s: s.reshape(()),
+        lambda s: s.squeeze(),
+        lambda s: s.T,
+        lambda s: np.expand_dims(s, ()),
+        lambda s: np.pad(s, 1),
+    ],
+    ids=["reshape", "squeeze", "transpose", "expand_dims", "pad"],
+)
+def test_adding_in_place_rebinds_what_numpy_makes_a_scalar(start, move):
+    def kernel(x):
+        total = alias = move(start(x.max())).copy()
+        total += 1
+        return alias
+
+    x = np.arange(3)
+    assert lw.jit(kernel)(x) == kernel(x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from lanewise.ir.expr import Expr, const
 from lanewise.ir.index import ONE, Index, at_least
 from lanewise.ir.types import CODED_TYPES, DType, int64, is_integer, limits
 from lanewise.trace.array import Array
-from lanewise.trace.assumptions import spell, spell_shape
+from lanewise.trace.assumptions import USUAL_INT, spell, spell_shape
 from lanewise.trace.codes import encoded
 from lanewise.trace.elements import convert
 from lanewise.trace.recording import sizes
@@ -64,14 +65,18 @@ def same_size(first: Index, second: Index, problem: str) -> Index:
     return min(map(sizes().simplify, (first, second)), key=lambda size: len(list(size.atoms())))
 
 
+def is_usually_one(size: Index) -> bool:
+    """x[:1] of a run-time size is 1 long unless x is empty."""
+    return at_least(1, size) and size.evaluate(defaultdict(lambda: USUAL_INT)) == 1
+
+
 def broadcast_size(first: Index, second: Index, problem: str) -> Index:
     if first == second or second == 1:
         return first
     if first == 1:
         return second
     for stretched, other in (first, second), (second, first):
-        # x[:1] of a run-time size is 1 long unless x is empty.
-        is_short = at_least(1, stretched) and (other == 0 or not at_least(1, other))
+        is_short = is_usually_one(stretched) and (other == 0 or not at_least(1, other))
         if is_short and sizes().decide(stretched - 1, "==", guess=True):
             return other
     if sizes().expected(first - second, "==") is False:

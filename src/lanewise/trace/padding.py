@@ -78,7 +78,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
             result = guard(inner[axis], before, guard(inner[axis] - value.shape[axis], result, after))
         return result
 
-    return derived(compute("pad", shape, element), source)
+    return Array(compute("pad", shape, element), permuted=source.permuted)
 
 
 def _triangle(lower: bool, m: Any, k: Any = 0) -> Array:

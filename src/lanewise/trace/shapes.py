@@ -13,10 +13,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from lanewise.errors import ShapeError
 from lanewise.ir.expr import dense_strides, offset_of, unravel
-from lanewise.ir.index import ONE, Index, at_least, product
+from lanewise.ir.index import ONE, Index, product
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
-from lanewise.trace.operands import as_array, broadcast_value
+from lanewise.trace.operands import as_array, broadcast_value, is_usually_one
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import from_index, one_or_many, to_index, to_shape
 from lanewise.trace.source import located
@@ -55,6 +55,8 @@ def _never_copied(array: Array, shape: Shape) -> bool:
 
 
 def _reshape_view(array: Array, shape: Shape, *, may_copy: bool = False) -> Array:
+    if array.scalar and not shape:
+        return array
     return array.viewed(
         lambda value: reshaped(value, shape),
         lambda parent, value: reshaped(value, parent.shape),
@@ -97,7 +99,7 @@ def _squeeze(a: Any, axis: Any = None) -> Array:
     array = as_array(a)
     if axis is None:
         extents = enumerate(array.extents)
-        axis = [at for at, size in extents if sizes().decide(size - 1, "==", guess=at_least(1, size))]
+        axis = [at for at, size in extents if sizes().decide(size - 1, "==", guess=is_usually_one(size))]
     dropped = normalize_axis_tuple(axis, array.ndim)
     for at in dropped:
         sizes().require(
@@ -109,6 +111,7 @@ def _squeeze(a: Any, axis: Any = None) -> Array:
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Array:
     array = as_array(a)
+    array = Array(array.value) if array.scalar else array
     rank = array.ndim + len(one_or_many(axis))
     added, kept = normalize_axis_tuple(axis, rank), iter(array.extents)
     return _reshape_view(array, tuple(ONE if at in added else next(kept) for at in range(rank)))
@@ -140,6 +143,8 @@ def _transpose(a: Any, axes: Any = None) -> Array:
     order = normalize_axis_tuple(range(array.ndim)[::-1] if axes is None else axes, array.ndim)
     if len(order) != array.ndim:
         raise ShapeError(located(f"The axes {order} don't fit the shape {spell_shape(array.extents)}."))
+    if array.scalar:
+        return array
     inverse = [order.index(axis) for axis in range(array.ndim)]
     return array.viewed(
         lambda value: _permuted(value, order), lambda _, value: _permuted(value, inverse), permuted=True
