@@ -1,7 +1,7 @@
 """Seeded random kernels, with their inputs and NumPy's results. `str(generate(seed))` is a repro.
 
 A kernel grows a line at a time. A line is kept only if NumPy runs it and it is well conditioned: steps and
-comparisons see only values that every target computes exactly, and a shadow run with rounding noise must
+comparisons see only values that every target computes exactly, and shadow runs with rounding noise must
 still agree. So a mismatch is a fault.
 """
 
@@ -42,6 +42,7 @@ SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 40, 64, 67]
 LENGTHS = [16, 17, 28, 32, 48, 60, 64, 80, 100, 130, 320, 8400]
 STRETCHED = {"M": 11, "N": 13, "K": 19, "B": 10}  # none is in SIZES, or another size stretched
 MAX_ELEMENTS = 100_000
+SHADOWS = 4  # a sum that cancels to noise has few possible values, so one shadow may agree by chance
 INTEGER_CAST = re.compile(r"\b([xt]\d+)\.astype\(np\.(u?int\d+)\)")
 
 
@@ -89,7 +90,7 @@ class Builder:
         self.sizes = {name: self.random.choice(SIZES) for name in "MNK"} | {"B": self.random.randint(1, 3)}
         chance = self.random.choice([0.2, 0.2, 0.8])
         self.run_time = {name for name in self.sizes if self.random.random() < chance}
-        self.values, self.shadows, self.inexact = {}, {}, set()
+        self.values, self.shadows, self.inexact = {}, [{} for _ in range(SHADOWS)], set()
         self.parameters, self.dynamic, self.lines = [], {}, []
         self.stretched = {}
 
@@ -108,7 +109,8 @@ class Builder:
         if self.run_time.intersection(axes):
             self.dynamic[len(self.parameters)] = tuple(a if a in self.run_time else None for a in axes)
         self.parameters.append(name)
-        self.values[name] = self.shadows[name] = value
+        for run in (self.values, *self.shadows):
+            run[name] = value
         shape = [size or int(axis in self.run_time) for axis, size in zip(axes, value.shape, strict=True)]
         whole = value if value.size else np.ones(shape, value.dtype)
         self.stretched[name] = np.tile(whole, [self.stretches.get(axis, 1) for axis in axes])
@@ -185,14 +187,18 @@ class Builder:
             return latest
         if stretched.size > max(10 * MAX_ELEMENTS, sum(self.stretched[each].size for each in operands)):
             return latest
-        shadow = result
+        shadowed = [result] * SHADOWS
         if rough or (is_float(result.dtype) and not step.exact and not result.dtype.names):
-            noisy = self.shadows | {each: self.perturbed(self.shadows[each]) for each in operands}
-            shadow = self.attempt(line, name, noisy)
-            if not is_float(result.dtype) or not self.is_stable(shadow, result):
+            noisy = [
+                run | {each: self.perturbed(run[each]) for each in sorted(operands)} for run in self.shadows
+            ]
+            shadowed = [self.attempt(line, name, run) for run in noisy]
+            if not is_float(result.dtype) or not all(self.is_stable(each, result) for each in shadowed):
                 return latest
             self.inexact.add(name)
-        self.values[name], self.shadows[name], self.stretched[name] = result, shadow, stretched
+        self.values[name], self.stretched[name] = result, stretched
+        for run, shadow in zip(self.shadows, shadowed, strict=True):
+            run[name] = shadow
         self.lines.append(line)
         return name
 
