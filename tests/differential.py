@@ -4,9 +4,11 @@
 """
 
 import random
+import signal
 import sys
 import traceback
 import warnings
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -18,12 +20,26 @@ from lanewise.api.matching import bind_sizes
 from lanewise.ir import gpu, gpu_interpreter
 from lanewise.ir.interpreter import interpret
 
+INTERPRETER_PATIENCE = 10  # it takes minutes over ten thousand small products that compiled code does at once
+
+
+@contextmanager
+def _patience():
+    """Stretches a running alarm, whose limit is meant for the compiler and the compiled code."""
+    left, _ = signal.getitimer(signal.ITIMER_REAL)
+    signal.setitimer(signal.ITIMER_REAL, left * INTERPRETER_PATIENCE)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, left)
+
 
 def _spec(value, names, constant):
     shape = tuple(name or size for name, size in zip(names, value.shape, strict=True))
     return lw.Spec(shape, value.dtype, constant=constant)
 
 
+@_patience()
 def interpreted(compiled, arguments, expected, vscale=1, workers=1):
     only = compiled._specialisation
     module = only.build.module

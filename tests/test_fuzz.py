@@ -2,12 +2,14 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+import differential
 import lanewise as lw
 from guarded import guarded
 
@@ -34,6 +36,22 @@ def test_wrong_results_crashes_and_hangs_are_findings():
     assert done.returncode == 1
     for line in ["a wrong element", "Died of SIGKILL", "Timed out", "SEED=2 CASES=1", "5 cases, 3 failed"]:
         assert line in done.stdout
+
+
+def test_only_the_interpreter_gets_more_time(monkeypatch):
+    limits, interpret = [], differential.interpret
+
+    def watched(*arguments, **options):
+        limits.append(signal.getitimer(signal.ITIMER_REAL)[0])
+        return interpret(*arguments, **options)
+
+    monkeypatch.setattr(differential, "interpret", watched)
+    signal.alarm(1000)
+    try:
+        differential.check(1, "native")
+    finally:
+        left = signal.alarm(0)
+    assert 0 < left <= 1000 < limits[0]
 
 
 def test_a_running_sum_down_the_columns_of_a_long_array():
