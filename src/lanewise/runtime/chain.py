@@ -34,7 +34,8 @@ class Chain:
             places = [*link.buffers, *link.sizes]
             self._table.extend([link.executor.library["run"], len(link.buffers), len(places), *places])
         self._table.append(0)
-        self._run = RunChain(_driver()["run_chain"])
+        self._driver = _driver()  # of two threads that come first together, one's isn't cached
+        self._run = RunChain(self._driver["run_chain"])
 
     def run(self, words: Sequence[int], scratch_bytes: int, context: Context) -> None:
         own = array("q", words)

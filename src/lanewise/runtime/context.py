@@ -32,23 +32,26 @@ def context_for(threads: int | None) -> Context:
     cores = usable_cores()
     threads = threads or cores
     with COMPILER_LOCK:
-        services, workers = _services()
+        code, workers = _services()
     # Callers that each want a few threads spread over the whole pool.
     reach = max(threads, cores) - 1
-    return Context(
-        services["parallel_for"], services["allocate"], services["release"], threads, workers, reach
-    )
+    return Context(code["parallel_for"], code["allocate"], code["release"], threads, workers, reach)
+
+
+def services() -> Library:
+    with COMPILER_LOCK:
+        return _services()[0]
 
 
 @cache
 def _services() -> tuple[Library, int]:
     """The code, and the address of the workers. No thread starts until a job asks for it."""
     relax = f"define internal void @relax() nounwind {{ call void {RELAX[Target.host().arch]} ret void }}"
-    ir = "\n".join([packaged("runtime/pool.ll"), packaged("runtime/scratch.ll"), relax])
-    services = compile_glue(ir, ["parallel_for", "allocate", "release"])
+    parts = [packaged(f"runtime/{name}.ll") for name in ("pool", "scratch", "interrupts")]
+    code = compile_glue("\n".join([*parts, relax]), ["parallel_for", "allocate", "release", "enter"])
     workers = aligned_bytes(MAX_THREADS * WORKER_BYTES)
     workers.fill(0)
     os.register_at_fork(after_in_child=lambda: workers.fill(0))
     # The threads outlive the interpreter's clean-up, so what they use must never be freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((services, workers)))
-    return services, address_of(workers)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, workers)))
+    return code, address_of(workers)

@@ -3,49 +3,75 @@
 ; warm.py defines %Head, which is CPython's PyObject, and gives the addresses of NumPy's functions.
 
 %Array = type { %Head, ptr, i32, ptr, ptr, ptr, ptr, i32 } ; data, rank, shape, strides, base, dtype, flags
+%Link = type { ptr, ptr } ; the next link, an entry
 
 @PyArray_Type = external global i8
 @Py_Ellipsis = external global i8
 
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
 declare void @PyErr_Clear()
-declare i64 @PyList_Size(ptr)
-declare ptr @PyList_GetItem(ptr, i64)
+declare ptr @PyErr_Occurred()
 declare ptr @PyLong_AsVoidPtr(ptr)
 declare i32 @PyObject_SetItem(ptr, ptr, ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare ptr @PyTuple_GetItem(ptr, i64)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
+declare i32 @enter(ptr, ptr, ptr, ptr)
 
-; A METH_FASTCALL | METH_KEYWORDS function. %self lists the slow call, and then the entries' addresses.
+; A METH_FASTCALL | METH_KEYWORDS function. %self holds the slow call and the address of the first link.
 ; An entry gives 1 for a call that isn't its own, and for a failure: the slow call explains those.
+; An exception that it leaves set, as a signal's handler may, ends the call.
 define ptr @dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) nounwind {
 entry:
+  %address = call ptr @PyTuple_GetItem(ptr %self, i64 1)
+  %first = call ptr @PyLong_AsVoidPtr(ptr %address)
   br label %next
 
 next:
-  %index = phi i64 [ 1, %entry ], [ %index.next, %attempt ]
-  %count = call i64 @PyList_Size(ptr %self)
-  %more = icmp slt i64 %index, %count
+  %previous = phi ptr [ %first, %entry ], [ %link, %miss ]
+  %link = load atomic ptr, ptr %previous acquire, align 8
+  %more = icmp ne ptr %link, null
   br i1 %more, label %attempt, label %slow
 
 attempt:
-  %address = call ptr @PyList_GetItem(ptr %self, i64 %index)
-  %function = call ptr @PyLong_AsVoidPtr(ptr %address)
+  %link.entry = getelementptr %Link, ptr %link, i32 0, i32 1
+  %function = load ptr, ptr %link.entry
   %result = call ptr %function(ptr %arguments, i64 %positional, ptr %keywords)
-  %index.next = add i64 %index, 1
   %missed = icmp eq ptr %result, inttoptr (i64 1 to ptr)
-  br i1 %missed, label %next, label %done
+  br i1 %missed, label %miss, label %done
 
 done:
   ret ptr %result
 
+miss:
+  %exception = call ptr @PyErr_Occurred()
+  %raised = icmp ne ptr %exception, null
+  br i1 %raised, label %fail, label %next
+
+fail:
+  ret ptr null
+
 slow:
-  %slow.call = call ptr @PyList_GetItem(ptr %self, i64 0)
+  %slow.call = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %slow.result = call ptr @PyObject_Vectorcall(ptr %slow.call, ptr %arguments, i64 %positional, ptr %keywords)
   ret ptr %slow.result
+}
+
+; Puts %link last. A thread that sees it sees its entry too.
+define void @append(ptr %first, ptr %link) nounwind {
+entry:
+  br label %next
+
+next:
+  %previous = phi ptr [ %first, %entry ], [ %found, %next ]
+  %if.last = cmpxchg ptr %previous, ptr null, ptr %link acq_rel acquire
+  %found = extractvalue { ptr, i1 } %if.last, 0
+  %linked = extractvalue { ptr, i1 } %if.last, 1
+  br i1 %linked, label %done, label %next
+
+done:
+  ret void
 }
 
 ; A new reference to the array that the kernel will write, or null. It is %out itself if that is
@@ -160,7 +186,7 @@ entry:
 next:
   %index = phi i64 [ 0, %entry ], [ %index.next, %point ]
   %more = icmp slt i64 %index, %count
-  br i1 %more, label %check, label %enter
+  br i1 %more, label %check, label %start
 
 check:
   %result.place = getelementptr ptr, ptr %results, i64 %index
@@ -176,10 +202,8 @@ point:
   %index.next = add i64 %index, 1
   br label %next
 
-enter:
-  %thread = call ptr @PyEval_SaveThread()
-  %status = call i32 %run(ptr %buffers, ptr %sizes, ptr %context)
-  call void @PyEval_RestoreThread(ptr %thread)
+start:
+  %status = call i32 @enter(ptr %run, ptr %buffers, ptr %sizes, ptr %context)
   %failed = icmp ne i32 %status, 0
   br i1 %failed, label %release, label %done
 
@@ -187,7 +211,7 @@ done:
   ret i32 0
 
 release:
-  %left = phi i64 [ %count, %check ], [ %count, %enter ], [ %last, %drop ]
+  %left = phi i64 [ %count, %check ], [ %count, %start ], [ %last, %drop ]
   %any = icmp sgt i64 %left, 0
   br i1 %any, label %drop, label %released
 
