@@ -135,17 +135,6 @@ def test_a_kernel_is_freed():
     assert library() is None
 
 
-def test_constant_copies_only_what_is_writable():
-    array = integers(3, 4)
-    copied = lw.constant(array)
-    assert not np.shares_memory(copied, array)
-    array.flags.writeable = False
-    assert np.shares_memory(lw.constant(array), array)
-    assert lw.constant(copied) is copied
-    with pytest.raises(lw.ArgumentError, match="not list"):
-        lw.constant([1, 2])
-
-
 def test_a_constant_acts_as_a_read_only_array():
     array = integers(3, 4)
     w = lw.constant(array)

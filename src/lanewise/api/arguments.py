@@ -17,9 +17,9 @@ from lanewise.runtime.memory import Array
 
 
 def constant(array: Any) -> Constant:
-    """Promise that an array won't change, so that kernels pack it once.
+    """A snapshot of an array, which kernels pack once.
 
-    A writable array is copied. A read-only one, such as a mapped model file, is used where it lies.
+    It is a copy, unless the memory itself is read-only, as that of a file mapped for reading is.
     """
     if isinstance(array, Constant):
         return array
@@ -29,7 +29,7 @@ def constant(array: Any) -> Constant:
     if not isinstance(value, np.ndarray):
         raise ArgumentError(f"constant takes an array, not {type(array).__name__}.")
     require_element_type(value.dtype, "The argument of constant")
-    return Constant(np.array(value, order="A") if value.flags.writeable else np.asarray(value))
+    return Constant(value)
 
 
 def as_array(value: object, label: str) -> Array | None:

@@ -1,5 +1,6 @@
-"""An array that its owner has promised not to change."""
+"""An array that doesn't change."""
 
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +20,15 @@ class Constant(NDArrayOperatorsMixin):
     __slots__ = ("__weakref__", "_array")
 
     def __init__(self, array: Array) -> None:
-        self._array = array.view()
+        self._array = np.asarray(array).view() if is_immutable(array) else np.array(array, order="A")
         self._array.flags.writeable = False
+
+    @staticmethod
+    def in_place(array: Array) -> "Constant":
+        """Without a copy, for an owner who makes another whenever the array changes."""
+        made = object.__new__(Constant)
+        made._array = array
+        return made
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self._array.view(), dtype=dtype, copy=copy)
@@ -49,6 +57,16 @@ class Constant(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"constant({self._array!r})"
+
+
+def is_immutable(array: Array) -> bool:
+    """An array's own flag doesn't say: a view from before it was cleared, or its base, may still write."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        if isinstance(owner, np.ndarray) and owner.flags.writeable:
+            return False
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, bytes | mmap.mmap) and memoryview(owner).readonly
 
 
 def _unwrapped(value: object) -> object:
