@@ -69,12 +69,20 @@ def in_float32(name: str, make: Callable[[], Workload], goal: float, rounds: int
         with contextlib.redirect_stderr(io.StringIO()) as reports:
             error = (workload.run(compiled) - expected).abs().max() / expected.abs().max()
         share = min(map(float, re.findall(r"([\d.]+)% of this graph", reports.getvalue())))
-        models = {"lanewise": compiled, "eager": workload.model, "Inductor": workload.with_inductor()}
-        ours, eager, inductor = race(rounds, *(_contender(n, workload, m, check) for n, m in models.items()))
+        models = {
+            "lanewise": compiled,
+            "unfrozen": workload.compiled(freeze=False),
+            "eager": workload.model,
+            "Inductor": workload.with_inductor(),
+        }
+        contenders = (_contender(label, workload, model, check) for label, model in models.items())
+        ours, unfrozen, eager, inductor = race(rounds, *contenders)
         row, notes = f"{name}, threads={threads}", f"error {error:.0e}, {share:.1f}% in our kernels"
         holds = eager / ours >= goal and share >= LEAST_SHARE
         yield _line(row, time(ours), f"{time(eager)}, eager", eager / ours, str(goal), holds, notes)
         yield _line(row, time(ours), f"{time(inductor)}, Inductor", inductor / ours, "1.0", inductor >= ours)
+        row = f"{name} without freeze, threads={threads}"
+        yield _line(row, time(unfrozen), f"{time(eager)}, eager", eager / unfrozen, "1.0", eager >= unfrozen)
 
 
 def minilm_int8(name: str, rounds: int) -> Iterator[Line]:

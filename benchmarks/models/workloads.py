@@ -28,8 +28,9 @@ class Workload:
     run: Callable[[Callable], torch.Tensor]
     tokens: int = 0
 
-    def compiled(self, **options) -> Callable:
-        return torch.compile(self.model, backend="lanewise", options=options)
+    def compiled(self, freeze: bool = True, **options) -> Callable:
+        """Frozen, as Inductor's is."""
+        return torch.compile(self.model, backend="lanewise", options={"freeze": freeze, **options})
 
     def with_inductor(self) -> Callable:
         """Dynamo reads `freezing` too, and doesn't see it among torch.compile's options."""

@@ -119,6 +119,8 @@ def test_options_as_users_type_them():
         ({"options": {"quantize": "fp8"}}, "'int8', 'int4' or None, not 'fp8'"),
         ({"options": {"exclude": [3]}}, "list of layers' names"),
         ({"options": {"report": "no"}}, "True or False"),
+        ({"options": {"freeze": 1}}, "True or False"),
+        ({"options": {"freeze": False, "quantize": "int8"}}, "freeze=False"),
         ({"options": {"target": "sm_90"}}, "can't run the target sm_90"),
         ({"mode": "max-autotune"}, "takes no mode"),
     ],

@@ -20,8 +20,8 @@ from lanewise.torch.weights import forget_weights
 
 GRADIENTS = "This call needs gradients, so it runs in PyTorch. For inference, call it under torch.no_grad()."
 UNVERSIONED = (
-    "The model's weights are inference tensors, whose changes can't be seen, so they are packed again at "
-    "each call. Load the model outside torch.inference_mode()."
+    "The model's weights are inference tensors, whose changes can't be seen, so freeze packs them again "
+    "at each call. Load the model outside torch.inference_mode()."
 )
 
 
@@ -47,7 +47,8 @@ class Backend:
         results = module.graph.output_node().all_input_nodes
         if any(tensor.grad_fn for node in results for tensor in _examples(node)):
             return self._in_pytorch(module)
-        if any(isinstance(example, torch.nn.Parameter) and example.is_inference() for example in examples):
+        parameters = (example for example in examples if isinstance(example, torch.nn.Parameter))
+        if chosen.freeze and any(parameter.is_inference() for parameter in parameters):
             self._warn(UNVERSIONED)
         compiled = aot_module_simplified(
             module,

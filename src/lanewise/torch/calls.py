@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 from lanewise.errors import LanewiseError, UnsupportedError
 from lanewise.ir.types import DType
 from lanewise.runtime.patterns import static_key
+from lanewise.torch.eager import Eager
 from lanewise.torch.operators import OPERATORS, Kind, Operator, Types
 from lanewise.torch.operators.moves import MOVES, clone
 from lanewise.torch.operators.products import multiply
@@ -81,6 +82,7 @@ class Translation:
         self._first_with: dict[Hashable, Node] = {}
         self._originals: dict[Node, Node] = {}  # for nodes that repeat an earlier one's work
         self._proven: set[Hashable] = set()
+        self._eager = Eager(symbols)
         for node in graph.nodes:
             if node.op != "call_function":
                 continue
@@ -116,6 +118,7 @@ class Translation:
         if not results:
             raise UnsupportedError("it has no result")
         if found.kind is not Kind.VIEW:
+            self._eager.require_accepted(node)
             for tensor, layout in zip(tensors_in(value), results, strict=True):
                 self._symbols.order(layout)
                 if self._symbols.index(tensor.storage_offset()) != 0:

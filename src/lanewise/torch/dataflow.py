@@ -15,7 +15,9 @@ LONGEST_INLINED = 40  # steps, in the making of one value from weights and sizes
 class Dataflow:
     """A view that PyTorch needs is made by PyTorch, so that aliasing and strides are eager's own."""
 
-    def __init__(self, graph: Graph, calls: Mapping[Node, Call], state: Collection[Node]) -> None:
+    def __init__(
+        self, graph: Graph, calls: Mapping[Node, Call], state: Collection[Node], *, freeze: bool
+    ) -> None:
         """`state` is the model's parameters and buffers."""
         self.calls = calls
         self.in_torch: set[Node] = set()
@@ -40,7 +42,9 @@ class Dataflow:
 
         anchors = [node for node in self.computed if calls[node].kind in ANCHORS]
         fed = (operand for node in anchors for operand in calls[node].operands if operand in self.steady)
-        self.weights = set(self.sources(fed))  # promised to the compiler as constants, and so packed once
+        self.weights = set(self.sources(fed))
+        # PyTorch counts no write through `.data`, so only the user can promise that a weight is constant.
+        self.frozen = self.weights if freeze else set()
 
     def _place(self, node: Node, call: Call) -> None:
         if node in self.exposed or call.kind in ANCHORS:

@@ -42,7 +42,7 @@ def fuse(nodes: Sequence[Node], leaving: Collection[Node], flow: Dataflow, symbo
         layout = symbols.layout(value_of(node))
         if node in group_of:
             layout = Layout.dense(layout.shape, layout.dtype, order(node))
-        return Input(layout, node in flow.weights and layout.size.value is not None)
+        return Input(layout, node in flow.frozen and layout.size.value is not None)
 
     kernels = []
     for group in groups:

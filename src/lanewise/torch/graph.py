@@ -31,7 +31,7 @@ def compile_graph(module: GraphModule, state: Sequence[Node], options: BackendOp
     graph, symbols = module.graph, Symbols(module.graph)
     translation = Translation(graph, symbols)
     calls = translation.calls
-    flow = Dataflow(graph, calls, [*state, *graph.find_nodes(op="get_attr")])
+    flow = Dataflow(graph, calls, [*state, *graph.find_nodes(op="get_attr")], freeze=options.freeze)
     quantized = []
     if options.quantize:
         quantized = layers_to_quantize(graph, flow, options)

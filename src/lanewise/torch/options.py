@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lanewise.api.spec import checked_flag
 from lanewise.errors import ArgumentError, TargetError
 from lanewise.targets import Target, runs_on
 from lanewise.torch.quantized import PRODUCTS
 
-NAMES = ("quantize", "exclude", "target", "report")
+NAMES = ("quantize", "exclude", "freeze", "target", "report")
 
 
 @dataclass(frozen=True)
 class BackendOptions:
+    freeze: bool
     quantize: str | None
     exclude: tuple[str, ...]
     target: Target
@@ -25,10 +27,12 @@ class BackendOptions:
                 raise ArgumentError(
                     f"The lanewise back end has no option {name!r}. It has {', '.join(NAMES)}."
                 )
-        if not isinstance(report := given.get("report", False), bool):
-            raise ArgumentError(f"report must be True or False, not {report!r}.")
         quantize, exclude = _format(given.get("quantize")), _layer_names(given.get("exclude", ()))
-        return BackendOptions(quantize, exclude, _runnable(given.get("target", "native")), report)
+        freeze = checked_flag("freeze", given.get("freeze", quantize is not None))
+        if quantize and not freeze:
+            raise ArgumentError("quantize takes a snapshot of the weights, so it can't go with freeze=False.")
+        report = checked_flag("report", given.get("report", False))
+        return BackendOptions(freeze, quantize, exclude, _runnable(given.get("target", "native")), report)
 
 
 def _format(given: object) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from lanewise.api.dlpack import require_storage
 from lanewise.errors import BoundsError
 from lanewise.ir.index import Size
 from lanewise.runtime.context import context_for
@@ -69,10 +70,7 @@ class Runner:
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         count = len(self._inputs)
         sized = self._sized(values := tuple(arguments[count:]))
-        tensors = [
-            tensor if tensor.stride() == strides else _with_strides(tensor, strides)
-            for tensor, strides in zip(arguments, sized.strides, strict=False)
-        ]
+        tensors = list(map(_in_memory, arguments, sized.strides))
         binding = sized.variant.binding(self._weights, tensors[: len(self._weights)])
         results = [
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
@@ -105,11 +103,17 @@ class Runner:
         return variant
 
 
-def _with_strides(tensor: Any, strides: tuple[int, ...]) -> Any:
-    """An operator that ran in PyTorch may not give the strides that it promised when it was traced."""
-    if all(
-        size <= 1 or own == wanted
-        for size, own, wanted in zip(tensor.shape, tensor.stride(), strides, strict=True)
-    ):
-        return tensor
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu").copy_(tensor)
+def _in_memory(tensor: Any, strides: tuple[int, ...]) -> Any:
+    """A tensor's stand-in may have promised strides that it lacks, or memory where it is lazily zero."""
+    is_lazy = tensor._is_zerotensor() or tensor.is_neg()
+    if not is_lazy:
+        require_storage(tensor, "A tensor")
+        if tensor.stride() == strides or all(
+            size <= 1 or own == wanted
+            for size, own, wanted in zip(tensor.shape, tensor.stride(), strides, strict=True)
+        ):
+            return tensor
+    copy = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu")
+    distinct = tuple(slice(None if stride else 1) for stride in strides)  # an expanded axis has one element
+    copy[distinct] = tensor[distinct]
+    return copy

@@ -1,4 +1,4 @@
-"""A model's weights as constants, which stay the same objects for as long as the weights are unchanged."""
+"""Frozen weights as constants, which stay the same objects until PyTorch sees the weights change."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -26,7 +26,7 @@ def stamp_of(tensor: Any) -> Hashable:
 def constant_for(tensor: Any) -> Constant:
     stamp = stamp_of(tensor)
     if tensor not in _constants or _constants[tensor][0] != stamp:
-        _constants[tensor] = stamp, Constant(from_dlpack(torch.Tensor.detach(tensor), "A weight"))
+        _constants[tensor] = stamp, Constant.in_place(from_dlpack(torch.Tensor.detach(tensor), "A weight"))
     constant: Constant = _constants[tensor][1]
     return constant
 

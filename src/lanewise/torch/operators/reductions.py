@@ -1,11 +1,15 @@
 """Reductions, and the normalisations that are made of them."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from lanewise.ir.types import DType
-from lanewise.torch.operators.table import Function, Kind, Types, by_channel, maps, wide
+from lanewise.ir.types import DType, float64, is_float
+from lanewise.torch.operators.table import Function, Kind, Types, by_channel, maps, require, wide
+
+SHORT_SUM = 64  # terms, that float32 adds one after another with little drift
+SUMS_IN_A_ROW = 16  # the last axis is added in at least this many lanes
 
 
 def axes(x: Any, dims: Any) -> Any:
@@ -13,14 +17,35 @@ def axes(x: Any, dims: Any) -> Any:
     return None if dims == () or not x.ndim else dims
 
 
+def _summed(x: Any, over: Any) -> list[int]:
+    return [axis % x.ndim for axis in (range(x.ndim) if over is None else over)]
+
+
+def _accumulator(x: Any, over: Any) -> DType:
+    """Eager adds in a cascade or in float64, so that a long sum of like terms doesn't drift."""
+    summed = _summed(x, over)
+    count = math.prod(x.shape[axis] for axis in summed)
+    longest = SHORT_SUM * (SUMS_IN_A_ROW if x.ndim - 1 in summed else 1)
+    is_short = type(count) is int and count <= longest
+    return float64 if is_float(x.dtype) and not is_short else wide(x.dtype)
+
+
 @maps("sum sum.dim_IntList", Kind.REDUCTION)
 def total(x: Any, dims: Any = None, keepdim: bool = False, *, dtype: DType) -> Any:
-    return np.sum(x.astype(dtype), axes(x, dims), wide(dtype), keepdims=keepdim)
+    x, over = x.astype(dtype), axes(x, dims)
+    return np.sum(x, over, _accumulator(x, over), keepdims=keepdim)
 
 
 @maps("mean mean.dim", Kind.REDUCTION)
 def mean(x: Any, dims: Any = None, keepdim: bool = False, *, dtype: DType) -> Any:
-    return np.mean(x.astype(dtype), axes(x, dims), wide(dtype), keepdims=keepdim)
+    x, over = x.astype(dtype), axes(x, dims)
+    return np.mean(x, over, _accumulator(x, over), keepdims=keepdim).astype(dtype)
+
+
+@maps("cumsum", Kind.REDUCTION)
+def running_total(x: Any, dim: int, *, dtype: DType) -> Any:
+    """Eager keeps a float32 total in float64, and a 16-bit one in float32."""
+    return np.cumsum(x.astype(dtype), dim, float64 if dtype == np.float32 else wide(dtype)).reshape(x.shape)
 
 
 REDUCTIONS: dict[str, Function] = {
@@ -34,7 +59,6 @@ REDUCTIONS: dict[str, Function] = {
     ),
     "argmax": lambda x, dim=None, keepdim=False: np.argmax(x, axes(x, dim), keepdims=keepdim),
     "argmin": lambda x, dim=None, keepdim=False: np.argmin(x, axes(x, dim), keepdims=keepdim),
-    "cumsum": lambda x, dim, *, dtype: np.cumsum(x.astype(dtype), dim, wide(dtype)).reshape(x.shape),
 }
 
 for names, function in REDUCTIONS.items():
@@ -51,9 +75,17 @@ def min_and_place(x: Any, dim: int, keepdim: bool = False) -> Any:
     return np.min(x, axes(x, dim), keepdims=keepdim), np.argmin(x, axes(x, dim), keepdims=keepdim)
 
 
+def _first(x: Any, over: Any) -> Any:
+    """Measured from one of its own elements, a constant row is exactly zero, however its mean rounds."""
+    summed = _summed(x, over)
+    require(x.size != 0, "it is empty")
+    return np.expand_dims(x[tuple(0 if axis in summed else slice(None) for axis in range(x.ndim))], summed)
+
+
 @maps("var.correction", Kind.REDUCTION, Types.RESULT)
 def variance(x: Any, dims: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
-    return np.var(x, axes(x, dims), ddof=1 if correction is None else correction, keepdims=keepdim)
+    x, over = x.astype(float64), axes(x, dims)  # as eager's is
+    return np.var(x - _first(x, over), over, ddof=1 if correction is None else correction, keepdims=keepdim)
 
 
 @maps("linalg_vector_norm", Kind.REDUCTION, Types.RESULT)
@@ -82,9 +114,10 @@ def log_softmax(x: Any, dim: int, half_to_float: bool = False) -> Any:
 
 def _standardised(x: Any, over: tuple[int, ...], epsilon: float) -> tuple[Any, Any, Any]:
     """With the mean and the reciprocal of the deviation."""
-    centre = x.mean(over, keepdims=True)
+    first = _first(x, over)
+    centre = first + mean(x - first, over, True, dtype=x.dtype)
     centred = x - centre
-    scale = 1 / np.sqrt((centred * centred).mean(over, keepdims=True) + epsilon)
+    scale = 1 / np.sqrt(mean(centred * centred, over, True, dtype=x.dtype) + epsilon)
     return centred * scale, centre, scale
 
 
