@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.errors import BoundsError
 from lanewise.ir import gpu, loops
 from lanewise.ir.expr import Buffer
+from lanewise.ir.failures import failure
 from lanewise.ir.gpu_memory import Integers, Watched
 from lanewise.ir.gpu_printer import GpuPrinter
 from lanewise.ir.index import Atom, Axis, Index, Least, Quotient, Size
@@ -27,7 +27,7 @@ Rows: TypeAlias = NDArray[Any]
 
 
 def interpret(module: Module, inputs: Sequence[NDArray[Any]], sizes: Mapping[Size, int]) -> list[Bytes]:
-    """The bytes of each output. A `Stop` raises BoundsError, and a broken rule raises LoopError."""
+    """The bytes of each output. A `Stop` raises its failure, and a broken rule raises LoopError."""
     known: dict[Atom, int] = dict(sizes.items())
     arguments = dict(zip(module.inputs, inputs, strict=True))
     memories: dict[Buffer, Memory] = {}
@@ -41,7 +41,7 @@ def interpret(module: Module, inputs: Sequence[NDArray[Any]], sizes: Mapping[Siz
 
     for step in (step for function in module.functions for step in function.body):
         if isinstance(step, gpu.Stop) and memory(step.failed).contents[0]:
-            raise BoundsError(module.failures[step.code - 1])
+            raise failure(module.failures[step.code - 1])
         if isinstance(step, gpu.Launch) and step.group.extent.evaluate(known) > 0:
             with np.errstate(all="ignore"):
                 _Grid(step, known, {buffer: memory(buffer) for buffer in step.buffers}).run(step.body)

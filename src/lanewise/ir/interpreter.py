@@ -9,9 +9,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.errors import BoundsError
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
+from lanewise.ir.failures import failure
 from lanewise.ir.index import VSCALE, WORKERS, Atom, Axis, Index, Size
 from lanewise.ir.loops import Address, Block, Function, Module, Statement, Type, Value, Variable
 from lanewise.ir.memory import NOBODY, Bytes, Memory, Places, poisoned
@@ -91,7 +91,7 @@ def interpret(
     vscale: int = 1,
     workers: int = 1,
 ) -> list[Bytes]:
-    """The bytes of each output. A `Fail` raises BoundsError, and a broken rule raises LoopError."""
+    """The bytes of each output. A `Fail` raises its failure, and a broken rule raises LoopError."""
     verify(module)
     arguments = zip(module.inputs, inputs, strict=True)
     memories = {buffer: Memory.of_array(buffer.name, array) for buffer, array in arguments}
@@ -298,4 +298,4 @@ def _parallel(thread: Thread, parallel: loops.Parallel) -> None:
 
 @meaning_of(loops.Fail)
 def _fail(thread: Thread, fail: loops.Fail) -> None:
-    raise BoundsError(thread.module.failures[fail.code - 1])
+    raise failure(thread.module.failures[fail.code - 1])

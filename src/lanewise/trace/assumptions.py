@@ -3,24 +3,62 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from lanewise.errors import LanewiseError, ShapeError
+from lanewise.errors import LanewiseError, ShapeError, UnsupportedError
+from lanewise.ir.failures import marked
 from lanewise.ir.index import Atom, Index, IndexLike, Least, Quotient, Size, as_index, at_least
+from lanewise.trace.handlers import Handlers
 from lanewise.trace.signature import Condition, Relation
 from lanewise.trace.source import located, unsupported
 
-USUAL_INT = 2**31  # what can't overflow with arguments up to this costs no condition
+USUAL_INT = 2**31
+LARGEST_INDEX = 2**62  # in magnitude; a guard can still subtract two in an int64
+LONGEST_AXIS = 2**48  # an address space; an axis up to this costs no condition
+MOST_ATOMS = 200  # in an int; each `n // 3 + n % 7` doubles them
+MOST_FORKS = 100  # on one path; a `while` on a size would never end
 
 _FIX_THE_SIZE = "Give that size as a number, or use np.where."
 
 
+class Fork(NamedTuple):
+    """A branch that nothing settles, and the side that was tried."""
+
+    answer: bool
+    message: str
+
+    def refusal(self) -> UnsupportedError:
+        return UnsupportedError(self.message)
+
+
 class Assumptions:
-    def __init__(self, hints: Mapping[Size, int] | None, fixed: Collection[Size]) -> None:
+    def __init__(
+        self,
+        hints: Mapping[Size, int] | None,
+        fixed: Collection[Size],
+        answers: Sequence[bool] | None = None,
+        handlers: Handlers | None = None,
+    ) -> None:
+        """`answers` are for the first forks. At any more, the answer is yes."""
         self.hints: dict[Atom, int] = dict((hints or {}).items())
         self.fixed = fixed  # the sizes of constant arguments
-        self.conditions: list[Condition] = []
         self.solved: dict[Atom, Index] = {}  # sizes that the conditions give in terms of others
+        self.forks: list[Fork] = []
+        self.handlers = handlers or Handlers()
+        self._answers = answers
+        self._facts: list[Condition] = []
+        self._limits: dict[Index, tuple[int, str]] = {}  # on magnitudes, with their messages
+
+    @property
+    def conditions(self) -> list[Condition]:
+        limits = [
+            Condition(margin, ">=", message)
+            for index, (limit, message) in self._limits.items()
+            for margin in (limit - index, limit + index)
+            if not self.proved(margin, ">=")
+        ]
+        return [*self._facts, *limits]
 
     def simplify(self, index: IndexLike) -> Index:
         index = as_index(index)
@@ -42,7 +80,7 @@ class Assumptions:
             return self._is_natural(index) or (False if self._is_natural(-index - 1) else None)
         if self._is_natural(index - 1) or self._is_natural(-index - 1):
             return relation == "!="
-        for condition in self.conditions:
+        for condition in self._facts:
             if condition.relation != ">=" and self.simplify(condition.index) in (index, -index):
                 return condition.relation == relation
         return None
@@ -59,16 +97,17 @@ class Assumptions:
     ) -> None:
         """Assume what the kernel needs to be valid."""
         if self.expected(index, relation) is False:
+            self._assume(*_negated(index, relation))  # the kernel may catch the error, and carry on
             raise error(located(problem))
-        self._assume(index, relation, problem)
+        self._assume(index, relation, problem, error)
 
     def decide(self, index: Index, relation: Relation, guess: bool | None = None) -> bool:
-        """Take the side that the hints take. Without them take `guess`, if there is one."""
+        """Take the side that the hints take. Without them take `guess`, or else try a side."""
         answer = self.expected(index, relation)
         if answer is None:
             answer = guess
         if answer is None:
-            raise unsupported(f"A branch on the run-time size {_names(index)}", _FIX_THE_SIZE)
+            answer = self._fork(index)
         if not answer:
             index, relation = _negated(index, relation)
         self._assume(index, relation)
@@ -82,29 +121,76 @@ class Assumptions:
         return value
 
     def exact(self, index: Index) -> Index:
-        """Python's ints don't wrap. A call fixes the int arguments that could take `index` beyond int64."""
-        if index.value is not None or not self.hints or _reach(index, USUAL_INT) < 2**63:
+        """Python's ints don't wrap. A call fixes the sizes that would take `index` near int64's ends."""
+        if index.value is not None:
             return index
-        bound = USUAL_INT
-        while bound and _reach(index, bound) >= 2**63:
-            bound //= 2
-        ints = [size.index for size in sizes_in([index]) if size.least is None]
-        if not all(self.decide(bound - each * sign, ">=", guess=True) for each in ints for sign in (1, -1)):
-            for each in ints:
-                self.specialise(each)
+        share = LARGEST_INDEX >> (len(index.terms) - 1).bit_length()
+        if index.has_more_atoms_than(MOST_ATOMS) or not all(
+            abs(factor) <= share and self.within(Index({atoms: 1}), share >> (abs(factor) - 1).bit_length())
+            for atoms, factor in index.terms
+        ):
+            for size in sizes_in([index]):
+                self.specialise(size.index)
         return self.simplify(index)
 
+    def within(self, index: Index, limit: int) -> bool:
+        """Assume that its magnitude is at most `limit`, unless the hints say otherwise."""
+        if abs(self.hint(index) or 0) > limit:
+            return False
+        if self.reach(index) > limit:
+            need = f"The kernel was compiled for abs({spell(index)}) <= {limit}."
+            self._limits[index] = limit, located("A Python int may not fit 64 bits.", need)
+        return True
+
+    def reach(self, index: Index) -> int:
+        """The greatest magnitude that it can have."""
+
+        def of_atom(atom: Atom) -> int:
+            match atom:
+                case Quotient(dividend, divisor):
+                    own = self.reach(dividend) // (divisor.value or 1) + 1
+                case Least(left, right):
+                    own = max(self.reach(left), self.reach(right))
+                case _:
+                    is_axis = isinstance(atom, Size) and atom.least is not None
+                    own = LONGEST_AXIS if is_axis and self.hints.get(atom, 0) <= LONGEST_AXIS else 2**63
+            return self._limited(atom.index, own)
+
+        total = sum(abs(factor) * math.prod(map(of_atom, atoms)) for atoms, factor in index.terms)
+        return self._limited(index, total)
+
+    def _limited(self, index: Index, reach: int) -> int:
+        return min(reach, self._limits[index][0]) if index in self._limits else reach
+
+    def _fork(self, index: Index) -> bool:
+        if self._answers is None:
+            raise unsupported(f"A branch on the run-time size {_names(index)}", _FIX_THE_SIZE)
+        count = len(self.forks)
+        message = located(f"A branch on the run-time size {_names(index)} can't be compiled.", _FIX_THE_SIZE)
+        fork = Fork(self._answers[count] if count < len(self._answers) else True, message)
+        if count == MOST_FORKS:
+            raise fork.refusal()
+        self.forks.append(fork)
+        return fork.answer
+
     def _is_natural(self, index: Index) -> bool:
-        floors = (self.simplify(known.index) for known in self.conditions if known.relation == ">=")
+        floors = (self.simplify(known.index) for known in self._facts if known.relation == ">=")
         return at_least(index, 0) or any(at_least(index, floor) for floor in floors)
 
-    def _assume(self, index: Index, relation: Relation, problem: str = "") -> None:
+    def _assume(
+        self, index: Index, relation: Relation, problem: str = "", error: type[LanewiseError] = ShapeError
+    ) -> None:
         if self.proved(index, relation):
             return
         index = self.simplify(index)
         need = f"The kernel was compiled for {_spell_relation(index, relation)}."
-        message = located(problem, need) if problem else located(need)
-        self.conditions.append(Condition(index, relation, message))
+        if not problem:
+            message = located(need)
+        elif self.hints:  # a call that breaks it is traced again
+            message = marked(error, located(problem, need))
+        else:
+            message = self.handlers.message(error, problem, need)
+        self._facts.append(Condition(index, relation, message))
         if relation == "==":
             self._solve(index)
 
@@ -123,20 +209,6 @@ class Assumptions:
 
 def sizes_in(indices: Iterable[Index]) -> tuple[Size, ...]:
     return tuple(dict.fromkeys(atom for index in indices for atom in index.atoms() if isinstance(atom, Size)))
-
-
-def _reach(index: Index, bound: int) -> int:
-    """The largest magnitude that int arguments up to `bound` can give it. An array's size counts as 1."""
-
-    def of_atom(atom: Atom) -> int:
-        match atom:
-            case Quotient(dividend, divisor):
-                return _reach(dividend, bound) // (divisor.value or 1) + 1
-            case Least(left, right):
-                return max(_reach(left, bound), _reach(right, bound))
-        return bound if isinstance(atom, Size) and atom.least is None else 1
-
-    return sum(abs(factor) * math.prod(map(of_atom, atoms)) for atoms, factor in index.terms)
 
 
 def spell(index: Index) -> str:

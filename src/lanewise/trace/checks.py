@@ -1,15 +1,25 @@
 """Faults that depend on the data, and so are found when the kernel runs."""
 
-from lanewise.ir.expr import reduce
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lanewise.errors import BoundsError, LanewiseError
+from lanewise.ir.expr import Expr, reduce
 from lanewise.ir.program import Check
-from lanewise.trace.array import Array
-from lanewise.trace.recording import recording
-from lanewise.trace.source import located
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.value import fresh_axes, make_tensor, place_of
 
+if TYPE_CHECKING:
+    from lanewise.trace.array import Array
 
-def check_none(faulty: Array, problem: str) -> None:
+
+def check_not(failed: Expr, problem: str, kind: type[LanewiseError], fix: str = "") -> None:
+    message = sizes().handlers.message(kind, problem, fix)
+    recording().checks.append(Check(make_tensor("check", (), lambda _: failed), message))
+
+
+def check_none(faulty: Array, problem: str, kind: type[LanewiseError] = BoundsError) -> None:
     """Stop the kernel if any element of `faulty` is true."""
     over = fresh_axes(faulty.extents, "r")
-    failed = make_tensor("check", (), lambda _: reduce("max", over, faulty.value.at(place_of(over))))
-    recording().checks.append(Check(failed, located(problem)))
+    check_not(reduce("max", over, faulty.value.at(place_of(over))), problem, kind)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.errors import BoundsError
+from lanewise.ir.failures import failure
 from lanewise.runtime.memory import Array
 from lanewise.runtime.vulkan.device import BUFFER, TENSOR, Device, Dispatch, Pipeline
 from lanewise.runtime.vulkan.memory import Storage, StorageBuffer, Tensor
@@ -73,7 +73,7 @@ class Program:
                 waiting = []
                 memory[step["check"]].read(failed := np.zeros(1, np.uint8))
                 if failed[0]:
-                    raise BoundsError(step["message"])
+                    raise failure(step["message"])
             elif (groups := evaluate(step["workgroups"], sizes)) > 0:
                 for binding in (each for each in step["bindings"] if each not in memory):
                     is_argument = self.bindings[binding]["role"] == "argument"

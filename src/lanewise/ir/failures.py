@@ -1,0 +1,36 @@
+"""Python's errors that compiled code raises.
+
+Code is stored and exported with plain messages, so a message starts with the name of its kind.
+"""
+
+from lanewise.errors import BoundsError, LanewiseError, UnsupportedError
+
+
+class DivisionError(LanewiseError, ZeroDivisionError):
+    """A Python number is divided by zero."""
+
+
+class RangeError(UnsupportedError, OverflowError):
+    """A Python number doesn't fit its type."""
+
+
+class DomainError(LanewiseError, ValueError):
+    """An operation has no meaning for a number."""
+
+
+KINDS: dict[str, type[LanewiseError]] = {
+    "ZeroDivisionError": DivisionError,
+    "OverflowError": RangeError,
+    "ValueError": DomainError,
+    "UnsupportedError": UnsupportedError,
+}
+
+
+def marked(kind: type[LanewiseError], message: str) -> str:
+    return next((f"{name}: {message}" for name, known in KINDS.items() if known is kind), message)
+
+
+def failure(message: str, unmarked: type[LanewiseError] = BoundsError) -> LanewiseError:
+    """The error for a check or a condition that has this message."""
+    name, _, rest = message.partition(": ")
+    return KINDS[name](rest) if name in KINDS else unmarked(message)

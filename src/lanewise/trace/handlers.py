@@ -1,0 +1,59 @@
+"""Errors that are found only when a kernel runs, and whether its own `except` or `with` would catch them."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Collection, Hashable, Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+from lanewise.errors import LanewiseError, UnsupportedError
+from lanewise.ir.failures import marked
+from lanewise.trace.source import located
+
+
+class Handlers:
+    """A site is a kind of error under some handlers. A rehearsal raises at one, to see what becomes of it."""
+
+    def __init__(self, caught: Collection[Hashable] = (), rehearsed: Hashable = None) -> None:
+        self.caught = caught
+        self.rehearsed = rehearsed
+        self.raised: LanewiseError | None = None
+        self.sites: dict[Hashable, None] = {}
+
+    def catch(self, kind: type[LanewiseError]) -> bool:
+        """Whether the kernel is known to catch this error, if it were raised here."""
+        handlers = tuple(_open_handlers())
+        if not handlers or kind is UnsupportedError:
+            return False
+        site = kind, handlers
+        if site == self.rehearsed and self.raised is None:
+            self.raised = kind("A rehearsal.")
+            raise self.raised
+        self.sites[site] = None
+        return site in self.caught
+
+    def message(self, kind: type[LanewiseError], problem: str, fix: str = "") -> str:
+        """For a call that meets the error here."""
+        if self.catch(kind):
+            fix = "The kernel handles this error, which compiled code can't. Use np.where."
+            kind = UnsupportedError
+        return marked(kind, located(problem, fix))
+
+
+def _open_handlers() -> Iterator[Hashable]:
+    frame = inspect.currentframe()
+    while frame and (module := frame.f_globals.get("__name__") or "") != "lanewise.trace.tracer":
+        if not module.startswith(("lanewise.trace.", "numpy.")):
+            code = frame.f_code
+            for entry in _exception_table(code):
+                if entry.start <= frame.f_lasti < entry.end:
+                    yield code.co_filename, code.co_firstlineno, entry.target
+        frame = frame.f_back
+
+
+@lru_cache(maxsize=256)
+def _exception_table(code: CodeType) -> Any:
+    return dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
