@@ -68,7 +68,7 @@ class GpuBuild:
 def build(program: Program, target: Target, options: Options) -> GpuBuild:
     device = device_for(target, options)
     obstacle = _why_no_rough_exponentials(target, options)
-    combined = combine(program if obstacle else with_rough_exponentials(program))
+    combined = combine(program if obstacle else with_rough_exponentials(program), options)
     planned = plan(combined, device)
     module = lower(planned, device)
     remarks = (obstacle,) if obstacle and has_half_exponentials(program) else ()

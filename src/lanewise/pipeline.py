@@ -70,7 +70,7 @@ def build(program: Program, target: Target, options: Options) -> AnyBuild:
         from lanewise import vulkan_pipeline
 
         return vulkan_pipeline.build(program, target, options)
-    combined = combine(program)
+    combined = combine(program, options)
     planned = plan(combined, target, options)
     module = lower(planned, target)
     return Build(target, program, combined, planned, module, emit(module, target))

@@ -30,7 +30,7 @@ class VulkanBuild(GpuBuild):
 
 def build(program: Program, target: Target, options: Options) -> VulkanBuild:
     spirv.require_result_types(program, target)
-    device, combined = device_for(target, options), combine(program)
+    device, combined = device_for(target, options), combine(program, options)
     planned = with_small_workgroups(plan(combined, device))
     module = lower(planned, device)
     shader = spirv.emit(module, program, target)

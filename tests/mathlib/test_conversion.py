@@ -55,8 +55,9 @@ def test_integers_to_halves(half, source):
 
 
 @pytest.mark.parametrize("source", [float64, *INTEGERS[4:]], ids=str)
-def test_just_above_a_tie_of_bfloat16_rounds_up(source):
-    assert run("cast", np.array([2**24 + 2**16 + 1], source), dtype=bfloat16) == 2**24 + 2**17
+def test_bfloat16_is_reached_through_float32_as_in_ml_dtypes(source):
+    just_above_a_tie = np.array([2**24 + 2**16 + 1], source)
+    assert run("cast", just_above_a_tie, dtype=bfloat16) == just_above_a_tie.astype(bfloat16) == 2**24
 
 
 @halves

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lanewise.combine.magnitudes import is_exact_in
 from lanewise.combine.ranges import fits, value_range
 from lanewise.combine.rules import Rules
 from lanewise.ir import ops
@@ -22,7 +23,7 @@ from lanewise.ir.types import (
     uint8,
     uint16,
 )
-from lanewise.ir.walk import substitute
+from lanewise.ir.walk import nodes, substitute
 
 RULES = rule = Rules()
 
@@ -113,6 +114,23 @@ def fold_casts(node: Op) -> Expr | None:
             if all(map(is_integer, (source.dtype, between, dtype))) and bits(dtype) <= bits(between):
                 return source.cast(dtype)
     return None
+
+
+@rule(Op)
+def drop_idle_rounding(node: Op) -> Expr | None:
+    """float32(half(x)) -> x, where a half holds x: a small integer, or the greater of two halves."""
+    match node:
+        case Op("cast", (Op("narrow" | "cast", (source,), between),), dtype) if between in HALVES:
+            return source.cast(dtype) if is_float(dtype) and _holds(between, source) else None
+    return None
+
+
+def _holds(dtype: DType, expr: Expr) -> bool:
+    def only_picks(part: Expr) -> bool:
+        return isinstance(part, Op) and part.name in ("neg", "abs", "min", "max") and is_float(part.dtype)
+
+    picked = (unwidened(part) for part in nodes(expr, into=only_picks) if not only_picks(part))
+    return all(part.dtype == dtype or is_exact_in(part, dtype) for part in picked)
 
 
 @rule(Guard)
@@ -237,6 +255,5 @@ def drop_trivial_reduction(node: Reduce) -> Expr | None:
     single = {axis: ZERO for axis in node.over if axis.extent == 1}
     if not single:
         return None
-    return reduce(
-        node.operation, [axis for axis in node.over if axis not in single], substitute(node.body, single)
-    )
+    rest, body = [axis for axis in node.over if axis not in single], substitute(node.body, single)
+    return reduce(node.operation, rest, body) if rest or node.operation != "add" else body + 0  # never -0.0

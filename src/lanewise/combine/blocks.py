@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from lanewise.combine.magnitudes import stays_in_range
 from lanewise.combine.ranges import may_wrap, table_of
 from lanewise.combine.reductions import as_integer, factors_of, has_reduction, product_of, summed
 from lanewise.combine.rules import Rules
 from lanewise.ir.expr import Buffer, Expr, Op, PartialReduce, Read, op
 from lanewise.ir.index import as_index
 from lanewise.ir.types import DType, bits, int8, is_float
+from lanewise.ir.walk import nodes
 
 RULES = rule = Rules()
 
@@ -19,16 +21,19 @@ def flatten_super_blocks(node: PartialReduce) -> Expr | None:
     """sum[b](d * sum[s](scale * dot)) -> sum[b, s](d * scale * dot)"""
     match _sums_and_scales(node):
         case [only], scales if inner := _sum_of_dots(only, node.dtype):
-            return summed((*node.over, *inner.over), [inner.a, inner.b, *scales], node.dtype)
+            over, factors = (*node.over, *inner.over), [inner.a, inner.b, *scales]
+            if not (scales and is_float(inner.dtype)) or stays_in_range(factors, over, node.dtype):
+                return summed(over, factors, node.dtype)
     return None
 
 
 @rule(PartialReduce)
 def separate_super_blocks(node: PartialReduce) -> Expr | None:
-    """sum((x - y) * z) -> sum(x * z) - sum(y * z), so that a super-block in x or y can be flattened."""
+    """sum((x - y) * z) -> sum(x * z) - sum(y * z), where x and y are scaled integer sums."""
     match _sums_and_scales(node):
-        case [Op("add" | "sub" as name, terms, dtype)], scales if dtype == node.dtype:
-            if any(_sum_of_dots(part, dtype) for term in terms for part in factors_of(term, dtype)):
+        case [Op("add" | "sub" as name, terms, dtype) as both], scales if dtype == node.dtype:
+            is_exact = not any(part.binds and is_float(part.dtype) for part in nodes(both))
+            if is_exact and any(_sum_of_dots(part, dtype) for x in terms for part in factors_of(x, dtype)):
                 return op(name, *(summed(node.over, [term, *scales], dtype) for term in terms))
     return None
 

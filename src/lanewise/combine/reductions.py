@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from functools import reduce as fold
-from operator import mul
 
 from lanewise.combine.arithmetic import byte_distance, unwidened, widens
 from lanewise.combine.axes import split_at_division
+from lanewise.combine.magnitudes import is_exact_in
 from lanewise.combine.ranges import fits, magnitude, may_wrap, narrowest, value_range
 from lanewise.combine.rules import Rules
 from lanewise.ir.expr import Const, Expr, Guard, Op, PartialReduce, Reduce, const, guard, op, position, reduce
 from lanewise.ir.index import Axis, product
-from lanewise.ir.node import by_age
 from lanewise.ir.types import DType, bits, int32, int64, is_float, is_integer
 from lanewise.ir.walk import nodes, substitute
 
@@ -73,7 +72,7 @@ def fold_extension(node: PartialReduce) -> Expr | None:
         match side:
             case Op("cast", (inner,)) if is_integer(inner.dtype) and is_integer(side.dtype):
                 return inner if widens(side) or bits(side.dtype) >= bits(node.dtype) else side
-        return unwidened(side)
+        return _as_term(side)
 
     a, b = source(node.a), source(node.b)
     return None if a is node.a and b is node.b else PartialReduce(node.over, a, b, node.dtype)
@@ -83,8 +82,10 @@ def fold_extension(node: PartialReduce) -> Expr | None:
 def fold_multiply(node: PartialReduce) -> Expr | None:
     """partial_reduce(x * y, 1) -> partial_reduce(x, y)"""
     match node:
-        case PartialReduce(over, Op("mul", (x, y)), Const(1), dtype) if _carries_over(node.a, dtype):
+        case PartialReduce(over, Op("mul", (x, y)), Const(1), dtype) if carries_over(node.a, dtype):
             return PartialReduce(over, x, y, dtype)
+        case PartialReduce(over, Op("narrow", (Op("mul", (x, y), wide),)), Const(1), dtype) if wide == dtype:
+            return PartialReduce(over, x, y, dtype)  # a sum may fuse its products
     return None
 
 
@@ -93,42 +94,6 @@ def narrow_accumulator(node: PartialReduce) -> Expr | None:
     if node.dtype == int64 and fits(value_range(node), int32):
         return PartialReduce(node.over, node.a, node.b, int32).cast(int64)
     return None
-
-
-@rule(PartialReduce)
-def factor_out_invariants(node: PartialReduce) -> Expr | None:
-    """sum(s * x * y) -> s * sum(x * y)"""
-    sides = [factors_of(side, node.dtype) for side in (node.a, node.b)]
-    scales = [factor for side in sides for factor in side if factor.axes.isdisjoint(node.over)]
-    if not scales:
-        return None
-    varying = [rest for side in sides if (rest := [factor for factor in side if factor not in scales])]
-    a, b = [*(product_of(side, node.dtype) for side in varying), *[const(1, node.dtype)] * 2][:2]
-    total = PartialReduce(node.over, a, b, node.dtype) if varying else count_of(node.over, node.dtype)
-    return total * product_of(scales, node.dtype)
-
-
-@rule(PartialReduce)
-def regroup_factors(node: PartialReduce) -> Expr | None:
-    """sum((x[m, k] * w[n, k]) * s[k]) -> sum((x * s) * w), which is a product of two matrices."""
-    factors = [factor for side in node.parts for factor in factors_of(side, node.dtype)]
-    if len(factors) < 3 or any(map(has_reduction, factors)):
-        return None
-
-    def spread(*sides: Sequence[Expr]) -> list[int]:
-        free = (set[Axis]().union(*(each.axes for each in side)).difference(node.over) for side in sides)
-        return sorted(map(len, free), reverse=True)
-
-    splits = [
-        ([each for each in factors if axis not in each.axes], [each for each in factors if axis in each.axes])
-        for axis in sorted(node.axes, key=by_age, reverse=True)
-    ]
-    best = min(splits, key=lambda split: spread(*split), default=None)
-    if best is None or spread(*best)[0] >= spread([node.a], [node.b])[0]:
-        return None
-    return PartialReduce(
-        node.over, product_of(best[0], node.dtype), product_of(best[1], node.dtype), node.dtype
-    )
 
 
 @rule(PartialReduce)
@@ -161,78 +126,53 @@ def square_differences_as_bytes(node: PartialReduce) -> Expr | None:
     return None
 
 
-@rule(PartialReduce)
-def distribute_zero_point(node: PartialReduce) -> Expr | None:
-    """sum((x - p) * y) -> sum(x * y) - p * sum(y), so that x can stay narrow."""
-    for side, other in (node.a, node.b), (node.b, node.a):
-        parts = _zero_point(side, node.over, node.dtype)
-        if parts is None or has_reduction(other) or (is_float(node.dtype) and _may_cancel(side, other)):
-            continue
-        name, value, shift = parts
-        value = value.cast(side.dtype)
-        correction = plain_sum(node.over, other, node.dtype) * shift.cast(node.dtype)
-        a, b = (value, other) if side is node.a else (other, value)
-        return op(name, PartialReduce(node.over, a, b, node.dtype), correction)
-    return None
-
-
-@rule(PartialReduce)
-def nest_blocks(node: PartialReduce) -> Expr | None:
-    """Sum within blocks first, where a scale or a zero point holds still."""
-    if has_reduction(node.a) or has_reduction(node.b):
-        return None
-    for start in range(1, len(node.over)):
-        outer, inner = node.over[:start], node.over[start:]
-        if (product(axis.extent for axis in inner).value or 0) < SMALLEST_BLOCK:
-            continue
-        sides = [side for side in (node.a, node.b) if not side.axes.isdisjoint(inner)]
-        factors = [factor for side in sides for factor in factors_of(side, node.dtype)]
-        steady = [factor for factor in factors if factor.axes.isdisjoint(inner)]
-        steady += [parts[2] for factor in factors if (parts := _zero_point(factor, inner, node.dtype))]
-        if any(not value.axes.isdisjoint(outer) for value in steady) and _all_steady(factors, inner, node):
-            return plain_sum(outer, PartialReduce(inner, node.a, node.b, node.dtype), node.dtype)
-    return None
-
-
-def _all_steady(factors: list[Expr], inner: tuple[Axis, ...], node: PartialReduce) -> bool:
-    """False when a smaller block would hold one more scale still, as a sub-block of a super-block does."""
-    smaller = inner[1:]
-    if (product(axis.extent for axis in smaller).value or 0) < SMALLEST_BLOCK:
+def carries_over(expr: Expr, accumulator: DType) -> bool:
+    """Whether doing this operation in the accumulator's type instead gives as good a total."""
+    if bits(expr.dtype) >= bits(accumulator):
         return True
-    scales = [part for factor in factors for part in _scales(factor, smaller, node.dtype)]
-    return all(scale.axes.isdisjoint(inner) for scale in scales)
+    return is_exact_in(expr, expr.dtype) if is_float(expr.dtype) else not may_wrap(expr)
 
 
-def _scales(factor: Expr, over: tuple[Axis, ...], dtype: DType) -> list[Expr]:
-    if factor.axes.isdisjoint(over):
-        return [factor]
-    parts = _zero_point(factor, over, dtype)
-    if parts is None:
-        return []
-    return [parts[2], *(part for part in factors_of(parts[1], dtype) if part.axes.isdisjoint(over))]
-
-
-def _carries_over(expr: Expr, accumulator: DType) -> bool:
-    """Whether doing this operation in the accumulator's type instead gives the same total."""
-    return is_float(expr.dtype) or bits(expr.dtype) >= bits(accumulator) or not may_wrap(expr)
+def _as_term(expr: Expr) -> Expr:
+    """Without what changes neither its value nor, in a sum, the total: a zero's sign does neither."""
+    match unwidened(expr):
+        case Op("add", (value, Const(0))):
+            return _as_term(value)
+        case term:
+            return term
 
 
 def factors_of(expr: Expr, accumulator: DType, depth: int = 6) -> list[Expr]:
-    match unwidened(expr):
-        case Op("mul", operands) as whole if depth and _carries_over(whole, accumulator):
+    """A divisor that many terms share is a factor too, as `1 / divisor`."""
+    match _as_term(expr):
+        case Op("mul", operands) as whole if depth and carries_over(whole, accumulator):
             return [factor for operand in operands for factor in factors_of(operand, accumulator, depth - 1)]
+        case Op("div", (value, divisor), dtype) if dtype == accumulator and divisor.axes < value.axes:
+            return [*factors_of(value, accumulator, max(depth - 1, 0)), 1 / divisor]
         case factor:
             return [] if is_one(factor) else [factor]
 
 
+def divisor_of(factor: Expr) -> Expr | None:
+    match factor:
+        case Op("div", (Const(1), divisor)):
+            return divisor
+    return None
+
+
 def product_of(factors: list[Expr], dtype: DType) -> Expr:
-    return fold(mul, (factor.cast(dtype) for factor in factors)) if factors else const(1, dtype)
+    """It divides by each divisor, whose reciprocal might overflow."""
+
+    def times(total: Expr, factor: Expr) -> Expr:
+        return total * factor if (divisor := divisor_of(factor)) is None else total / divisor
+
+    return fold(times, (factor.cast(dtype) for factor in factors)) if factors else const(1, dtype)
 
 
 def as_integer(expr: Expr, depth: int = 4) -> Expr | None:
     """The int32 expression that a float expression equals exactly."""
     found: Expr | None = None
-    match unwidened(expr):
+    match _as_term(expr):
         case Const(value) if abs(value) <= EXACT_IN_FLOAT32 and value == int(value):
             found = const(value, int32)
         case Op("cast", (source,), dtype) if not is_float(source.dtype):
@@ -249,44 +189,3 @@ def _unshifted(expr: Expr) -> Expr:
         case Op("add" | "sub", (value, shift)) if shift.axes < value.axes or not shift.axes:
             return value
     return expr
-
-
-def _is_quantised(expr: Expr, over: Sequence[Axis], dtype: DType) -> bool:
-    """Whether what varies in it is one small integer."""
-    if is_integer(dtype):
-        return bits(narrowest(value_range(expr))) <= 16
-    varying = [factor for factor in factors_of(expr, dtype) if not factor.axes.isdisjoint(over)]
-    whole = as_integer(varying[0]) if len(varying) == 1 else None
-    return whole is not None and bits(narrowest(value_range(whole))) == 8
-
-
-def _zero_point(expr: Expr, over: Sequence[Axis], dtype: DType) -> tuple[str, Expr, Expr] | None:
-    """Take apart `value + shift` or `value - shift`, where the shift doesn't vary."""
-    match expr:
-        case Op("add" | "sub" as name, (x, y)) if _carries_over(expr, dtype):
-            for value, shift in [(x, y), (y, x)] if name == "add" else [(x, y)]:
-                if shift.axes.isdisjoint(over) and _is_quantised(value, over, dtype):
-                    return name, value, shift
-        case Op("cast", (inner,)) if _is_shifted_nibble(expr):
-            return _zero_point(inner, over, inner.dtype)
-    return None
-
-
-def _is_shifted_nibble(expr: Expr) -> bool:
-    """float(q - zero), where q has 4 bits and the difference would take 8 or more to store."""
-    match expr:
-        case Op("cast", (Op("sub", (value, zero)) as inner,), dtype) if is_float(dtype) and is_integer(
-            inner.dtype
-        ):
-            is_exact = as_integer(expr) is not None and not may_wrap(inner)
-            return is_exact and magnitude(value_range(value)) < 16 and bool(zero.axes)
-    return False
-
-
-def _may_cancel(side: Expr, other: Expr) -> bool:
-    """In floats, a variance or a covariance would lose its digits if it were multiplied out."""
-    shifted = any(
-        isinstance(part, Op) and part.name in ("add", "sub") for part in factors_of(other, side.dtype)
-    )
-    stays_whole = as_integer(side) is not None and not _is_shifted_nibble(side)
-    return is_one(other) or (shifted and as_integer(other) is None) or stays_whole

@@ -84,10 +84,13 @@ def apply(text: FunctionText, arch: str, name: str, result: Type, kind: Type, op
 
 
 def _x86_extreme(text: FunctionText, name: str, kind: Type, a: str, b: str) -> str:
-    """maxps gives its second operand if either is NaN, so only a NaN in the first needs more."""
-    if not b.startswith("%"):
-        a, b = b, a
+    """maxps gives its second operand if either is NaN, and of two zeros, as NumPy does on x86."""
     own, mask = spell(kind), shaped(kind, "i1")
+    if b == constant(0.0, kind):
+        loses = text.value(f"fcmp {'ole' if name == 'max' else 'oge'} {own} {a}, {b}")
+        return text.value(f"select {mask} {loses}, {own} {b}, {own} {a}")
+    if not b.startswith("%") and b != constant(-0.0, kind):  # then no NaN needs a test
+        a, b = b, a
     wins = text.value(f"fcmp {'ogt' if name == 'max' else 'olt'} {own} {a}, {b}")
     extreme = text.value(f"select {mask} {wins}, {own} {a}, {own} {b}")
     extreme = text.value(f"freeze {own} {extreme}")  # or the two selects merge, and no maxps is left

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.frozen import frozen
-from lanewise.ir.types import DType, bfloat16, boolean, float32, is_float, is_integer, limits
+from lanewise.ir.types import DType, boolean, is_float, is_integer, limits
 
 
 @frozen
@@ -25,8 +25,6 @@ class Operation:
 
 
 def _cast(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    if dtype == bfloat16 and values.itemsize >= 4 and values.dtype != float32:
-        return _rounded_to_odd(values).astype(dtype)  # by itself, ml_dtypes 0.6 would round twice
     if not (is_float(values.dtype) and is_integer(dtype)):
         return values.astype(dtype)
     low, high = limits(dtype)
@@ -37,14 +35,6 @@ def _cast(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 def _join(low: NDArray[Any], high: NDArray[Any], dtype: DType) -> Any:
     return low.astype(dtype) | high.astype(dtype) << 8 * low.itemsize
-
-
-def _rounded_to_odd(values: NDArray[Any]) -> NDArray[Any]:
-    """As float32, such that a further rounding sees no false tie."""
-    exact = values.astype(np.longdouble)
-    nearest = exact.astype(float32)
-    other = np.nextafter(nearest, np.where(exact > nearest, np.inf, -np.inf).astype(float32))
-    return np.where((exact == nearest) | (nearest.view(np.uint32) & 1 == 1), nearest, other)
 
 
 OPERATIONS: dict[str, Operation] = {
@@ -80,7 +70,7 @@ OPERATIONS: dict[str, Operation] = {
     "rarely": Operation(np.where),  # a select whose first choice is computed only when some lane takes it
     "cast": Operation(_cast, converts=True),  # rounds to nearest even; float to integer saturates, NaN is 0
     "convert": Operation(_cast, converts=True),  # float to integer; out of range gives any value
-    "narrow": Operation(_cast, converts=True),  # float32 to 16 bits, where the rounding may be left out
+    "narrow": Operation(_cast, converts=True),  # float32 to 16 bits, which approx=True may leave out
     # float32 to float16, where the argument is rounded first and the result may be a last place out.
     "rough_exp2": Operation(lambda a, dtype: np.exp2(a.astype(dtype).astype(a.dtype)), cost=2, converts=True),
     "native_exp2": Operation(np.exp2, cost=2),  # a GPU's, on float32: within 2 ULP, and subnormals may be 0
@@ -91,8 +81,7 @@ OPERATIONS: dict[str, Operation] = {
     "fmod": Operation(np.fmod, cost=45, primitive=False),
     "pow": Operation(np.power, cost=60, primitive=False),  # an integer's exponent isn't negative
     "exp": Operation(np.exp, cost=14, primitive=False),
-    # For arguments that are at most 0, or NaN. A result below the normal range may be 0.
-    "exp_nonpositive": Operation(np.exp, cost=11, primitive=False),
+    "exp_nonpositive": Operation(np.exp, cost=11, primitive=False),  # of at most 0, or NaN
     "exp2": Operation(np.exp2, cost=12, primitive=False),
     "log": Operation(np.log, cost=22, primitive=False),
     "log2": Operation(np.log2, cost=22, primitive=False),

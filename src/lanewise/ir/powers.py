@@ -5,20 +5,25 @@ import math
 from lanewise.ir.expr import Expr, const, op
 from lanewise.ir.types import is_integer
 
-MOST_FACTORS = 16  # of a float's power; each may add an ULP of error
+WITHIN_4_ULP = range(-2, 5)  # the powers of a float that may be multiplied out
 
 
-def constant_power(base: Expr, exponent: float) -> Expr | None:
-    """None if it takes a real `pow`. An integer's exponent isn't negative."""
-    if is_integer(base.dtype):
-        return _repeated_product(base, int(exponent))
-    if exponent == 0.5:  # as NumPy does for a scalar exponent, although C's pow differs at -0 and -inf
-        return op("sqrt", base)
+def exact_power(base: Expr, exponent: float) -> Expr | None:
+    """Those that NumPy too takes without `pow`. An integer's exponent isn't negative."""
+    if is_integer(base.dtype) or exponent in (-1, 0, 1, 2):
+        return _whole_power(base, int(exponent))
+    return op("sqrt", base) if exponent == 0.5 else None  # although C's pow differs at -0 and -inf
+
+
+def constant_power(base: Expr, exponent: float, multiplied_out: range = WITHIN_4_ULP) -> Expr | None:
+    """None if it takes a real `pow`."""
     if exponent == -0.5:  # at -0 and -inf, pow differs from the reciprocal of a root
         return op("select", op("eq", base, -math.inf), 0, 1 / op("abs", op("sqrt", base)))
-    if abs(exponent) <= MOST_FACTORS and exponent == int(exponent):
-        return _repeated_product(base if exponent >= 0 else 1 / base, abs(int(exponent)))
-    return None
+    return _whole_power(base, int(exponent)) if exponent in multiplied_out else exact_power(base, exponent)
+
+
+def _whole_power(base: Expr, exponent: int) -> Expr:
+    return _repeated_product(base if exponent >= 0 else 1 / base, abs(exponent))
 
 
 def _repeated_product(base: Expr, count: int) -> Expr:

@@ -1,5 +1,7 @@
 """A contraction's innermost loop: a tile of accumulators that stays in registers."""
 
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import product as every
 
 from lanewise.frozen import frozen
@@ -8,14 +10,14 @@ from lanewise.ir.expr import Read
 from lanewise.ir.index import Axis, Index, as_index, least
 from lanewise.ir.loops import Address, Type, Value, Variable
 from lanewise.ir.types import DType, bits, int16, int32, int64, integer
-from lanewise.ir.walk import move, nodes, substitute
+from lanewise.ir.walk import move, reads, substitute
 from lanewise.lower.lanes import Lanes
 from lanewise.lower.nests import Cpu
 from lanewise.lower.prefetch import prefetch_lines
 from lanewise.lower.reductions import add_products, widen_pairs
 from lanewise.plan.packing import CACHE_LINE
 from lanewise.plan.select import nominal
-from lanewise.plan.stages import Contraction, Product
+from lanewise.plan.stages import Contraction, DeferredScale, Product
 
 SHORT_TILE = 4  # rows; up to here, a tile waits for memory
 
@@ -45,6 +47,10 @@ class Multiplier:
         row = self.product.instruction
         return 1 if row is None else nominal(row.rows)
 
+    @property
+    def _widened(self) -> tuple[Read, ...]:
+        return self.product.widened if self.rows == self.stage.tiles[0].rows else ()
+
     def _zeros(self, dtype: DType, lanes: Index) -> dict[Place, Variable]:
         build, together = self.cpu.builder, self._together
         zero = build.literal(0, Type(dtype, lanes))
@@ -56,7 +62,9 @@ class Multiplier:
         return {place: build.variable(zero) for place in every(range(0, self.rows, together), registers)}
 
     def sums(self, first: Index, last: Index) -> dict[Place, Value]:
-        values = {place: self.cpu.builder.get(total) for place, total in self._totals(first, last).items()}
+        deferred = None if self._widened else self.product.deferred
+        totals = self._scaled_afterwards(deferred, first, last) if deferred else self._totals(first, last)
+        values = {place: self.cpu.builder.get(total) for place, total in totals.items()}
         if self._together == 1:
             return values
         return {place: self._unzipped(values, *place) for place in every(range(self.rows), self.columns)}
@@ -89,11 +97,30 @@ class Multiplier:
                 build.set(total, widen_pairs(build, row, build.get(total), build.get(narrow[place])))
         return totals
 
+    def _scaled_afterwards(self, deferred: DeferredScale, first: Index, last: Index) -> dict[Place, Variable]:
+        """If a sum leaves the range without its scale, the tile is done again as it was written."""
+        build, stage = self.cpu.builder, self.stage
+        totals = replace(self, product=replace(self.product, columns=deferred.levels))._totals(first, last)
+        kind, sizes = Type(self.product.result.dtype, stage.lanes), []
+        zero = build.literal(0, kind)
+        for (_, column), total in totals.items():
+            in_panel = substitute(deferred.scale, {stage.panel: stage.panel.index + column.panel})
+            scope = self.cpu.scope(Lanes(stage.lane, stage.lanes, stage.lanes * column.vector))
+            factors = build.get(total), scope.value(self.cpu.legal(in_panel))
+            sizes += [build.apply("abs", factor) for factor in factors if deferred.least]
+            build.set(total, build.apply("muladd", *factors, zero))
+        together = reduce(partial(build.apply, "add"), map(build.get, totals.values()))
+        failures = [build.apply("ne", build.apply("sub", together, together), zero)]
+        failures += [build.apply("lt", size, build.literal(deferred.least, kind)) for size in sizes]
+        with build.inside(build.branch(build.fold("max", reduce(partial(build.apply, "or"), failures))).then):
+            for place, total in self._totals(first, last).items():
+                build.set(totals[place], build.get(total))
+        return totals
+
     def _chunks(self, totals: dict[Place, Variable], first: Index, last: Index) -> None:
         build, stage, product = self.cpu.builder, self.stage, self.product
         count = stage.lanes * product.group // self._together
-        widened = product.widened if self.rows == stage.tiles[0].rows else ()
-        unpacked = [self.cpu.legal(column) for column in widened or product.columns]
+        unpacked = [self.cpu.legal(column) for column in self._widened or product.columns]
         # What the outer loop picks is loaded once, and what the inner ones pick stays in registers.
         order = [(step, *place) for step in range(len(unpacked)) for place in totals]
         if self.rows * len(unpacked) <= len(self.columns):
@@ -116,7 +143,7 @@ class Multiplier:
     def _prefetch(self) -> None:
         """Tall tiles share out the lines of the panel's next stretch. A short one fetches all of its own."""
         build, stage, product = self.cpu.builder, self.stage, self.product
-        stored = next(part for part in nodes(product.columns[0]) if isinstance(part, Read))
+        stored = max(reads(product.columns[0]), key=lambda read: product.chunk in read.axes)
         chunk_bytes = stored.offset.stride(product.chunk)
         if chunk_bytes is None:
             return

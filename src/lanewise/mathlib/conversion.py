@@ -19,14 +19,14 @@ from lanewise.ir.types import (
     uint16,
     uint32,
 )
-from lanewise.mathlib.floats import LAYOUTS, bits_of, clamp, convert, encoding, is_nan, select, sign_of
+from lanewise.mathlib.floats import bits_of, clamp, convert, encoding, is_nan, select, sign_of
 from lanewise.targets import Target
 
 FLOAT16_INFINITY, FLOAT16_NAN, FLOAT16_SMALLEST_NORMAL = 0x7C00, 0x7E00, 0x0400
 EXTRA_FRACTION_BITS = 23 - 10  # that float32 has over float16
 EXTRA_BIAS = 127 - 15 << 23
 QUIET_BIT = 1 << 22
-SPARE_FLOAT64_BITS = 52 - 12  # what is left decides a half, and fits float32 even among bfloat16's subnormals
+SPARE_FLOAT64_BITS = 52 - 12  # what is left decides a float16, and fits float32
 
 
 def expand_cast(x: Expr, dtype: DType, target: Target) -> Expr | None:
@@ -42,11 +42,9 @@ def expand_cast(x: Expr, dtype: DType, target: Target) -> Expr | None:
         if target.arch == "nvptx":
             return None
         return _from_bfloat16(x) if source == bfloat16 else _to_bfloat16(x)
-    if source == float64 and dtype in HALVES:
+    if (source, dtype) == (float64, float16):
         return _round_to_odd(bits_of(x), SPARE_FLOAT64_BITS).bitcast(float64).cast(float32).cast(dtype)
-    if is_integer(source) and bits(source) >= 32 and dtype == bfloat16:
-        return _to_odd_float(x).cast(dtype)
-    if source in HALVES or dtype in HALVES:  # nothing that stays finite rounds on the way
+    if source in HALVES or dtype in HALVES:  # only the way to bfloat16 rounds twice, as in ml_dtypes
         return x.cast(float32).cast(dtype)
     if dtype == boolean:
         return op("ne", x, 0)
@@ -92,14 +90,6 @@ def _round_to_odd(encoded: Expr, dropped: int) -> Expr:
     """Clears that many bits, and sets the next if any was set, so that a later rounding sees no false tie."""
     lost = (1 << dropped) - 1
     return (encoded | (encoded & lost) + lost) & ~lost
-
-
-def _to_odd_float(x: Expr) -> Expr:
-    """An integer as a float of its width, rounded to odd."""
-    dtype = float32 if bits(x.dtype) == 32 else float64
-    precision = LAYOUTS[dtype].fraction_bits + 1
-    shortened = _round_to_odd(x, bits(dtype) - precision).cast(dtype)
-    return select(op("abs", x.cast(dtype)) < 1 << precision, x.cast(dtype), shortened)
 
 
 def _saturate(x: Expr, dtype: DType, target: Target) -> Expr:

@@ -15,6 +15,8 @@ from lanewise.mathlib.floats import (
     subtract_multiple,
 )
 
+HEADROOM = 32  # binades by which a power of two is raised, to be normal where the result is subnormal
+
 
 def exp(x: Expr) -> Expr:
     limit = _saturating_exponent(x) * math.log(2)
@@ -22,20 +24,20 @@ def exp(x: Expr) -> Expr:
 
 
 def exp_nonpositive(x: Expr) -> Expr:
-    """With no overflow and no gradual underflow, one factor can scale. At the clamp it is exactly 0."""
-    bias = LAYOUTS[x.dtype].bias
-    fraction, biased = _reduced_exp(op("max", x, -bias * math.log(2)), bias)
+    """With no overflow one factor can scale, and at the clamp it is exactly 0."""
+    offset = LAYOUTS[x.dtype].bias + HEADROOM
+    fraction, biased = _reduced_exp(op("max", x, -offset * math.log(2)), offset, 2.0**-HEADROOM)
     return fraction * power_of_two(biased, x.dtype)
 
 
 def native_exp_nonpositive(x: Expr) -> Expr:
     """From a GPU's exp2. Rounding its argument loses a `rest`, and exp(rest) is 1 + rest."""
     x = op("max", x, -_saturating_exponent(x))
-    power = x * math.log2(math.e)
-    rough = op("native_exp2", power)
+    raised = x * math.log2(math.e) + HEADROOM
+    rough, power = op("native_exp2", raised), raised - HEADROOM
     high = const(math.log(2), x.dtype).value
     rest = muladd(power, high - math.log(2), muladd(power, -high, x))  # these have to be fused
-    return muladd(rough, rest, rough)
+    return muladd(rough, rest, rough) * 2.0**-HEADROOM
 
 
 def exp2(x: Expr) -> Expr:
@@ -59,11 +61,12 @@ def _saturating_exponent(x: Expr) -> int:
     return layout.bias + layout.fraction_bits + 2
 
 
-def _reduced_exp(x: Expr, offset: int) -> tuple[Expr, Expr]:
-    """exp(x) / 2**n, which is near 1, and an integer that ends in `n + offset`."""
+def _reduced_exp(x: Expr, offset: int, scale: float = 1) -> tuple[Expr, Expr]:
+    """scale * exp(x) / 2**n, which is near `scale`, and an integer that ends in `n + offset`."""
     n, biased = nearest_integer(x, 1 / math.log(2), offset=offset)
     rest = subtract_multiple(x, n, LN2)
-    return muladd(polynomial(rest, EXP), rest, 1), biased
+    scaled = {x.dtype: [coefficient * scale for coefficient in (1, *EXP[x.dtype])]}
+    return polynomial(rest, scaled), biased
 
 
 def _small_exp2(x: Expr) -> Expr:

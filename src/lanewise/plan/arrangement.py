@@ -91,6 +91,8 @@ def arrange(step: Contracting, machine: Machine, is_constant: Callable[[Expr], b
     operands = tuple(
         operands_of(found, structure.column, machine, constant=constant) for found in structure.products
     )
+    inside = (factor for each in operands if each.column.scaled for factor in each.column.scaled.factors)
+    factors.of_columns = list(dict.fromkeys([*factors.of_columns, *inside]))
     column_factors = tuple(Storage.narrow(factor, most_fields=1) for factor in factors.of_columns)
 
     factor_sizes = [storage.value.dtype.itemsize for storage in column_factors]

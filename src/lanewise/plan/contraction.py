@@ -2,21 +2,25 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from lanewise.combine.inline import WORTH_STORING, cost
+from lanewise.combine.magnitudes import exponents
 from lanewise.combine.reductions import has_reduction
-from lanewise.ir.expr import Buffer, Expr, Read, flat
-from lanewise.ir.index import Axis, at_least, greatest, shortest, total
+from lanewise.ir.expr import Buffer, Expr, Op, Read, flat
+from lanewise.ir.index import Axis, Index, at_least, greatest, shortest, total
 from lanewise.ir.types import boolean
-from lanewise.ir.walk import move
+from lanewise.ir.walk import move, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.isa import Instruction, sme
 from lanewise.plan.arrangement import Arrangement
 from lanewise.plan.epilogue import plan_epilogue
 from lanewise.plan.packing import Panel
 from lanewise.plan.select import Dot
-from lanewise.plan.stages import Contraction, Nest, Product, Rows, Stage, Window
+from lanewise.plan.stages import Contraction, DeferredScale, Nest, Product, Rows, Stage, Window
 
 FEW_PANELS = 4
+FINEST_LEVEL = 40  # bits after the point, in a level whose scale may be deferred
 
 
 def contraction_stages(arranged: Arrangement) -> list[Stage]:
@@ -62,7 +66,7 @@ def multiply(arranged: Arrangement) -> Contraction:
     results: dict[Expr, Expr] = {
         found: each.result for found, each in zip(structure.products, products, strict=True)
     }
-    factors = _packed_factors(arranged)
+    factors = _packed_factors(arranged, arranged.lane)
     pack, private = _pack_rows(arranged, with_operands=in_place is None)
     return Contraction(
         source=arranged.definition.source,
@@ -106,7 +110,7 @@ def _row_in_place(arranged: Arrangement) -> Read | None:
     if not at_least(shortest(arranged.lane.extent) * FEW_PANELS, structure.column.extent):
         return None
     row = arranged.at_row(operands.row)
-    if not isinstance(row, Read) or row.parts or row.dtype == boolean or operands.padded != operands.depth:
+    if not isinstance(row, Read) or row.parts or row.dtype == boolean or operands.is_padded:
         return None
     first = row.offset - operands.position * row.dtype.itemsize
     return Read(row.buffer, first, row.dtype) if first.axes.isdisjoint(operands.over) else None
@@ -132,11 +136,12 @@ def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | Non
     storage, steps, width = operands.column, operands.steps, arranged.lane.extent * operands.group
     chunk, element = Axis("chunk", operands.chunks), Axis("element", width)
     columns, dtype = [], storage.value.dtype
+    factors = _packed_factors(arranged, element) if storage.scaled else {}
     for step in range(steps):
         first = (chunk.index * (steps // storage.fields) + step // storage.fields) * storage.units
         places = [(first + unit) * width + element.index for unit in range(storage.units)]
         units = [Read(panels.buffer, panels.start(part) + at * dtype.itemsize, dtype) for at in places]
-        columns.append(storage.unpack(units, step % storage.fields))
+        columns.append(replace_nodes(storage.unpack(units, step % storage.fields), factors))
     widened = []
     if arranged.tiling.widens:
         size = storage.unpacked.itemsize
@@ -167,10 +172,25 @@ def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | Non
         row=Read(row.buffer, row.offset + chunk.index * steps * row_step, row.dtype),
         row_step=row_step,
         stored_bits=storage.bits,
+        deferred=_deferred_scale(columns, chunk, {element: arranged.lane.index}) if storage.scaled else None,
     )
 
 
-def _packed_factors(arranged: Arrangement) -> dict[Expr, Expr]:
+def _deferred_scale(columns: list[Expr], chunk: Axis, by_lane: dict[Axis, Index]) -> DeferredScale | None:
+    match columns[0]:
+        case Op("mul", (first, _), dtype):
+            side = 0 if chunk in first.axes else 1
+            levels = tuple(column.parts[side] for column in columns)
+            # An integer times a float loses nothing to underflow.
+            finest = min(exponents(level).low for level in levels)
+            if finest < -FINEST_LEVEL:
+                return None
+            least = 0 if finest >= 0 else float(np.finfo(dtype).tiny) * 2.0**FINEST_LEVEL
+            return DeferredScale(levels, substitute(columns[0].parts[1 - side], by_lane), least)
+    return None
+
+
+def _packed_factors(arranged: Arrangement, lane: Axis) -> dict[Expr, Expr]:
     rows, panels, first = arranged.rows, arranged.panels, len(arranged.operands)
     packed: dict[Expr, Expr] = {}
     for part, factor in enumerate(arranged.factors.of_rows, first):
@@ -178,7 +198,7 @@ def _packed_factors(arranged: Arrangement) -> dict[Expr, Expr]:
     stored = zip(arranged.factors.of_columns, arranged.column_factors, strict=True)
     for part, (factor, storage) in enumerate(stored, first):
         dtype = storage.value.dtype
-        offset = panels.start(part) + arranged.lane.index * dtype.itemsize
+        offset = panels.start(part) + lane.index * dtype.itemsize
         packed[factor] = storage.unpack([Read(panels.buffer, offset, dtype)])
     return packed
 

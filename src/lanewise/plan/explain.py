@@ -121,7 +121,7 @@ def _describe_contraction(stage: Contraction) -> Iterator[str]:
             yield "  the operands' ranges prove that it can't saturate"
         yield f"layout: panels of {panel} columns, {product.stored_bits} bits an element"
     if stage.in_blocks:
-        yield f"blocks: {format_index(stage.block.extent)}, each summed alone and then scaled"
+        yield f"blocks: {format_index(stage.block.extent)}, each with scales of its own"
     for row, _ in stage.addends:
         alone = "row" if row.pairing == "first" else "column"
         yield f"instruction: {row.signature}, for what varies by {alone} alone"

@@ -42,6 +42,10 @@ class Operands:
         return round_up(self.depth, self.group * self.steps)
 
     @property
+    def is_padded(self) -> bool:
+        return self.padded != self.depth
+
+    @property
     def position(self) -> Index:
         return flat(self.over)
 
@@ -110,7 +114,7 @@ class Panel:
             )
 
         nests: list[Nest] = []
-        if operands.padded != operands.depth or present.extent != self.width:
+        if operands.is_padded or present.extent != self.width:
             assert staged.size is not None
             nests += fill(staged, as_index(0), staged.size, (), machine)
         nests += plan_nests(staged_at(present, operands.position, dtype), value, axes, machine)

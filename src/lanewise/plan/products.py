@@ -99,8 +99,20 @@ def operands_of(found: PartialReduce, column: Axis, machine: Machine, *, constan
         is_streaming = isinstance(found, Dot) and found.instruction.is_streaming
         types = () if is_streaming else shuffled_types(machine.target)
         most = min(longest, max(-(-positions(found.over) // group), steps))  # more would only be padding
-        indices = Storage.of_indices(columns, types, most_fields=most)
-        storage = indices or Storage.narrow(columns, most_fields=most)
+
+        def store(value: Expr) -> Storage:
+            return Storage.of_indices(value, types, most_fields=most) or Storage.narrow(
+                value, most_fields=most
+            )
+
+        storage = Storage.of_levels(columns, found.over, store)
+        # Padding is multiplied by zero, so it mustn't meet a scale that could make it infinite.
+        if (
+            is_streaming
+            or group > 1
+            or Operands(found.over, row, storage, 1, max(steps, storage.fields)).is_padded
+        ):
+            storage = store(columns)
     while steps > longest:
         steps //= 2
     return Operands(found.over, row, storage, group, max(steps, storage.fields))

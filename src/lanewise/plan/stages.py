@@ -43,6 +43,15 @@ class Rows:
 
 
 @frozen
+class DeferredScale:
+    """Columns that are `levels * scale`. The scale can wait until after the sum, if that stays in range."""
+
+    levels: tuple[Expr, ...]  # for each step of a chunk
+    scale: Expr  # by lane
+    least: float  # a smaller sum or scale may have lost bits to underflow
+
+
+@frozen
 class Product:
     """One inner product of a contraction. A step multiplies `group` elements in each lane."""
 
@@ -59,6 +68,7 @@ class Product:
     row: Read  # the first packed element of a row in a chunk
     row_step: Index  # bytes from there to the next step's
     stored_bits: int  # of each packed column element
+    deferred: DeferredScale | None = None
 
 
 @frozen

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import accumulate
 from operator import or_
@@ -14,7 +14,7 @@ from lanewise.combine.ranges import fits, narrowest, value_range
 from lanewise.combine.reductions import as_integer
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Computed, Const, Expr, Op, Read, const
-from lanewise.ir.index import as_index
+from lanewise.ir.index import Axis, as_index
 from lanewise.ir.loops import TABLE_ENTRIES
 from lanewise.ir.types import DType, bits, boolean, int8, int32, int64, is_float, uint8
 from lanewise.ir.walk import nodes, replace
@@ -22,6 +22,7 @@ from lanewise.plan.tables import index_type, table_index
 
 BYTE = 8
 NARROW_WIDTHS = 1, 2, 4, 5, 6  # bits; any other saves too little to pay for a further plane
+SCALING = {"add", "sub", "mul", "div", "cast", "narrow"}  # cheap enough to repeat at each call
 
 
 @frozen
@@ -38,6 +39,16 @@ class Plane:
 
 
 @frozen
+class Scaled:
+    """An operand that is a function of `levels`, and of `factors` that hold still: scales and zero points."""
+
+    operand: Expr
+    levels: Expr
+    storage: Storage  # of the levels
+    factors: tuple[Expr, ...]
+
+
+@frozen
 class Storage:
     """`value` is what gets stored. If its `width` is less than a byte, it counts up from `low`."""
 
@@ -46,6 +57,7 @@ class Storage:
     width: int = BYTE
     low: int = 0
     looked_up: tuple[Expr, Read] | None = None  # the operand, and the look-up in it whose index `value` is
+    scaled: Scaled | None = None
 
     @property
     def bits(self) -> int:
@@ -93,7 +105,29 @@ class Storage:
                     return Storage(indices.value, operand.dtype, indices.width, indices.low, (operand, read))
         return None
 
+    @staticmethod
+    def of_levels(operand: Expr, over: Sequence[Axis], store: Callable[[Expr], Storage]) -> Storage:
+        """The narrowest that `store` makes of the operand, or of what is left without some of its factors."""
+        best, levels, factors = store(operand), operand, list[Expr]()
+        while is_float(operand.dtype) and isinstance(levels, Op) and levels.name in SCALING:
+            varying = [part for part in levels.operands if not part.axes.isdisjoint(over)]
+            if len(varying) != 1:
+                break
+            factors += [
+                part for part in levels.operands if part not in varying and not isinstance(part, Const)
+            ]
+            levels = varying[0]
+            if (own := store(levels)).bits < best.bits:
+                scaled = Scaled(operand, levels, own, tuple(factors))
+                best = Storage(own.value, operand.dtype, own.width, own.low, scaled=scaled)
+        return best
+
     def unpack(self, units: Sequence[Expr], field: int = 0) -> Expr:
+        """The factors of a scaled operand are left as they are, for the caller to replace."""
+        if self.scaled is not None:
+            return replace(
+                self.scaled.operand, {self.scaled.levels: self.scaled.storage.unpack(units, field)}
+            )
         if self.looked_up is not None:
             operand, read = self.looked_up
             index = Storage(self.value, index_type(read.dtype), self.width, self.low).unpack(units, field)

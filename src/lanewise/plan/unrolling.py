@@ -2,7 +2,7 @@
 
 from lanewise.combine.inline import cost
 from lanewise.combine.reductions import has_reduction, is_one
-from lanewise.ir.expr import Expr, PartialReduce, Reduce, op
+from lanewise.ir.expr import Expr, PartialReduce, Reduce, const, op
 from lanewise.ir.index import Axis, every_place
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import rewrite, substitute
@@ -17,9 +17,10 @@ def unrolled(value: Expr, across: Axis) -> Expr:
             return None
         first_side, *rest = expr.parts
         sides = [part.cast(expr.dtype) for part in (first_side, *(part for part in rest if not is_one(part)))]
-        first, *others = ([substitute(side, place) for side in sides] for place in every_place(expr.over))
-        total = _product(first)
-        for term in others:
+        terms = [[substitute(side, place) for side in sides] for place in every_place(expr.over)]
+        is_float_sum = is_float(expr.dtype) and expr.operation == "add"  # which is never -0.0
+        total = const(0, expr.dtype) if is_float_sum else _product(terms.pop(0))
+        for term in terms:
             fuses = len(term) == 2 and is_float(expr.dtype)
             total = op("muladd", *term, total) if fuses else op(expr.operation, total, _product(term))
         return total

@@ -22,7 +22,7 @@ from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
 from lanewise.trace.elements import checked_dtype
 from lanewise.trace.operands import as_array, broadcast_size, deliver, derived, same_size, sample
-from lanewise.trace.reductions import accumulator, narrowed, summation, widened
+from lanewise.trace.reductions import accumulator, narrowed, reduced, summation, widened
 from lanewise.trace.source import located
 from lanewise.trace.table import call, implements
 from lanewise.trace.ufuncs import UFUNCS, loop_types
@@ -102,7 +102,8 @@ def _sum_of_products(
         for value, labels, partial in factors:
             own = [stretched(indices[label], size) for label, size in zip(labels, value.shape, strict=True)]
             terms.append(value.at(own) if partial else widened(value.at(own), dtype))
-        return narrowed(reduce(summation(dtype), over, functools.reduce(UFUNCS[np.multiply], terms)), result)
+        total = reduced if name == "einsum" and len(terms) > 1 else reduce  # the others only multiply
+        return narrowed(total(summation(dtype), over, functools.reduce(UFUNCS[np.multiply], terms)), result)
 
     return compute(name, [extents[label] for label in output], body)
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lanewise.ir.expr import Computed, Expr, Op, Scan, Tensor, const, op, position, reduce
-from lanewise.ir.index import ONE, ZERO, Index, as_index, at_least, ceil_div, least, product
+from lanewise.ir.index import ONE, ZERO, Axis, Index, as_index, at_least, ceil_div, least, product
 from lanewise.ir.types import HALVES, DType, boolean, float32, float64, int32, int64, is_float, limits
 from lanewise.trace import traps
 from lanewise.trace.array import Array
@@ -39,6 +39,15 @@ def widened(element: Expr, dtype: DType) -> Expr:
 
 def narrowed(total: Expr, dtype: DType) -> Expr:
     return total if total.dtype == dtype else Op("narrow", (total,), dtype)
+
+
+def reduced(operation: str, over: Sequence[Axis], term: Expr) -> Expr:
+    """A sum starts from +0.0, over no axes too."""
+    return (
+        term + 0
+        if operation == "add" and is_float(term.dtype) and not over
+        else reduce(operation, over, term)
+    )
 
 
 def summation(dtype: DType) -> str:
@@ -74,16 +83,16 @@ class Reduction:
     ) -> Array:
         """`finish` of the `operation` of `term`, which takes a place in the whole array."""
         extents = self.array.extents
-        reduced = sorted(self.axes)
-        kept = [axis for axis in range(len(extents)) if self.keepdims or axis not in reduced]
+        taken = sorted(self.axes)
+        kept = [axis for axis in range(len(extents)) if self.keepdims or axis not in taken]
 
         def body(place: Place) -> Expr:
-            over = fresh_axes([extents[axis] for axis in reduced], "r")
-            indices = dict(zip(kept, place, strict=True)) | dict(zip(reduced, place_of(over), strict=True))
-            return finish(reduce(operation, over, term(tuple(indices[axis] for axis in sorted(indices)))))
+            over = fresh_axes([extents[axis] for axis in taken], "r")
+            indices = dict(zip(kept, place, strict=True)) | dict(zip(taken, place_of(over), strict=True))
+            return finish(reduced(operation, over, term(tuple(indices[axis] for axis in sorted(indices)))))
 
         return derived(
-            compute(name, [ONE if axis in reduced else extents[axis] for axis in kept], body), self.array
+            compute(name, [ONE if axis in taken else extents[axis] for axis in kept], body), self.array
         )
 
     def element(self, place: Place) -> Expr:

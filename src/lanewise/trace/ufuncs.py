@@ -10,12 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.ir.expr import Const, Expr, const, op
+from lanewise.ir.failures import DomainError
 from lanewise.ir.ops import OPERATIONS
-from lanewise.ir.powers import constant_power
+from lanewise.ir.powers import exact_power
 from lanewise.ir.types import (
     DType,
     bits,
     boolean,
+    float32,
     float64,
     int64,
     is_float,
@@ -101,12 +103,12 @@ def _ignoring_nan(name: str) -> Build:
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
-    if not isinstance(exponent, Const):
-        return op("pow", base, exponent)
-    if is_integer(base.dtype) and exponent.value < 0:
-        raise ValueError("NumPy doesn't raise integers to negative powers.")
-    simpler = constant_power(base, exponent.value)
-    return op("pow", base, exponent) if simpler is None else simpler
+    if isinstance(exponent, Const):
+        if is_integer(base.dtype) and exponent.value < 0:
+            raise ValueError("NumPy doesn't raise integers to negative powers.")
+        if (exact := exact_power(base, exponent.value)) is not None:
+            return exact
+    return op("pow", base, exponent)
 
 
 def _reciprocal(x: Expr) -> Expr:
@@ -199,20 +201,29 @@ def _exact_comparison_type(item: Any, dtype: DType) -> DType:
     return dtype if low <= item <= high else np.result_type(item)
 
 
+def _is_beyond_64_bits(item: Any) -> bool:
+    return type(item) is int and not -(2**63) <= item < 2**64
+
+
 def _apply(
     ufunc: np.ufunc, *operands: Any, out: Any = None, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
     items = [item if is_python_number(item) else as_array(item) for item in operands[: ufunc.nin]]
     (out,) = operands[ufunc.nin :] or (out,)
     dtypes = loop_types(ufunc, items, dtype, casting)
-    if ufunc in COMPARISONS:
+    if ufunc in COMPARISONS and is_integer(dtypes[0]) and any(map(_is_beyond_64_bits, items)):
+        items = [
+            (math.inf if item > 0 else -math.inf) if _is_beyond_64_bits(item) else item for item in items
+        ]
+        dtypes = [float32] * 2
+    elif ufunc in COMPARISONS:
         exact = list(map(_exact_comparison_type, items, dtypes))
         if exact != dtypes:
             dtypes = [kind if kind == np.uint64 else int64 for kind in exact]
     elif dtype is None and out is None:
         traps.check_promotion(items, dtypes[0])
     if ufunc is np.power and is_signed(dtypes[1]) and is_traced(items[1]):
-        check_none(as_array(items[1]) < 0, "An integer is raised to a negative power.")
+        check_none(as_array(items[1]) < 0, "An integer is raised to a negative power.", DomainError)
     return deliver(elementwise(ufunc.__name__, UFUNCS[ufunc], items, dtypes), out, casting)
 
 
@@ -248,7 +259,9 @@ def _clip(
             if is_python_number(bound) and is_integer(dtype):  # NumPy ignores one beyond the type's range
                 limit = limits(dtype)[end]
                 bound = tighter(bound, smaller(limit, limits(int64)[1]) if is_traced(bound) else limit)
-            result = elementwise("clip", UFUNCS[ufunc], [result, bound], [dtype, dtype])
+            # Of two zeros x86 keeps the second, and NumPy's clip the array's.
+            pair = [bound, result] if is_float(dtype) else [result, bound]
+            result = elementwise("clip", UFUNCS[ufunc], pair, [dtype, dtype])
     return deliver(array.copy() if result is array else result, out)
 
 

@@ -32,7 +32,7 @@ def with_rough_exponentials(program: Program) -> Program:
 
 
 def in_pairs(value: Expr, device: Device) -> Expr:
-    """half(float32(x) + float32(y)) -> x + y. A longer chain stays in float32, which rounds less."""
+    """half(float32(x) + float32(y)) -> x + y."""
     available = {(row.operation, row.dtype) for row in device.paired}
 
     def pair(expr: Expr) -> Expr | None:

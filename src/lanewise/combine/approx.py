@@ -1,57 +1,40 @@
-"""The liberties that the numerical contract allows with floats, taken only where nothing magnifies them."""
+"""What `approx=True` allows element by element, taken only where nothing magnifies it."""
 
 from collections.abc import Callable
 
-from lanewise.combine.arithmetic import unwidened
 from lanewise.combine.rules import map_tensors, roots
 from lanewise.ir.expr import Expr, Load, Op, PartialReduce, Position, Reduce, Tensor, op
 from lanewise.ir.index import Index
 from lanewise.ir.program import Program
-from lanewise.ir.types import float32, is_float
-from lanewise.ir.walk import inlined, loads, rewrite, substitute, tensors
+from lanewise.ir.types import is_float
+from lanewise.ir.walk import loads, tensors
 
 # A last-bit change in an operand of these can change the result by much more.
 JUMPS = {"rint", "floor", "ceil", "trunc", "floordiv", "mod", "fmod", "bitcast"}
-
-
-def mark_nonpositive(body: Expr) -> Expr:
-    """exp(x - x.max()) can't overflow, which makes it cheaper."""
-
-    def mark(expr: Expr) -> Expr | None:
-        match expr:
-            case Op("exp", (Op("sub", (value, top)) as difference,), dtype) if dtype == float32:
-                return op("exp_nonpositive", difference) if _is_maximum_of(unwidened(top), value) else None
-        return None
-
-    return rewrite(body, after=mark)
-
-
-def _is_maximum_of(top: Expr, value: Expr) -> bool:
-    match inlined(top) if isinstance(top, Load) else None, list(value.axes - top.axes):
-        case Reduce("max", (over,), body), [along] if over.extent == along.extent:
-            return substitute(body, {over: along.index}) is value
-    return False
+MULTIPLIED_OUT = range(-16, 17)  # powers; each factor may add an ULP of error
 
 
 def drop_roundings(program: Program) -> Program:
-    """Keep 16-bit floats wide between operations, and multiply by a reciprocal that many elements share."""
+    """Keep 16-bit floats wide between operations."""
 
     def relax(expr: Expr) -> Expr | None:
         match expr:
             case Op("cast", (Op("narrow", (wide,)),), dtype) if is_float(dtype) and dtype.itemsize > 2:
                 return wide.cast(dtype)
-            case Op("div", (dividend, divisor)) if not dividend.axes <= divisor.axes:
-                return dividend * (1 / divisor)
         return None
 
     return _where_tolerant(program, relax)
 
 
-def fuse_multiply_adds(program: Program) -> Program:
+def contract(program: Program) -> Program:
+    """Multiply by a reciprocal that many elements share, and fuse each product into the sum that takes it."""
+
     def fuse(expr: Expr) -> Expr | None:
         if not is_float(expr.dtype):
             return None
         match expr:
+            case Op("div", (dividend, divisor)) if not dividend.axes <= divisor.axes:
+                return dividend * (1 / divisor)
             case Op("add", (Op("mul", (a, b)), c)) | Op("add", (c, Op("mul", (a, b)))):
                 return op("muladd", a, b, c)
             case Op("sub", (Op("mul", (a, b)), c)):
