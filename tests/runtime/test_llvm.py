@@ -15,17 +15,20 @@ def test_loaded_code_runs():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_code_is_freed_with_its_library():
-    def is_executable(address):
+def test_code_is_freed_after_its_library():
+    def is_mapped(address):
         lines = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
-        spans = [[int(end, 16) for end in span.split("-")] for span, mode, *_ in lines if "x" in mode]
+        spans = [[int(end, 16) for end in span.split("-")] for span, mode, *_ in lines if "r" in mode]
         return any(start <= address < stop for start, stop in spans)
 
-    library = compile_glue("define void @nothing() { ret void }", ["nothing"])
-    address = library["nothing"]
-    assert is_executable(address)
+    # Too long for the next library to take all of its place.
+    padding = "@padding = constant [1000000 x i8] zeroinitializer"
+    library = compile_glue(f"{padding}\ndefine void @nothing() {{ ret void }}", ["padding"])
+    address = library["padding"] + 500_000
+    assert is_mapped(address)
     del library
-    assert not is_executable(address)
+    compile_glue("define void @nothing() { ret void }", ["nothing"])
+    assert not is_mapped(address)
 
 
 def test_an_undefined_symbol_is_an_error():

@@ -8,6 +8,7 @@ import numpy as np
 from lanewise.api.arguments import Arguments, Parameters
 from lanewise.api.specialisation import Specialisation
 from lanewise.runtime.forms import Usage
+from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.native import NativeExecutor
 
@@ -60,7 +61,7 @@ class WarmCallable:
                 continue
             if not usage.suits(traced.structure):
                 continue
-            with COMPILER_LOCK:
+            with COMPILER_LOCK, keeping_interrupts():
                 if self._dispatcher is None:
                     self._dispatcher = Dispatcher(self._slow_call)
                     self._answer_with(self._dispatcher.call)

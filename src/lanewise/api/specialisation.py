@@ -20,6 +20,7 @@ from lanewise.runtime.code import Call, Code, Executor
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
 from lanewise.runtime.executors import executor_for, resolved
+from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK, compiled_once
 from lanewise.runtime.patterns import (
     ArrayPattern,
@@ -67,7 +68,7 @@ class Specialisation:
         self.patterns = patterns
         self.threads = settings.threads
         self._target, self._settings = target, settings
-        with COMPILER_LOCK:
+        with COMPILER_LOCK, keeping_interrupts():
             self.traced = trace(function, *spelling.split([argument_for(p) for p in patterns]), hints)
             report(self.traced.warnings, strict=settings.strict)
             choices = settings.options, settings.strict

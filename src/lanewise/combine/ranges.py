@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 from numpy.typing import NDArray
 
@@ -14,14 +14,15 @@ from lanewise.ir.types import INTEGERS, DType, bits, is_float, is_integer, limit
 Range = tuple[int, int]
 
 LARGEST_TABLE = 1 << 16  # elements; a larger captured array isn't searched for its extremes
-_known: WeakKeyDictionary[Expr, Range] = WeakKeyDictionary()
+_known: dict[ref[Expr], Range] = {}  # a WeakKeyDictionary's callback, in Python, could swallow a Ctrl-C
 
 
 def value_range(expr: Expr) -> Range:
-    if expr not in _known:
+    if ref(expr) not in _known:
         exact = _before_wrapping(expr)
-        _known[expr] = exact if exact is not None and fits(exact, expr.dtype) else _wrapped(expr)
-    return _known[expr]
+        found = exact if exact is not None and fits(exact, expr.dtype) else _wrapped(expr)
+        _known[ref(expr, _known.pop)] = found
+    return _known[ref(expr)]
 
 
 def _wrapped(expr: Expr) -> Range:

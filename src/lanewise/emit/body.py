@@ -158,16 +158,26 @@ class Body:
             self.block([loops.Let(loop.axis, loop.start), *loop.body])
             return
         start, stop, step = self.index(loop.start), self.index(loop.stop), self.index(loop.step)
-        counter, top, after = text.slot("i64"), text.name("loop"), text.name("after")
+        counter, begin, after = text.slot("i64"), text.name("begin"), text.name("after")
         text.do(f"store i64 {start}, ptr {counter}")
-        text.do(f"br i1 {text.value(f'icmp slt i64 {start}, {stop}')}, label %{top}, label %{after}")
+        text.do(f"br i1 {text.value(f'icmp slt i64 {start}, {stop}')}, label %{begin}, label %{after}")
+        text.label(begin)
+        self.turns(loop, counter, stop, step)
+        text.do(f"br label %{after}")
+        text.label(after)
+
+    def turns(self, loop: loops.For, counter: str, stop: str, step: str) -> None:
+        """At least one, from the position in `counter`, where it leaves the position that would be next."""
+        text = self.text
+        top, done = text.name("loop"), text.name("done")
+        text.do(f"br label %{top}")
         text.label(top)
         position = text.value(f"load i64, ptr {counter}")
         self.block(loop.body, {loop.axis: position})
         following = text.value(f"add nsw i64 {position}, {step}")
         text.do(f"store i64 {following}, ptr {counter}")
-        text.do(f"br i1 {text.value(f'icmp slt i64 {following}, {stop}')}, label %{top}, label %{after}")
-        text.label(after)
+        text.do(f"br i1 {text.value(f'icmp slt i64 {following}, {stop}')}, label %{top}, label %{done}")
+        text.label(done)
 
     def _splat(self, scalar: Value, kind: Type) -> str:
         if not self.values[scalar].startswith("%"):

@@ -1,7 +1,8 @@
 """A module as LLVM IR for a CPU: its entry points, their tasks and their memory.
 
 Each entry point is `i32 (ptr buffers, ptr sizes, ptr context)`. The context holds `parallel_for`,
-`allocate`, `release` and the number of workers, and the code calls nothing else.
+`allocate`, `release`, the number of workers, `poll`, a word that `poll` may set to stop the call, and
+how many statements it may run without a poll. The code calls nothing else.
 """
 
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from functools import partial
 
 from lanewise.emit.body import Body
 from lanewise.emit.masks import hidden, keep_apart, may_lose_its_mask, may_truncate
+from lanewise.emit.polls import SWITCH, Polls, switch
 from lanewise.emit.registers import by_registers, fills_several, store_in_order
 from lanewise.emit.shuffles import (
     interleave,
@@ -33,18 +35,21 @@ from lanewise.targets import Target
 ALIGNMENT = 64
 LARGEST_ON_STACK = 4096  # bytes in one private buffer
 TOO_MANY_BYTES = 1 << 60
-PARALLEL_FOR, ALLOCATE, RELEASE, WORKER_COUNT = range(4)  # fields of the context
+PARALLEL_FOR, ALLOCATE, RELEASE, WORKER_COUNT, POLL, STOPPED, PATIENCE = range(7)  # fields of the context
+RARELY = '!prof !{!"branch_weights", i32 1, i32 1000000}'
 ATTRIBUTES = 'nounwind "no-builtins" "prefer-vector-width"="512"'
 
 
 def emit(module: Module, target: Target) -> str:
-    unit = _Unit(module, target, [], {})
+    unit = _Unit(
+        module, target, [], {}, {function.name: Polls(function.body) for function in module.functions}
+    )
     for function in module.functions:
         _entry(unit, function)
     every = (statement for function in module.functions for statement in statements(function.body))
     helpers = [za_support()] if any(isinstance(each, loops.Streaming) for each in every) else []
     tables = [table(name, buffer) for buffer, name in unit.tables.items()]
-    return "\n\n".join([*tables, *map(str, unit.functions), *helpers]) + "\n"
+    return "\n\n".join([switch(on=False), *tables, *map(str, unit.functions), *helpers]) + "\n"
 
 
 @frozen
@@ -53,6 +58,7 @@ class _Unit:
     target: Target
     functions: list[FunctionText]
     tables: dict[Buffer, str]
+    polls: dict[str, Polls]  # for each entry point
 
 
 def _size(buffer: Buffer) -> Index:
@@ -76,6 +82,7 @@ class _CpuBody(Body):
         super().__init__(FunctionText(header), unit.target.arch, self._pointer)
         self.unit, self.function = unit, function
         self.pointers: dict[Buffer, str] = {}
+        self.polls = unit.polls[function.name]
         unit.functions.append(self.text)
 
     def statement(self, statement: Statement) -> None:
@@ -112,13 +119,48 @@ class _CpuBody(Body):
             case _:
                 super().statement(statement)
 
+    def turns(self, loop: loops.For, counter: str, stop: str, step: str) -> None:
+        strip = self.polls.strips.get(loop)
+        if strip is None:
+            super().turns(loop, counter, stop, step)
+            return
+        text, limit = self.text, self.text.slot("i64")
+        top, poll, finished = (text.name(stem) for stem in ("strip", "poll", "finished"))
+        is_on = text.value(f"load i1, ptr {SWITCH}") if strip.in_row else "true"
+
+        def begin_strip() -> None:
+            furthest = text.value(
+                f"add nsw i64 {text.value(f'load i64, ptr {counter}')}, {self.index(strip.length)}"
+            )
+            nearer = text.value(f"call i64 @llvm.smin(i64 {furthest}, i64 {stop})")
+            text.do(f"store i64 {text.value(f'select i1 {is_on}, i64 {nearer}, i64 {stop}')}, ptr {limit}")
+            text.do(f"br label %{top}")
+
+        begin_strip()
+        text.label(top)
+        super().turns(loop, counter, text.value(f"load i64, ptr {limit}"), step)
+        more = text.value(f"icmp slt i64 {text.value(f'load i64, ptr {counter}')}, {stop}")
+        text.do(f"br i1 {text.value(f'and i1 {is_on}, {more}')}, label %{poll}, label %{finished}, {RARELY}")
+        text.label(poll)
+        text.do(f"call void {self.field(self.context, POLL)}(ptr {self.context})")
+        self.leave_if_stopped()
+        begin_strip()
+        text.label(finished)
+
+    def leave_if_stopped(self) -> None:
+        text, running = self.text, self.text.name("running")
+        place = text.value(f"getelementptr i64, ptr {self.context}, i64 {STOPPED}")
+        word = text.value(f"load atomic i64, ptr {place} monotonic, align 8")
+        text.do(f"br i1 {text.value(f'icmp ne i64 {word}, 0')}, label %leave, label %{running}, {RARELY}")
+        text.label(running)
+
     def field(self, table: str, place: int, kind: str = "ptr") -> str:
         return self.text.value(
             f"load {kind}, ptr {self.text.value(f'getelementptr i64, ptr {table}, i64 {place}')}"
         )
 
     def read_arguments(self, buffers: str, sizes: str, context: str) -> None:
-        module = self.unit.module
+        module, self.context = self.unit.module, context
         self.pointers |= {buffer: self.field(buffers, place) for place, buffer in enumerate(module.buffers)}
         self.bind({size: self.field(sizes, place, "i64") for place, size in enumerate(module.sizes)})
         self.bind({WORKERS: self.field(context, WORKER_COUNT, "i64")})
@@ -166,6 +208,7 @@ class _EntryBody(_CpuBody):
                     self.branch(text.value(f"icmp eq i64 {count}, 1"), alone, lambda: None)
 
                 self.branch(text.value(f"icmp sgt i64 {count}, 1"), shared, unless_none)
+                self.leave_if_stopped()  # the next stage may trust this one's results as indices
             case _:
                 super().statement(statement)
 
@@ -179,6 +222,8 @@ def _entry(unit: _Unit, function: Function) -> None:
     text.do("%closure = alloca [4 x ptr]")
     text.do("store i32 0, ptr %status")
     body.read_arguments("%buffers", "%sizes", "%context")
+    if body.polls.cost_of_rows != 0:
+        _refuse_long_rows(body)
     private = [
         _private_size(each.private) for each in statements(function.body) if isinstance(each, loops.Parallel)
     ]
@@ -203,6 +248,16 @@ def _entry(unit: _Unit, function: Function) -> None:
     if size != 0:
         text.do(f"call void {body.field('%context', RELEASE)}(ptr %context, ptr {workspace})")
     text.do(f"ret i32 {text.value('load i32, ptr %status')}")
+
+
+def _refuse_long_rows(body: _CpuBody) -> None:
+    text, patience = body.text, body.field("%context", PATIENCE, "i64")
+    are_long = text.value(f"icmp sge i64 {body.index(body.polls.cost_of_rows)}, {patience}")
+    refused = text.value(f"select i1 {text.value(f'load i1, ptr {SWITCH}')}, i1 false, i1 {are_long}")
+    text.do(f"br i1 {refused}, label %too_long, label %short_enough")
+    text.label("too_long")
+    text.do(f"ret i32 {loops.TOO_LONG}")
+    text.label("short_enough")
 
 
 def _roughly(body: Body, index: Index) -> str:
@@ -242,5 +297,7 @@ def _task(unit: _Unit, function: Function, parallel: loops.Parallel) -> str:
             body.pointers[buffer] = body.advanced(own, body.index(_private_size(parallel.private[:place])))
     body.bind({parallel.task: "%task"})
     body.block(parallel.body)
+    body.text.do("br label %leave")
+    body.text.label("leave")
     body.text.do("ret void")
     return name

@@ -1,7 +1,8 @@
 ; The services that a kernel expects of its context, made from the caller's lw_context.
 
 %Caller = type { i64, ptr, ptr, ptr, ptr } ; lw_context: threads, parallel_for, allocate, release, user
-%Context = type { ptr, ptr, ptr, i64, %Caller } ; the three services, workers, and a copy of the caller's
+; The three services, workers, poll, stopped, patience, and a copy of the caller's.
+%Context = type { ptr, ptr, ptr, i64, ptr, i64, i64, %Caller }
 %Job = type { ptr, ptr, i64, i64 } ; task, closure, count, next task
 
 @lw.defaults = private constant %Caller zeroinitializer
@@ -22,8 +23,9 @@ define internal i32 @lw.enter(ptr %function, ptr %buffers, ptr %sizes, ptr %give
   %some = call i64 @llvm.smax(i64 %threads, i64 1)
   %workers = call i64 @llvm.smin(i64 %some, i64 %most)
   %counted = insertvalue %Context
-    { ptr @lw.parallel_for, ptr @lw.allocate, ptr @lw.release, i64 0, %Caller zeroinitializer }, i64 %workers, 3
-  %whole = insertvalue %Context %counted, %Caller %caller, 4
+    { ptr @lw.parallel_for, ptr @lw.allocate, ptr @lw.release, i64 0,
+      ptr @lw.go_on, i64 0, i64 u0x7FFFFFFFFFFFFFFF, %Caller zeroinitializer }, i64 %workers, 3
+  %whole = insertvalue %Context %counted, %Caller %caller, 7
   store %Context %whole, ptr %context
 
   %status = call i32 %function(ptr %buffers, ptr %sizes, ptr %context)
@@ -32,6 +34,11 @@ define internal i32 @lw.enter(ptr %function, ptr %buffers, ptr %sizes, ptr %give
   %failed = icmp ne i32 %status, 0
   %code = select i1 %failed, i32 %error, i32 0
   ret i32 %code
+}
+
+; Nothing stops a call from C.
+define internal void @lw.go_on(ptr %context) nounwind {
+  ret void
 }
 
 ; Each of the caller's tasks is one worker, so the caller needn't number its threads.
@@ -49,8 +56,8 @@ entry:
   br i1 %several, label %share, label %alone
 
 share:
-  %parallel_for = extractvalue %Context %whole, 4, 1
-  %user = extractvalue %Context %whole, 4, 4
+  %parallel_for = extractvalue %Context %whole, 7, 1
+  %user = extractvalue %Context %whole, 7, 4
   call void %parallel_for(ptr %user, ptr @lw.work, ptr %job, i64 %team)
   ret void
 
@@ -87,7 +94,7 @@ define internal ptr @lw.allocate(ptr %context, i64 %bytes) nounwind {
 entry:
   %total = add i64 %bytes, 64
   %whole = load %Context, ptr %context
-  %allocate = extractvalue %Context %whole, 4, 2
+  %allocate = extractvalue %Context %whole, 7, 2
   %by.default = icmp eq ptr %allocate, null
   br i1 %by.default, label %libc, label %caller
 
@@ -96,7 +103,7 @@ libc:
   br label %check
 
 caller:
-  %user = extractvalue %Context %whole, 4, 4
+  %user = extractvalue %Context %whole, 7, 4
   %from.caller = call ptr %allocate(ptr %user, i64 %total)
   br label %check
 
@@ -126,7 +133,7 @@ entry:
   %back = sub i8 0, %offset
   %block = getelementptr i8, ptr %memory, i8 %back
   %whole = load %Context, ptr %context
-  %allocate = extractvalue %Context %whole, 4, 2
+  %allocate = extractvalue %Context %whole, 7, 2
   %by.default = icmp eq ptr %allocate, null
   br i1 %by.default, label %libc, label %caller
 
@@ -135,12 +142,12 @@ libc:
   ret void
 
 caller:
-  %release = extractvalue %Context %whole, 4, 3
+  %release = extractvalue %Context %whole, 7, 3
   %arena = icmp eq ptr %release, null
   br i1 %arena, label %done, label %give.back
 
 give.back:
-  %user = extractvalue %Context %whole, 4, 4
+  %user = extractvalue %Context %whole, 7, 4
   call void %release(ptr %user, ptr %block)
   br label %done
 

@@ -333,6 +333,8 @@ class Function:
 
 
 OUT_OF_MEMORY = -1
+TOO_LONG = -2  # nothing was done, as Ctrl-C would have had to wait: see emit/polls.py
+PATIENCE = 1 << 28  # the most statements that a call from Python may run between two polls
 
 
 @frozen

@@ -4,14 +4,17 @@ from collections.abc import Callable
 from itertools import count
 from operator import attrgetter
 from typing import Any, TypeVar, dataclass_transform
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from lanewise.frozen import with_init_alone
 
 T = TypeVar("T")
 
 _serials = count()
-_living: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+# From a key, which its node owns, to that node. A WeakValueDictionary would run Python as each node dies,
+# and Python drops a Ctrl-C that comes then.
+_living: dict[ref[frozenset[Any]], ref[Any]] = {}
 
 
 class Numbered:
@@ -31,11 +34,18 @@ class Shared(type):
 
     def __call__(cls: type[T], *fields: Any) -> T:
         # By repr, 0.0 differs from -0.0 and NaN equals itself.
-        key = (cls, *(repr(field) if isinstance(field, float) else field for field in fields))
-        found: T | None = _living.get(key)
-        if found is None:
-            found = _living.setdefault(key, type.__call__(cls, *fields))
-        return found
+        parts = (cls, *(repr(field) if isinstance(field, float) else field for field in fields))
+        key = frozenset([parts])  # a tuple can have no weak reference
+        known = _living.get(ref(key))
+        found: T | None = known() if known else None
+        if found is not None:
+            return found
+        if known:  # its key is about to go too
+            _living.pop(ref(key), None)
+        made: T = type.__call__(cls, *fields)
+        vars(made)["_key"] = key
+        found = _living.setdefault(ref(key, _living.pop), ref(made))()
+        return made if found is None else found
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)

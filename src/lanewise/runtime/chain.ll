@@ -1,14 +1,25 @@
 ; Runs kernels one after another, with the tensors between them in one block of scratch memory.
 ;
-; %words holds addresses and run-time sizes. Its first %slots words are offsets into the scratch memory.
-; %links has, for each kernel: its entry point, how many buffers it has, how many buffers and sizes, and the
-; place in %words of each of those. A zero ends it. Gives the first status that isn't 0, and leaves that
-; kernel's number in %words.
+; %call holds the bytes of scratch memory, and then words: addresses and run-time sizes. The first words are
+; slots, which hold offsets into the scratch memory. %table holds how many slots there are, the most buffers
+; and sizes that a kernel has, and then the links.
+; A link has a kernel's entry point, how many buffers it has, how many buffers and sizes, and the place among
+; the words of each of those. A zero ends them. Gives the first status that isn't 0, and leaves that
+; kernel's number at the start of %call.
+;
+; context.py defines %Context.
 
-%Context = type { ptr, ptr, ptr } ; as in pool.ll
-
-define i32 @run_chain(ptr %links, ptr %words, i64 %slots, i64 %bytes, i64 %widest, ptr %context) nounwind {
+define i32 @run_chain(ptr %table, ptr %call, ptr %context) nounwind {
 entry:
+  %widest.at = getelementptr i64, ptr %table, i64 1
+  %links = getelementptr i64, ptr %table, i64 2
+  %words = getelementptr i64, ptr %call, i64 1
+  %slots = load i64, ptr %table
+  %widest = load i64, ptr %widest.at
+  %bytes = load i64, ptr %call
+  %poll.at = getelementptr %Context, ptr %context, i32 0, i32 4
+  %stopped.at = getelementptr %Context, ptr %context, i32 0, i32 5
+  %poll = load ptr, ptr %poll.at
   %gathered = alloca i64, i64 %widest
   %allocate.at = getelementptr %Context, ptr %context, i32 0, i32 1
   %release.at = getelementptr %Context, ptr %context, i32 0, i32 2
@@ -66,12 +77,16 @@ run:
   %outcome = call i32 %kernel(ptr %gathered, ptr %sizes, ptr %context)
   %link.next = getelementptr i64, ptr %places, i64 %count
   %number.next = add i64 %number, 1
-  %well = icmp eq i32 %outcome, 0
+  call void %poll(ptr %context) ; short kernels don't, and there may be thousands
+  %stopped = load i64, ptr %stopped.at
+  %running = icmp eq i64 %stopped, 0
+  %succeeded = icmp eq i32 %outcome, 0
+  %well = and i1 %running, %succeeded
   br i1 %well, label %next_link, label %leave
 
 leave:
   %status = phi i32 [ 0, %next_link ], [ %outcome, %run ]
-  store i64 %number, ptr %words
+  store i64 %number, ptr %call
   call void %release(ptr %context, ptr %scratch)
   ret i32 %status
 }

@@ -5,8 +5,9 @@ from dataclasses import field
 from typing import Protocol
 
 from lanewise.cache import remembered
-from lanewise.errors import BoundsError, LanewiseError
+from lanewise.errors import LanewiseError
 from lanewise.frozen import frozen
+from lanewise.ir.failures import failure
 from lanewise.ir.index import VSCALE, Atom, Size
 from lanewise.ir.loops import OUT_OF_MEMORY, Module
 from lanewise.runtime import llvm
@@ -54,7 +55,7 @@ class Code:
         if status == OUT_OF_MEMORY:
             raise OutOfMemoryError("There isn't enough memory for the kernel's temporaries.")
         if status:
-            raise BoundsError(self.module.failures[status - 1])
+            raise failure(self.module.failures[status - 1])
 
 
 @frozen

@@ -7,7 +7,7 @@
 ;
 ; It writes the kernel's status to standard output, and then each result.
 
-%Context = type { ptr, ptr, ptr, i64 } ; the three services, threads
+%Context = type { ptr, ptr, ptr, i64, ptr, i64, i64 } ; the three services, threads, poll, stopped, patience
 %Job = type { i64, ptr, ptr, ptr, ptr } ; threads, buffers, sizes, and a run of %Span from first to end
 %Span = type { i64, i64 } ; address, bytes
 
@@ -22,7 +22,8 @@ entry:
   %sizes = extractvalue %Job %job, 2
   %first = extractvalue %Job %job, 3
   %end = extractvalue %Job %job, 4
-  %services = insertvalue %Context { ptr @parallel_for, ptr @allocate, ptr @release, i64 0 }, i64 %threads, 3
+  %services = insertvalue %Context
+    { ptr @parallel_for, ptr @allocate, ptr @release, i64 0, ptr @poll, i64 0, i64 u0x7FFFFFFFFFFFFFFF }, i64 %threads, 3
   store %Context %services, ptr %context
   %outcome = call i32 @call_kernel(ptr %buffers, ptr %sizes, ptr %context)
   store i32 %outcome, ptr %status
@@ -95,6 +96,11 @@ fail:
 }
 
 define internal void @release(ptr %context, ptr %memory) nounwind {
+  ret void
+}
+
+; Python stops the kernel by ending the process.
+define internal void @poll(ptr %context) nounwind {
   ret void
 }
 

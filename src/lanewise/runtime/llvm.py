@@ -1,10 +1,15 @@
 """LLVM IR text to assembly, to object code, and to functions loaded into this process."""
 
+import atexit
 import os
+import pickle
+import sys
+import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache, cached_property
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from importlib.resources import files
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,12 +18,23 @@ import llvmlite.binding as binding
 
 from lanewise.cache import remembered
 from lanewise.errors import LanewiseError
+from lanewise.runtime import codegen
+from lanewise.runtime.interrupts import keeping_interrupts, off_main_thread, run_child
 from lanewise.targets import LlvmMachine
 
-# Held for a whole compilation, from the trace on. LLVM's target machines aren't thread safe.
+# Held for a whole compilation, from the trace on.
 COMPILER_LOCK = threading.RLock()
 
+# LLVM's target machines aren't thread safe, and llvmlite isn't safe to interrupt. So the main thread leaves
+# llvmlite's objects to other threads, which hold this.
+_LLVM_LOCK = threading.RLock()
+
+# Nothing stops LLVM in this process, and the next compile would wait for it. These take it about a second.
+MOST_LINES_IN_PROCESS = 10_000
+
 _library_numbers = count()
+_loaded: dict[weakref.ref["Library"], Any] = {}
+_unused: list[weakref.ref["Library"]] = []
 
 T = TypeVar("T")
 
@@ -29,24 +45,20 @@ class compiled_once(cached_property[T]):
     if not TYPE_CHECKING:  # the base class's overloads describe it already
 
         def __get__(self, instance, owner=None):
-            with COMPILER_LOCK:
+            with COMPILER_LOCK, keeping_interrupts():
                 return super().__get__(instance, owner)
 
 
-def _lock_for_fork() -> None:
-    """A child must not inherit a lock that is held by a thread which it doesn't have."""
-    COMPILER_LOCK.acquire()
-    binding.ffi.lib._lock.__enter__()
+@atexit.register
+def _wait_for_llvm() -> None:
+    """An abandoned job would crash as the process destroys LLVM's globals."""
+    with _LLVM_LOCK:
+        pass
 
 
-def _unlock_after_fork() -> None:
-    binding.ffi.lib._lock.__exit__(None, None, None)
-    COMPILER_LOCK.release()
-
-
-os.register_at_fork(
-    before=_lock_for_fork, after_in_parent=_unlock_after_fork, after_in_child=_unlock_after_fork
-)
+# A child must not inherit a lock that is held by a thread which it doesn't have. The last is taken first.
+for _lock in (binding.ffi.lib._lock._lock, _LLVM_LOCK, COMPILER_LOCK):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def packaged(path: str) -> str:
@@ -55,8 +67,7 @@ def packaged(path: str) -> str:
 
 
 def object_code(ir: str, machine: LlvmMachine, *, optimise: bool = True) -> bytes:
-    with _prepared(ir, machine, optimise) as (module, generator):
-        return bytes(generator.emit_object(module))
+    return _generated(ir, machine, optimise, as_text=False)
 
 
 def cached_object_code(ir: str, machine: LlvmMachine, *, optimise: bool = True) -> bytes:
@@ -66,92 +77,76 @@ def cached_object_code(ir: str, machine: LlvmMachine, *, optimise: bool = True) 
 
 def assembly(ir: str, machine: LlvmMachine) -> str:
     """Assembly, which for NVPTX is PTX."""
-    with _prepared(ir, machine, optimise=True) as (module, generator):
-        return str(generator.emit_assembly(module))
+    return _generated(ir, machine, optimise=True, as_text=True).decode()
+
+
+def _generated(ir: str, machine: LlvmMachine, optimise: bool, as_text: bool) -> bytes:
+    job = ir, tuple(machine), optimise, as_text
+    if ir.count("\n") > MOST_LINES_IN_PROCESS and (code := _from_child(pickle.dumps(job))):
+        return code
+    return off_main_thread(partial(codegen.generate, *job), _LLVM_LOCK)
+
+
+def _from_child(job: bytes) -> bytes | None:
+    """None if anything fails: the same job in this process will then work, or say why not."""
+    if not os.path.basename(sys.executable or "").startswith("python"):
+        return None  # Python is embedded, and this is some other program
+    start = "import runpy, sys; _, file, *sys.path[:] = sys.argv; runpy.run_path(file, None, '__main__')"
+    with suppress(OSError), tempfile.TemporaryFile() as file:
+        file.write(job)
+        file.seek(0)
+        done = run_child(
+            [sys.executable, "-I", "-S", "-c", start, codegen.__file__, *map(str, sys.path)], stdin=file
+        )
+        return None if done.returncode else done.stdout
+    return None
 
 
 class Library:
-    """Object code linked into this process. The code is freed with the `Library`.
+    """Object code linked into this process. The code is freed at the first link after the `Library` dies.
 
     An undefined symbol is looked for in `imports`, and then in the process.
     """
 
     def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        self._addresses = off_main_thread(partial(self._link, code, list(exports), imports or {}), _LLVM_LOCK)
+
+    def _link(self, code: bytes, exports: list[str], imports: Mapping[str, int]) -> dict[str, int]:
+        while _unused:
+            _loaded.pop(_unused.pop()).close()
         builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in exports:
             builder.export_symbol(name)
-        for name, address in (imports or {}).items():
+        for name, address in imports.items():
             builder.import_symbol(name, address)
-        with COMPILER_LOCK:
-            try:
-                self._linked = builder.link(_linker(), f"lanewise{next(_library_numbers)}")
-            except RuntimeError as error:
-                raise LanewiseError(f"The compiled code can't be loaded: {error}") from None
+        try:
+            linked = builder.link(_linker(), f"lanewise{next(_library_numbers)}")
+        except RuntimeError as error:
+            raise LanewiseError(f"The compiled code can't be loaded: {error}") from None
+        _loaded[weakref.ref(self, _unused.append)] = linked
+        return {name: int(linked[name]) for name in exports}
 
     def __getitem__(self, name: str) -> int:
         """The address of an exported symbol."""
-        return int(self._linked[name])
+        return self._addresses[name]
 
 
 def compile_glue(
     ir: str, exports: Iterable[str], imports: Mapping[str, int] | None = None, *, cached: bool = True
 ) -> Library:
     """Load the runtime's own IR. Optimising it would cost milliseconds to save nanoseconds."""
-    any_host = LlvmMachine(binding.get_process_triple(), "", "")
+    any_host = LlvmMachine(_process_triple(), "", "")
     generate = cached_object_code if cached else object_code
     return Library(generate(ir, any_host, optimise=False), exports, imports)
 
 
 @cache
-def _initialise() -> None:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+def _process_triple() -> str:
+    return str(off_main_thread(binding.get_process_triple, _LLVM_LOCK))
 
 
 @cache
 def _linker() -> Any:
-    _initialise()
+    codegen.initialise()
     # JITLink keeps an object's sections together, within the reach of the small code model.
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-
-
-@cache
-def _generator(machine: LlvmMachine, optimise: bool) -> Any:
-    _initialise()
-    return binding.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, machine.features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
-    )
-
-
-@contextmanager
-def _prepared(ir: str, machine: LlvmMachine, optimise: bool) -> Iterator[tuple[Any, Any]]:
-    """The module, ready for code generation, and its code generator."""
-    with COMPILER_LOCK, binding.create_context() as context:
-        generator = _generator(machine, optimise)
-        header = f'target triple = "{machine.triple}" target datalayout = "{generator.target_data}" '
-        with binding.parse_assembly(header + ir, context) as module:
-            module.verify()
-            if optimise:
-                _optimise(module, generator)
-            yield module, generator
-
-
-def _optimise(module: Any, generator: Any) -> None:
-    # The plan has already chosen the vectors and the unrolling.
-    tuning = binding.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = False
-    tuning.loop_unrolling = tuning.loop_interleaving = False
-    with binding.create_pass_builder(generator, tuning) as builder:
-        passes = builder.getModulePassManager() if module.triple.startswith("nvptx") else _tidying_passes()
-        with passes:
-            passes.run(module, builder)
-
-
-def _tidying_passes() -> Any:
-    """CPU loops come with their invariants lifted, so these few do as well as -O2 in a fifth of the time."""
-    passes = binding.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    return passes

@@ -2,16 +2,15 @@
 
 import ctypes
 from collections.abc import Sequence
+from dataclasses import replace
 
+from lanewise.ir.loops import TOO_LONG
 from lanewise.runtime.code import Call, Code
-from lanewise.runtime.context import context_for
-from lanewise.runtime.llvm import Library
+from lanewise.runtime.context import Enter, context_for, services
+from lanewise.runtime.llvm import Library, compiled_once
 from lanewise.runtime.memory import Array, address_of, aligned_bytes
 from lanewise.runtime.packing import Packs
 from lanewise.targets import host_vector_bits
-
-# ctypes releases the GIL round a call of this type.
-EntryPoint = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class NativeExecutor:
@@ -20,6 +19,15 @@ class NativeExecutor:
         self.library = Library(code.binary, code.entry_points)
         self.context = context_for(threads)
         self.packs = Packs(code)
+        self._through = Enter(services()["enter"])
+
+    @compiled_once
+    def for_long_rows(self) -> Library:
+        """The code for calls that are TOO_LONG for the usual one."""
+        from lanewise.emit.polls import switch  # which a warm start doesn't need
+
+        code = replace(self.code, ir=self.code.ir.replace(switch(on=False), switch(on=True)))
+        return Library(code.binary, code.entry_points)
 
     def run(self, call: Call) -> None:
         self._enter("run", call, self.packed_for(call))
@@ -35,7 +43,11 @@ class NativeExecutor:
     def _enter(self, name: str, call: Call, packed: Sequence[Array]) -> None:
         buffers = _words([address_of(array) for array in (*call.inputs, *call.outputs, *packed)])
         sizes = _words([call.sizes[size] for size in self.code.module.sizes])
-        self.code.check(EntryPoint(self.library[name])(buffers, sizes, ctypes.byref(self.context)))
+        arguments = buffers, sizes, ctypes.byref(self.context)
+        status = self._through(self.library[name], *arguments)
+        if status == TOO_LONG:
+            status = self._through(self.for_long_rows[name], *arguments)
+        self.code.check(status)
 
 
 def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:

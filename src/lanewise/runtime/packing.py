@@ -2,6 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
 
 from lanewise.ir.node import node
 from lanewise.runtime.code import Call, Code
@@ -16,7 +18,7 @@ class _Shared:
 
 
 # By what was packed and how. Each entry lives as long as some `Packs` uses it.
-_shared: weakref.WeakValueDictionary[Hashable, _Shared] = weakref.WeakValueDictionary()
+_shared: dict[Hashable, weakref.ref[_Shared]] = {}
 
 Key = tuple[int, ...]
 
@@ -28,7 +30,7 @@ class Packs:
         reads = code.packing_reads or reads_of(code.module, code.module.prepare)
         # A key is the id of the constant at each of `positions`, and then the value of each of `sizes`.
         self.positions, self.sizes = reads.positions, reads.sizes
-        self._recipe = code.target, code.packing_key, reads.digests  # all else that decides the packed bytes
+        self._recipe = str(code.target), code.packing_key, reads.digests  # all else that decides the bytes
         self.table: dict[Key, tuple[Array, ...]] = {}  # the warm call reads this too
         self._held: dict[Key, tuple[_Shared, Sequence[object]]] = {}
 
@@ -44,16 +46,17 @@ class Packs:
 
     def _add(self, key: Key, constants: Sequence[object], pack: Callable[[], tuple[Array, ...]]) -> None:
         full_key = (self._recipe, key)
-        shared = _shared.get(full_key)
-        if shared is None:
-            shared = _shared[full_key] = _Shared(pack())
-        table, held, everyones = self.table, self._held, _shared  # globals are gone when Python exits
-
-        def forget(_: object) -> None:
-            """Runs as a constant dies, and so before its id can be reused."""
-            for entries in (table, held):
-                entries.pop(key, None)
-            everyones.pop(full_key, None)
-
-        held[key] = shared, [weakref.ref(constant, forget) for constant in constants]
-        table[key] = shared.buffers
+        known = _shared.get(full_key)
+        shared = (known and known()) or _Shared(pack())
+        _shared[full_key] = weakref.ref(shared, partial(_shared.pop, full_key))
+        # Forgotten as a constant dies, and so before its id can be reused. Ctrl-C can't cut a built-in short.
+        forgets: list[Callable[[Any], object]] = [
+            partial(self.table.pop, key),
+            partial(self._held.pop, key),
+            partial(_shared.pop, full_key),
+        ]
+        self._held[key] = (
+            shared,
+            [weakref.ref(constant, forget) for constant in constants for forget in forgets],
+        )
+        self.table[key] = shared.buffers

@@ -6,9 +6,10 @@
 ;
 ; A mailbox holds 0 (no thread yet), 1 (idle), a job's address (offered) or that address plus 1 (running).
 ; Zeroing the workers therefore resets the pool, which is all that a forked child has to do.
+;
+; context.py defines %Context.
 
-%Context = type { ptr, ptr, ptr, i64, ptr, i64 } ; the three services, threads, workers, how many to try
-%Job = type { ptr, ptr, i64, i64, i64 } ; task, closure, count, next task, next worker number
+%Job = type { ptr, ptr, i64, i64, i64, ptr } ; task, closure, count, next task, next worker number, context
 %Worker = type { i64, i64, [15 x i64], [15 x i64] } ; mailbox, sleepers, mutex, condition variable
 
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
@@ -17,6 +18,7 @@ declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_timedwait(ptr, ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 
 define void @parallel_for(ptr %context, ptr %task, ptr %closure, i64 %count) nounwind {
@@ -26,17 +28,19 @@ entry:
   %job.count = getelementptr %Job, ptr %job, i32 0, i32 2
   %job.next = getelementptr %Job, ptr %job, i32 0, i32 3
   %job.number = getelementptr %Job, ptr %job, i32 0, i32 4
+  %job.context = getelementptr %Job, ptr %job, i32 0, i32 5
   store ptr %task, ptr %job
   store ptr %closure, ptr %job.closure
   store i64 %count, ptr %job.count
   store i64 0, ptr %job.next
   store i64 1, ptr %job.number
+  store ptr %context, ptr %job.context
   %offer = ptrtoint ptr %job to i64
   %running = add i64 %offer, 1
 
   %context.threads = getelementptr %Context, ptr %context, i32 0, i32 3
-  %context.workers = getelementptr %Context, ptr %context, i32 0, i32 4
-  %context.reach = getelementptr %Context, ptr %context, i32 0, i32 5
+  %context.workers = getelementptr %Context, ptr %context, i32 0, i32 7
+  %context.reach = getelementptr %Context, ptr %context, i32 0, i32 8
   %threads = load i64, ptr %context.threads
   %workers = load ptr, ptr %context.workers
   %reach = load i64, ptr %context.reach
@@ -71,7 +75,7 @@ collect:
 dismiss:
   %worker = getelementptr %Worker, ptr %workers, i64 %index
   cmpxchg ptr %worker, i64 %offer, i64 1 seq_cst seq_cst
-  call void @wait_while(ptr %worker, i64 %running)
+  call void @wait_while(ptr %worker, i64 %running, ptr %context)
   %index.next = add i64 %index, 1
   br label %collect
 
@@ -122,7 +126,7 @@ entry:
   br label %wait
 
 wait:
-  call void @wait_while(ptr %worker, i64 1)
+  call void @wait_while(ptr %worker, i64 1, ptr null)
   %offer = load atomic i64, ptr %worker seq_cst, align 8
   %withdrawn = icmp eq i64 %offer, 1
   br i1 %withdrawn, label %wait, label %accept
@@ -148,27 +152,41 @@ entry:
   %job.closure = getelementptr %Job, ptr %job, i32 0, i32 1
   %job.count = getelementptr %Job, ptr %job, i32 0, i32 2
   %job.next = getelementptr %Job, ptr %job, i32 0, i32 3
+  %job.context = getelementptr %Job, ptr %job, i32 0, i32 5
   %task = load ptr, ptr %job
   %closure = load ptr, ptr %job.closure
   %count = load i64, ptr %job.count
   br label %claim
 
 claim:
+  %ran = phi i64 [ 0, %entry ], [ %ran.next, %run ], [ 0, %poll ]
   %index = atomicrmw add ptr %job.next, i64 1 monotonic
   %exists = icmp slt i64 %index, %count
   br i1 %exists, label %run, label %done
 
 run:
   call void %task(ptr %closure, i64 %index, i64 %number)
-  br label %claim
+  %ran.next = add i64 %ran, 1
+  %many = icmp eq i64 %ran.next, 16
+  br i1 %many, label %poll, label %claim
+
+poll: ; short tasks don't, and there may be millions
+  %context = load ptr, ptr %job.context
+  call void @poll_signals(ptr %context)
+  %context.stopped = getelementptr %Context, ptr %context, i32 0, i32 5
+  %stopped = load atomic i64, ptr %context.stopped monotonic, align 8
+  %running = icmp eq i64 %stopped, 0
+  br i1 %running, label %claim, label %done
 
 done:
   ret void
 }
 
 ; Returns once the mailbox doesn't hold %state. Spinning first bridges the gap between two kernels.
-define internal void @wait_while(ptr %worker, i64 %state) nounwind {
+; A caller gives its %context, and wakes to poll.
+define internal void @wait_while(ptr %worker, i64 %state, ptr %context) nounwind {
 entry:
+  %time = alloca { i64, i64 }
   br label %poll
 
 poll:
@@ -197,7 +215,32 @@ look:
   br i1 %still, label %sleep, label %get.up
 
 sleep:
+  %is.caller = icmp ne ptr %context, null
+  br i1 %is.caller, label %doze, label %sleep.soundly
+
+sleep.soundly:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %look
+
+doze: ; for 50 ms by CLOCK_REALTIME
+  call i32 @clock_gettime(i32 0, ptr %time)
+  %time.nanoseconds = getelementptr i64, ptr %time, i64 1
+  %seconds = load i64, ptr %time
+  %nanoseconds = load i64, ptr %time.nanoseconds
+  %later = add i64 %nanoseconds, 50000000
+  %carry = udiv i64 %later, 1000000000
+  %seconds.later = add i64 %seconds, %carry
+  %nanoseconds.later = urem i64 %later, 1000000000
+  store i64 %seconds.later, ptr %time
+  store i64 %nanoseconds.later, ptr %time.nanoseconds
+  %error = call i32 @pthread_cond_timedwait(ptr %condition, ptr %mutex, ptr %time)
+  %timed.out = icmp ne i32 %error, 0
+  br i1 %timed.out, label %look.round, label %look
+
+look.round: ; a signal's handler may call a kernel, and so want the mutex
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @poll_signals(ptr %context)
+  call i32 @pthread_mutex_lock(ptr %mutex)
   br label %look
 
 get.up:

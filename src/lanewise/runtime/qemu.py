@@ -18,6 +18,7 @@ from lanewise.runtime import elf
 from lanewise.runtime.code import Call, Code
 from lanewise.runtime.cores import usable_cores
 from lanewise.runtime.elf import PAGE, Segment
+from lanewise.runtime.interrupts import run_child
 from lanewise.runtime.llvm import object_code, packaged
 from lanewise.runtime.memory import ALIGNMENT, Array, copy_into, span_of
 from lanewise.runtime.qemu_cpus import qemu_cpu, unfit_models
@@ -70,9 +71,7 @@ class QemuExecutor:
             self._write(program, call)
             program.chmod(0o700)
             # In that directory, so that a core dump goes with it.
-            done = subprocess.run(
-                [*self._command, program], cwd=directory, stdin=subprocess.DEVNULL, capture_output=True
-            )
+            done = run_child([*self._command, str(program)], cwd=directory)
         if done.returncode:
             raise (FaultError if done.returncode < 0 else TargetError)(self._failure(done))
         self._code.check(int.from_bytes(done.stdout[:4], "little", signed=True))

@@ -3,12 +3,12 @@
 import os
 import re
 import shutil
-import subprocess
 from functools import cache
 from pathlib import Path
 
 from lanewise.errors import TargetError
 from lanewise.runtime.code import Code
+from lanewise.runtime.interrupts import run_child
 
 # Where `make test` puts conda-forge's QEMU, if lanewise is running from a checkout.
 CHECKOUT_TOOLS = Path(__file__).parents[3] / ".tools" / "conda" / "bin"
@@ -53,7 +53,7 @@ def find_qemu(code: Code) -> str:
 
 @cache
 def qemu_version(program: str) -> tuple[int, int]:
-    banner = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace").stdout
+    banner = run_child([program, "--version"]).stdout.decode(errors="replace")
     version = re.search(r"version (\d+)\.(\d+)", banner)
     if not version:
         raise NoEmulatorError(f"`{program} --version` doesn't name a version of QEMU.")

@@ -2,13 +2,14 @@
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from lanewise.runtime.constant import Constant
 
 T = TypeVar("T")
 
-_copies: dict[tuple[int, object], Any] = {}
+_copies: dict[tuple[int, object], tuple[Any, object]] = {}
 
 
 def uploaded(constant: Constant | None, where: object, upload: Callable[[], T]) -> T:
@@ -17,7 +18,6 @@ def uploaded(constant: Constant | None, where: object, upload: Callable[[], T]) 
         return upload()
     key = id(constant), where
     if key not in _copies:
-        _copies[key] = upload()
-        weakref.finalize(constant, _copies.pop, key, None).atexit = False
-    copy: T = _copies[key]
+        _copies[key] = upload(), weakref.ref(constant, partial(_copies.pop, key))
+    copy: T = _copies[key][0]
     return copy
