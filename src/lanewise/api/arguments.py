@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.api.byte_order import SwappedConstant, in_native_order, is_swapped
 from lanewise.api.dlpack import from_dlpack
 from lanewise.api.spec import require_element_type
 from lanewise.errors import ArgumentError
@@ -29,7 +30,7 @@ def constant(array: Any) -> Constant:
     if not isinstance(value, np.ndarray):
         raise ArgumentError(f"constant takes an array, not {type(array).__name__}.")
     require_element_type(value.dtype, "The argument of constant")
-    return Constant(value)
+    return SwappedConstant(value) if is_swapped(value) else Constant(value)
 
 
 def as_array(value: object, label: str) -> Array | None:
@@ -47,7 +48,7 @@ def _normalised(value: object, label: str) -> object:
     array = np.asarray(value) if isinstance(value, np.void) else as_array(value, label)
     if array is None:
         return value
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return in_native_order(array)
 
 
 @frozen

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.api.arguments import Arguments, Parameters
+from lanewise.api.byte_order import is_swapped
 from lanewise.api.specialisation import Specialisation
 from lanewise.runtime.forms import Usage
 from lanewise.runtime.interrupts import keeping_interrupts
@@ -48,6 +49,8 @@ class WarmCallable:
         from lanewise.runtime.entry import write_entry  # a first call needs neither
         from lanewise.runtime.warm import Dispatcher
 
+        if any(map(is_swapped, arguments.values)):  # an entry wouldn't refuse a view of its bytes
+            return
         out = arguments.out
         out_types = None if out is None else tuple(map(type, out if type(out) is tuple else [out]))
         if not all(issubclass(kind, np.ndarray) for kind in out_types or ()):

@@ -137,7 +137,7 @@ def _conformed(pattern: Pattern, value: Any, label: str, sizes: Sizes) -> Any:
     if not pattern.has_layout(value, dict(sizes)):
         if isinstance(value, DeviceArray):
             raise ArgumentError(f"{label} has other strides than the kernel was compiled for. Copy it first.")
-        value = _copied_into_layout(np.asarray(value), pattern)
+        value = _copied_into_layout(np.asanyarray(value), pattern)
     pattern.has_layout(value, sizes)
     return value
 

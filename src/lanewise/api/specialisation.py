@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.api.arguments import Spelling
+from lanewise.api.byte_order import require_bytes_unseen
 from lanewise.api.outputs import Outputs
 from lanewise.api.stored import stored_code
 from lanewise.errors import ArgumentError, LanewiseWarning, UnsupportedError
@@ -99,6 +100,7 @@ class Specialisation:
         """The values fit the patterns, and the sizes meet the conditions."""
         pairs = zip(values, self.patterns, strict=True)
         passed = [value for value, pattern in pairs if isinstance(pattern, ArrayPattern | ScalarPattern)]
+        require_bytes_unseen(self.traced, passed)
         captured = [buffer.data for buffer in self.code.module.inputs[len(passed) :]]
         inputs: list[Any] = [v if isinstance(v, DeviceArray) else np.asarray(v) for v in (*passed, *captured)]
         constants = {place: value for place, value in enumerate(passed) if isinstance(value, Constant)}

@@ -53,7 +53,7 @@ class Constant(NDArrayOperatorsMixin):
         return bool(self._array)
 
     def __reduce__(self) -> tuple[Callable[[Array], "Constant"], tuple[Array]]:
-        return Constant, (self._array,)
+        return type(self), (self._array,)
 
     def __repr__(self) -> str:
         return f"constant({self._array!r})"

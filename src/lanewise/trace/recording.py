@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from lanewise.errors import UnsupportedError
+from lanewise.ir.expr import Buffer
 from lanewise.ir.program import Check
 from lanewise.trace.assumptions import Assumptions
 from lanewise.trace.source import located, unsupported
@@ -18,6 +19,7 @@ class Recording:
     sizes: Assumptions
     checks: list[Check] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
+    views: list[tuple[Buffer | None, str]] = field(default_factory=list)
     operations: int = 0
 
     def count_operation(self) -> None:

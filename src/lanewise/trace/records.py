@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ShapeError, UnsupportedError
-from lanewise.ir.expr import Expr, dense_strides, guard, offset_of, position
+from lanewise.ir.expr import Buffer, Expr, dense_strides, guard, offset_of, position
 from lanewise.ir.index import ZERO, Index, as_index
 from lanewise.ir.types import DType, bits, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
 from lanewise.trace.elements import from_bits, is_opaque, join_bits, storable_dtype, to_bits, unsigned
-from lanewise.trace.recording import sizes
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.shapes import reshaped
 from lanewise.trace.source import located
 from lanewise.trace.table import implements
@@ -89,6 +89,10 @@ def _view(array: Array, dtype: Any = None) -> Array:
         if not array.ndim:
             raise ShapeError(located(problem))
         sizes().require(array.extents[-1] * array.itemsize % kind.itemsize, "==", problem)
+    if dtype is not None and array.itemsize > 1:
+        base, fix = array.value.base, 'Convert it before the call, with x.astype(x.dtype.newbyteorder("=")).'
+        argument = base if isinstance(base, Buffer) and base.data is None and array.frozen else None
+        recording().views.append((argument, located("this view can't be compiled.", fix)))
     result = array.viewed(
         lambda value: reinterpreted(value, kind),
         lambda parent, value: reshaped(reinterpreted(value, parent.dtype), parent.shape),

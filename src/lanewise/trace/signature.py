@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from lanewise.frozen import frozen
+from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Atom, Index, Size
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
@@ -81,3 +82,4 @@ class Traced:
     conditions: tuple[Condition, ...]
     structure: Structure
     warnings: tuple[str, ...]  # NumPy's traps, for the caller to emit or raise
+    views: tuple[tuple[Buffer | None, str], ...] = ()  # of bytes: the argument, if it is one, and a refusal

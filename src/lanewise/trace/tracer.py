@@ -91,7 +91,9 @@ def _run(
     structure = Structure(
         tuple(Result(array.extents, array.dtype, array.scalar) for array in arrays), is_tuple
     )
-    return Traced(program, tuple(assumptions.conditions), structure, tuple(state.warnings))
+    return Traced(
+        program, tuple(assumptions.conditions), structure, tuple(state.warnings), tuple(state.views)
+    )
 
 
 def _definition(function: Any) -> tuple[str, Line]:
