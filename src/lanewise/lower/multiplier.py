@@ -17,7 +17,7 @@ from lanewise.lower.prefetch import prefetch_lines
 from lanewise.lower.reductions import add_products, widen_pairs
 from lanewise.plan.packing import CACHE_LINE
 from lanewise.plan.select import nominal
-from lanewise.plan.stages import Contraction, DeferredScale, Product
+from lanewise.plan.stages import Contraction, DeferredScale, Product, Upcoming
 
 SHORT_TILE = 4  # rows; up to here, a tile waits for memory
 
@@ -143,6 +143,9 @@ class Multiplier:
     def _prefetch(self) -> None:
         """Tall tiles share out the lines of the panel's next stretch. A short one fetches all of its own."""
         build, stage, product = self.cpu.builder, self.stage, self.product
+        if stage.upcoming:
+            self._prefetch_unpacked(stage.upcoming)
+            return
         stored = max(reads(product.columns[0]), key=lambda read: product.chunk in read.axes)
         chunk_bytes = stored.offset.stride(product.chunk)
         if chunk_bytes is None:
@@ -159,6 +162,20 @@ class Multiplier:
             for panel in dict.fromkeys(column.panel for column in self.columns):
                 offset = move(stored.offset, {stage.panel: stage.panel.index + panel})
                 prefetch_lines(build, Read(stored.buffer, offset, stored.dtype), chunk_bytes)
+
+    def _prefetch_unpacked(self, upcoming: Upcoming) -> None:
+        """The tallest tiles share out the lines. A shorter one fetches them all, if it may be alone."""
+        stage, lines, tallest = self.stage, nominal(upcoming.line.extent), self.stage.tiles[0].rows
+        if self.rows < tallest and stage.height.value is not None:
+            return
+        sharing = max(nominal(stage.slot.extent) // tallest, 1) if self.rows == tallest else 1
+        each = -(-lines // sharing)
+        for panel, number in every(dict.fromkeys(column.panel for column in self.columns), range(each)):
+            line = (
+                (stage.slot.index // self.rows * each + number) % lines if sharing > 1 else as_index(number)
+            )
+            offset = move(upcoming.read.offset, {upcoming.line: line, stage.panel: stage.panel.index + panel})
+            self.cpu.builder.add(loops.Prefetch(Address(upcoming.read.buffer, offset), near=False))
 
     def _broadcast(self, slot: int, step: int, loaded: dict[tuple[int, int], Value]) -> Value:
         """A row's elements for one step in every lane, or two rows' in every 128 bits."""

@@ -18,6 +18,7 @@ from lanewise.plan.epilogue import plan_epilogue
 from lanewise.plan.packing import Panel
 from lanewise.plan.select import Dot
 from lanewise.plan.stages import Contraction, DeferredScale, Nest, Product, Rows, Stage, Window
+from lanewise.plan.upcoming import upcoming
 
 FEW_PANELS = 4
 FINEST_LEVEL = 40  # bits after the point, in a level whose scale may be deferred
@@ -34,7 +35,8 @@ def contraction_stages(arranged: Arrangement) -> list[Stage]:
     start = move(flat(panels.outer), {arranged.panel: stage.group.index}) * size
     window = Window(panels.buffer, Buffer("panels", size * stage.panels_at_once), start)
     private = (*stage.private, *pack.private, window.memory)
-    return [replace(stage, windows=(window,), pack_panel=pack.nests, private=private)]
+    later = upcoming(arranged, stage.products[0].chunk, stage.panels_at_once)
+    return [replace(stage, windows=(window,), pack_panel=pack.nests, private=private, upcoming=later)]
 
 
 def pack_columns(arranged: Arrangement) -> Rows:

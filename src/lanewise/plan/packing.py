@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import pairwise
 from operator import or_
 
 from lanewise.combine import simplify
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Read, const, flat
+from lanewise.ir.expr import Buffer, Expr, Read, const, flat, unravel
 from lanewise.ir.index import Axis, Index, as_index, greatest, least, product, round_up
 from lanewise.ir.types import DType, bits, integer, uint8
-from lanewise.ir.walk import substitute
+from lanewise.ir.walk import moved_read, substitute
 from lanewise.plan.access import vector_axis
 from lanewise.plan.lane_dots import joined
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import plan_nests, tidied
+from lanewise.plan.select import typical
 from lanewise.plan.squares import with_transposing
 from lanewise.plan.stages import Nest
 from lanewise.plan.storage import Plane, Storage
@@ -65,6 +67,16 @@ class Operands:
 def skewed(size: Index) -> Index:
     """A stride of an odd number of cache lines, so that neighbouring rows fall in different sets."""
     return round_up(size, 2 * CACHE_LINE) + CACHE_LINE
+
+
+def dense_order(read: Read, axes: tuple[Axis, ...]) -> tuple[Axis, ...] | None:
+    """The order, outermost first, in which the axes walk memory as one axis would. None if none does."""
+    strides = {
+        axis: step for axis in axes if (step := read.offset.stride(axis)) is not None and not step.axes
+    }
+    order = tuple(sorted(strides, key=lambda axis: -typical(strides[axis])))
+    is_even = all(strides[outer] == strides[inner] * inner.extent for outer, inner in pairwise(order))
+    return order if is_even and len(order) == len(axes) else None
 
 
 def fill(buffer: Buffer, start: Index, size: Index, outer: tuple[Axis, ...], machine: Machine) -> list[Nest]:
@@ -147,6 +159,20 @@ class Panel:
         nest = tidied(Nest(element, packed, (run, unit)))
         return Nest(nest.destination, nest.value, (*self.blocks, *nest.axes, lane), vectorised=True)
 
+    def _transposing(
+        self, element: Read, value: Expr, over: tuple[Axis, ...], present: Axis, machine: Machine
+    ) -> list[Nest]:
+        """Filters lie with their taps innermost and are used tap by tap, so a square's lines go apart."""
+        order = dense_order(value, over) if isinstance(value, Read) and not value.parts else None
+        if order is None or order == over or any(axis.extent.value is None for axis in over):
+            return []
+        whole = Axis("depth", product(axis.extent for axis in order))
+        places = dict(zip(order, unravel(whole.index, [axis.extent for axis in order]), strict=True))
+        nest = Nest(
+            moved_read(element, places), substitute(value, places), (*self.blocks, whole, present), True
+        )
+        return [squares] if (squares := with_transposing(nest, machine)).square else []
+
     def _pack_directly(
         self, operands: Operands, value: Expr, present: Axis, start: Index, machine: Machine
     ) -> list[Nest]:
@@ -154,7 +180,10 @@ class Panel:
         step, used = self.width * size, present.extent * size
         element = Read(self.buffer, start + operands.position * step + present.index * size, value.dtype)
         return [
-            *plan_nests(element, value, (*self.blocks, *operands.over, present), machine),
+            *(
+                self._transposing(element, value, operands.over, present, machine)
+                or plan_nests(element, value, (*self.blocks, *operands.over, present), machine)
+            ),
             *fill(
                 self.buffer,
                 start + operands.position * step + used,

@@ -98,6 +98,14 @@ class Window:
 
 
 @frozen
+class Upcoming:
+    """One chunk's share of what a later panel is packed from: a byte of each `line` of it."""
+
+    line: Axis
+    read: Read
+
+
+@frozen
 class Contraction:
     """sums[row, column] = the sum over `block` of `term`. Then `finish` turns the sums into the result.
 
@@ -135,6 +143,7 @@ class Contraction:
     pack: tuple[Nest, ...]  # one row
     finish: tuple[Nest, ...]
     finishes: Finishing
+    upcoming: Upcoming | None = None
 
     @property
     def dtype(self) -> DType:
