@@ -1,15 +1,19 @@
 """Which names are safe in C and C++."""
 
 import re
+import tomllib
 from collections.abc import Iterable
 
 from lanewise.errors import ArgumentError
+from lanewise.runtime.llvm import packaged
 from lanewise.targets.table import names
 
 LONGEST_NAME = 200  # so that the files' names fit in 255 bytes
 
-# The keywords of C23 and C++23, and macros that compilers or the standard headers define.
-_WORDS = names("""
+_LIBC = {kind: names(text) for kind, text in tomllib.loads(packaged("exporter/c_library.toml")).items()}
+
+# The standard headers' macros and types, the keywords of C23 and C++23, and macros that compilers define.
+_WORDS = _LIBC["macros"] | names("""
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return
     co_yield compl concept const const_cast consteval constexpr constinit continue decltype default delete
     do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long
@@ -17,23 +21,30 @@ _WORDS = names("""
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct
     switch template this thread_local throw true try typedef typeid typename typeof typeof_unqual union
     unsigned using virtual void volatile while xor xor_eq
-    EOF I INFINITY NAN NULL complex errno imaginary linux noreturn stderr stdin stdout unix
+    FILE fd_set imaginary jmp_buf linux uint ulong unix unreachable ushort va_list
 """)
 
 # The compiler's, <stdint.h>'s and our own.
 _PATTERNS = re.compile(r"_[A-Z_].*|lw_.*|LW_.*|.*_t|(U?INT|SIZE|PTRDIFF)\w*_(MIN|MAX)")
 
-# A function with one of these names would replace the C library's throughout the program.
-_MATH = names("""
-    acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1 fabs fdim
-    floor fma fmax fmin fmod frexp gamma hypot ldexp lgamma log log10 log1p log2 logb lrint lround modf nan
-    nearbyint pow remainder rint round sin sincos sinh sqrt tan tanh tgamma trunc
+# A function with one of these names would replace the C library's throughout the program. Those here are
+# the linker's or a compiler's, or are newer than the table.
+_SYMBOLS = _LIBC["symbols"] | names("""
+    alloca crypt crypt_r data_start edata encrypt end etext main setkey std
+    free_aligned_sized free_sized memalignment memset_explicit mseal openat2 sched_getattr sched_setattr
+    timespec_getres uabs uimaxabs ulabs ullabs umaxabs
 """)
-_FUNCTIONS = {name + width for name in _MATH for width in ("", "f", "l")} | names("""
-    abort abs assert calloc clock close conj div exit free getauxval index isfinite isinf isnan labs main
-    malloc memcmp memcpy memmove memset offsetof open printf puts qsort rand random read realloc remove select
-    signal signbit std sync system time write
+_NEW_MATH = "(a?(cos|sin|tan)|atan2)pi|exp(2|10)m1|log(2|10)?p1|compoundn|pown|powr|rootn|rsqrt"
+_FAMILIES = re.compile(rf"({_NEW_MATH})(f|l|[fd]\d+x?)?|(posix|pthread|stdc)_.*")
+
+# With the folder on a search path, the files would hide the system's. Those here come with compilers.
+_HEADERS = _LIBC["headers"] | names("cpuid crypt omp quadmath stdckdint stdcountof stdfix unwind varargs")
+_INTRINSICS = re.compile(r"arm_(acle|bf16|fp16|neon|sme|sve)|mm_malloc|.*intrin")
+_LIBRARIES = _LIBC["libraries"] | names("""
+    asan atomic crypt gcc gcc_eh gcc_s gcov gomp hwasan itm lsan omp quadmath ssp ssp_nonshared
+    tsan ubsan unwind
 """)
+SUFFIXES = ("", "_variant", "_pack", "_packed_size")  # of the functions that a library may define
 
 
 def require_function_name(name: object) -> str:
@@ -41,13 +52,21 @@ def require_function_name(name: object) -> str:
         problem = "isn't a C identifier"
     elif len(name) > LONGEST_NAME:
         problem = f"has more than {LONGEST_NAME} characters"
+    elif taken := [each for each in (name + end for end in SUFFIXES) if _is_the_c_librarys(each)]:
+        problem = f"would replace the C library's {taken[0]} throughout a program"
     elif name.startswith("_") or name in _WORDS or name == "lw" or _PATTERNS.fullmatch(name):
         problem = "is reserved in C, in C++ or in the header"
-    elif name in _FUNCTIONS:
-        problem = "belongs to the C library"
+    elif name in _HEADERS or _INTRINSICS.fullmatch(name):
+        problem = f"gives a header that would hide the system's <{name}.h>"
+    elif name in _LIBRARIES:
+        problem = f"gives lib{name}.a, which would hide the system's from -l{name}"
     else:
         return name
     raise ArgumentError(f"The name {name!r} {problem}. Choose another with name= or --name.")
+
+
+def _is_the_c_librarys(symbol: str) -> bool:
+    return symbol in _SYMBOLS or _FAMILIES.fullmatch(symbol) is not None
 
 
 def parameter_names(wishes: Iterable[str]) -> list[str]:
