@@ -22,6 +22,7 @@ from lanewise.plan.prefetch import with_prefetch
 from lanewise.plan.select import positions
 from lanewise.plan.squares import with_transposing
 from lanewise.plan.stages import Nest, Rows, Stage, expressions_of
+from lanewise.plan.streams import in_streams
 
 # A lone stage's innermost loop is cut into strips, so that there is something for threads to share.
 ELEMENTWISE_STRIP = 16384
@@ -171,6 +172,8 @@ def _lone_stage(definition: Definition, machine: Machine) -> Rows:
     if banded := inner is not None and not count and down_columns(nest, inner) is not None:
         strip = BANDED_STRIP
     if inner is None and nest.axes and folds_together([nest.value], nest.axes[-1]):
+        if streamed := in_streams(definition.source, nest, machine):
+            return streamed
         longest = max(positions(part.binds) for part in nodes(nest.value))
         inner, strip = nest.axes[-1], TOGETHER * max(ELEMENTWISE_STRIP // TOGETHER // longest, 4)
     whole: list[Axis] = []
