@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
 from typing import Any
 
@@ -68,7 +69,8 @@ class Variant:
         if found is None or found.stamps != stamps:
             constants = dict(zip(nodes, map(constant_for, weights), strict=True))
             buffers = self._packed(constants)
-            watchers = [weakref.ref(weight, lambda _: bindings.pop(key, None)) for weight in weights]
+            forget = partial(bindings.pop, key)  # runs no Python, in which Ctrl-C would be lost
+            watchers = [weakref.ref(weight, forget) for weight in weights]
             found = Binding(stamps, list(map(address_of, buffers)), (buffers, constants, watchers))
             bindings[key] = found
         return found
