@@ -158,3 +158,9 @@ def test_bad_usage_exits_2(tmp_path, command, arguments):
     status, _, err = command("-o", tmp_path, *arguments)
     assert (status, contents(tmp_path)) == (2, {})
     assert "Error: " in err
+
+
+@pytest.mark.parametrize("dtype", [">i4", [("d", ">f2"), ("q", "i1", 4)]])
+def test_an_array_in_the_other_byte_order_is_refused(tmp_path, dtype):
+    with pytest.raises(lw.ArgumentError, match="`x` is in the other byte order"):
+        lw.export(lambda x: x, np.zeros(4, dtype), targets="x86-64", directory=tmp_path, name="same")

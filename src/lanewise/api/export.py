@@ -8,6 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
 
+from lanewise.api.byte_order import is_swapped
 from lanewise.api.kernel import Kernel, jit
 from lanewise.api.matching import exact_pattern
 from lanewise.api.specialisation import argument_for, checked_build, report
@@ -19,6 +20,7 @@ from lanewise.exporter.ladders import LADDERS
 from lanewise.exporter.library import library
 from lanewise.exporter.names import require_function_name
 from lanewise.pipeline import Build
+from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.patterns import ArrayPattern
 from lanewise.targets import Target, runs_on
@@ -80,9 +82,15 @@ def _checked_targets(given: Iterable[Target | str] | Target | str) -> list[Targe
 
 def _traced(kernel: Kernel, specs: tuple[Any, ...], name: str) -> Interface:
     bound = kernel._parameters.bind(specs, {})
+    for value, label in zip(bound.values, bound.spelling.labels, strict=True):
+        if is_swapped(value):  # a call from Python converts it, and nothing would in C
+            raise ArgumentError(
+                f"{label} is in the other byte order, and a library reads only its machine's. "
+                'Export for dtype.newbyteorder("="), and swap the bytes before the call.'
+            )
     patterns = map(exact_pattern, bound.values, bound.spelling.labels)
     arguments = [argument_for(replace(p, layout="C") if isinstance(p, ArrayPattern) else p) for p in patterns]
-    with COMPILER_LOCK:
+    with COMPILER_LOCK, keeping_interrupts():
         traced = trace(kernel.py_func, *bound.spelling.split(arguments), None)
     report(traced.warnings, strict=kernel._settings.strict)
     return Interface(name, inspect.getdoc(kernel.py_func) or "", traced, arguments)

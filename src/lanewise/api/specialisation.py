@@ -117,7 +117,7 @@ class Specialisation:
 def checked_build(program: Program, target: Target, settings: Settings) -> "AnyBuild":
     from lanewise import pipeline  # which a warm start doesn't need
 
-    with COMPILER_LOCK:
+    with COMPILER_LOCK, keeping_interrupts():
         build = pipeline.build(program, target, settings.options)
     if settings.strict:
         report(build.misses, strict=True)

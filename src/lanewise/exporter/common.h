@@ -15,7 +15,7 @@ enum {
     LW_ERROR_SIZE = 2,   /* A size is negative, too big, or not one that the kernel accepts. */
     LW_ERROR_MEMORY = 3, /* An allocation failed. */
     LW_ERROR_PACKED = 4, /* The buffer wasn't packed for this kernel, this variant and these sizes. */
-    LW_ERROR_INDEX = 5,  /* An index that was read from an array is out of range. */
+    LW_ERROR_INDEX = 5,  /* An index from an array is out of range, or Python's arithmetic would raise. */
     LW_ERROR_POINTER = 6 /* An array is null, or one that is written overlaps another. */
 };
 
