@@ -18,8 +18,8 @@ from torch.profiler import ProfilerActivity, profile
 
 import lanewise as lw
 import workloads
-from lanewise.agreement import TOLERANCES
 from scoreboard import data
+from scoreboard.measure import TOLERANCES
 
 Call = Callable[[], Any]
 

@@ -15,7 +15,7 @@ import numpy as np
 import kernelgen
 import lanewise as lw
 from guarded import guarded, guarded_empty
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement, liberties_of
 from lanewise.api.matching import bind_sizes
 from lanewise.ir import gpu, gpu_interpreter
 from lanewise.ir.interpreter import interpret
@@ -41,6 +41,9 @@ def _spec(value, names, constant):
 
 @_patience()
 def interpreted(compiled, arguments, expected, vscale=1, workers=1):
+    """Its results, in the form of `expected`: an array, several, or a Reference."""
+    expected = expected.expected if isinstance(expected, Reference) else expected
+    is_several = isinstance(expected, tuple | list)
     only = compiled._specialisation
     module = only.build.module
     values, sizes = compiled._conformed(compiled._parameters.bind(arguments, {}))
@@ -50,8 +53,9 @@ def interpreted(compiled, arguments, expected, vscale=1, workers=1):
         outputs = gpu_interpreter.interpret(module, inputs, sizes)
     else:
         outputs = interpret(module, inputs, sizes, vscale=vscale, workers=workers)
-    pairs = zip(outputs, map(np.asarray, expected), strict=True)
-    return tuple(np.frombuffer(raw.tobytes(), like.dtype).reshape(like.shape) for raw, like in pairs)
+    pairs = zip(outputs, map(np.asarray, expected if is_several else [expected]), strict=True)
+    results = tuple(np.frombuffer(raw.tobytes(), like.dtype).reshape(like.shape) for raw, like in pairs)
+    return results if is_several else results[0]
 
 
 def check(seed, target, *, interpreting=True):
@@ -66,18 +70,19 @@ def check(seed, target, *, interpreting=True):
         arguments.append(lw.constant(value) if constant else value)
         names = kernel.dynamic.get(place)
         specs.append(_spec(value, names, constant) if names and any(names) else arguments[-1])
+    approx = random.Random(f"approx {seed}").random() < 0.1
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", lw.LanewiseWarning)
-        compiled = lw.jit(kernel.function).compile(*specs, target=target)
+        compiled = lw.jit(kernel.function, approx=approx).compile(*specs, target=target)
 
     def compare(how, results):
-        problem = disagreement(results, kernel.expected)
-        assert problem is None, f"{how} for {target}: {problem}\n{kernel}"
+        problem = disagreement(results, kernel.reference, liberties_of(target, approx=approx))
+        assert problem is None, f"{how} for {target}, {approx=}: {problem}\n{kernel}"
 
     if interpreting:
         vscale, workers = choices.choice([1, 2, 4]), choices.choice([1, 3])
-        compare("interpreted", interpreted(compiled, arguments, kernel.expected, vscale, workers))
-    out = tuple(guarded_empty(np.shape(result), result.dtype, edge) for result in kernel.expected)
+        compare("interpreted", interpreted(compiled, arguments, kernel.reference, vscale, workers))
+    out = tuple(guarded_empty(np.shape(result), result.dtype, edge) for result in kernel.reference.expected)
     compiled.emulate(*arguments, out=out, vector_bits=choices.choice([128, 256, 512, 1024, 2048]))
     compare("compiled", out)
     return compiled

@@ -1,4 +1,4 @@
-"""`make fuzz`: random kernels, shapes, strides and targets against NumPy, until the time is up."""
+"""`make fuzz`: random kernels, shapes, strides, targets and sequences of calls against NumPy."""
 
 import argparse
 import multiprocessing
@@ -16,13 +16,14 @@ from multiprocessing.connection import wait
 import differential
 import kernelgen
 import lanewise as lw
+import random_calls
 import random_layers
 from lanewise.cli.check import default_targets
 from lanewise.runtime.cores import usable_cores
 
 CASE_SECONDS = 120
 REPORT_SECONDS = 30
-LAYERS_EVERY = 4  # seeds
+KINDS = [random_layers, *[differential] * 5, random_calls, random_calls]  # taken in turn, by seed
 MOST_FAILURES = 20  # more are likely the same fault again
 # Loaded once, and not again in each case.
 PRELOADED = ("api.kernel", "pipeline", "gpu_pipeline", "runtime.qemu", "runtime.cuda.emulator")
@@ -34,7 +35,7 @@ def run_case(seed, target):
     with tempfile.TemporaryDirectory(prefix="lanewise-fuzz-") as cache:
         os.environ["LANEWISE_CACHE_DIR"] = cache
         try:
-            (random_layers if seed % LAYERS_EVERY == 0 else differential).check(seed, target)
+            KINDS[seed % len(KINDS)].check(seed, target)
         except Exception:
             print(f"\n{traceback.format_exc(limit=-3)}", flush=True)
             sys.exit(1)
@@ -43,7 +44,8 @@ def run_case(seed, target):
 def report_failure(seed, target, status):
     if status < 0:
         cause = "Timed out" if -status == signal.SIGALRM else f"Died of {signal.Signals(-status).name}"
-        print(f"\n{cause}:\n{kernelgen.generate(seed) if seed % LAYERS_EVERY else 'a random layer'}")
+        kind = KINDS[seed % len(KINDS)]
+        print(f"\n{cause}:\n{kernelgen.generate(seed) if kind is differential else kind.__name__}")
     print(f"FAILED. Repeat it with: make fuzz SEED={seed} CASES=1 TARGETS={target}", flush=True)
 
 

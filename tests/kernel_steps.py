@@ -4,18 +4,9 @@
 float, and {type} and {int} are dtypes. A line that names {t} assigns it itself.
 """
 
-from typing import NamedTuple
 
-
-class Step(NamedTuple):
-    text: str
-    exact: bool = False  # it rounds nothing, or rounds in the one way that the contract allows
-    jumps: bool = False  # it is discontinuous, so its operands must be exact
-    halves: bool = True  # NumPy's float16 and bfloat16 results are the contract's too
-
-
-def steps(text, **flags):
-    return [Step(line.strip(), **flags) for line in text.strip().splitlines()]
+def steps(text):
+    return [line.strip() for line in text.strip().splitlines()]
 
 
 MOVES = steps(
@@ -60,8 +51,7 @@ MOVES = steps(
     np.clip({a}, {b}, {c})
     {a}.max({axes}, keepdims={keep})
     np.min({a}, axis={axes})
-    """,
-    exact=True,
+    """
 )
 
 JUMPS = steps(
@@ -101,9 +91,7 @@ JUMPS = steps(
     np.take({a}, {b}.astype(np.uint8) % np.int64({a}.shape[{axis}]), axis={axis})
     np.take_along_axis({a}, {a}.argmax({axis}, keepdims=True), {axis})
     {t} = {a}.copy(); {t}[{t} < {i}] = {n}
-    """,
-    exact=True,
-    jumps=True,
+    """
 )
 
 DIVISIONS = steps(
@@ -112,8 +100,7 @@ DIVISIONS = steps(
     {a}.astype({int}) % {b}.astype({int})
     {a}.astype({int}) // {j}
     {a}.astype({int}) % {n}
-    """,
-    jumps=True,
+    """
 )
 
 ARITHMETIC = steps(
@@ -127,6 +114,28 @@ ARITHMETIC = steps(
     {j} - {a}
     {a} / {n}
     {a} ** 2
+    {a} ** {i}
+    {a} ** -16
+    abs({a}) ** {f}
+    abs({a}) ** {b}
+    {a} * {b} + {c}
+    {a} * {a} - {b} * {b}
+    {t} = {a} * {b} - {c}; {t} = np.where({t} >= 0, np.sqrt({t}), 0)
+    ({a} + {b}) - {b}
+    {a} * {f} * {n}
+    {a} / {f}
+    {a} / {b} * {b}
+    {a} / {b}.max()
+    1 / {a}
+    {a} - {a}
+    {a} * 0
+    0 - {a}
+    {a} + 0.0
+    {a} // {b}
+    {a} % {b}
+    np.copysign({a}, {b})
+    np.fmax({a}, {b})
+    ({a} * {b}).astype(np.float16).astype(np.float32)
     abs({a}) ** 0.5
     {a} + np.arange({a}.shape[-1], dtype={int})
     np.exp({a})
@@ -160,8 +169,13 @@ SUMS = steps(
     np.tensordot({a}, {b}, ({axis}, -1))
     np.einsum("...k,...k->...", {a}, {b})
     np.einsum("ik,jk,jl->il", {a}, {b}, {c})
-    """,
-    halves=False,
+    ({a} - {a}.mean({axes}, keepdims=True)).sum({axes})
+    np.concatenate([{a}, -{a}], {axis}).sum({axis})
+    ({a} * {b}.max()).sum({axes})
+    ({a} / {b}.max()).sum({axes})
+    (({a} - {b}.max()) * {c}).sum({axes})
+    ({a} + {f}).sum({axes})
+    """
 )
 
 STEPS = MOVES + JUMPS + DIVISIONS + ARITHMETIC * 2 + SUMS * 2
@@ -212,7 +226,7 @@ EPILOGUES = [
         {a}.T
         """
     ),
-    *steps("np.clip({a} >> 7, -128, 127).astype(np.int8)\n{a}.argmax(-1)", jumps=True),
+    *steps("np.clip({a} >> 7, -128, 127).astype(np.int8)\n{a}.argmax(-1)"),
 ]
 
 # Unpack the weights' blocks, and then multiply: {b} is the weights and {c} the values.
@@ -236,6 +250,22 @@ QUANTISED = (
     ),
 )
 
+# An operand of a product, from integers {a}, with a scale {b} and a zero point {c} for each row.
+DEQUANTISED = steps(
+    """
+    {a}.astype(np.float32) * {b}
+    {a}.astype(np.float32) / {b}
+    ({a}.astype(np.float32) - {c}) * {b}
+    ({a}.astype(np.float32) - {c}.astype(np.float32)) * {b}
+    ({a}.astype(np.int32) - {c}.astype(np.int32)).astype(np.float32) * {b}
+    ({a}.astype(np.float32) - 128) * {b}
+    ({a}.astype(np.float32) - 127.5) * {f}
+    {a}.astype(np.float32) * {b} - {c}.astype(np.float32) * {b}
+    ({a} & 15).astype(np.float32) * {b} + {c}.astype(np.float32)
+    (({a}.astype(np.float32) - {c}) * {b}).astype(np.float16).astype(np.float32)
+    """
+)
+
 # Work along a long last axis: stencils, short groups and interleaved results.
 SIGNALS = [
     *steps(
@@ -251,8 +281,7 @@ SIGNALS = [
         {t} = np.pad({a}, 1, mode="edge"); {t} = np.clip({t}[..., :-2], {t}[..., 1:-1], {t}[..., 2:])
         np.minimum({a}[..., :20, None], {b}[..., None, ::{n}])
         {a}.reshape(-1, 4 * {n}).max(-1)
-        """,
-        exact=True,
+        """
     ),
     *steps(
         """
@@ -266,8 +295,7 @@ SIGNALS = [
         ({a}.sum(0) * {a}.max(0)).sum(-1)
         (({a}[..., :12].reshape(-1, 1, 3) - {b}[..., :30].reshape(-1, 3)[:40]) ** 2).sum(-1).min(-1)
         {a}.reshape(-1, 4).sum(-1).reshape(-1, {n}).sum(-1).max()
-        """,
-        halves=False,
+        """
     ),
     *steps(
         """
@@ -275,9 +303,7 @@ SIGNALS = [
         {a}.argmin(-1, keepdims=True)
         (({a}.astype(np.int32) * {i} + {b}.astype(np.int32) + {j}) // {n}).astype({int})
         np.clip(({a}.astype(np.int32) * {j} - {b}.astype(np.int32)) >> {n}, {i}, 200).astype({int})
-        """,
-        exact=True,
-        jumps=True,
+        """
     ),
 ]
 
@@ -303,6 +329,12 @@ ROWS = steps(
     {a} / np.linalg.norm({a}, axis=-1, keepdims=True)
     {a} / (np.abs({a}).max(-1, keepdims=True) / 127)
     {a} - {a}.mean(0)
+    ({a} - {a}.mean(0)).mean()
+    {t} = abs({a}); {t} = {t} / {t}.sum(-1, keepdims=True)
+    {t} = abs({a}).max(-1, keepdims=True); {t} = {t} * np.sqrt((({a} / {t}) ** 2).sum(-1, keepdims=True))
+    {t} = {a} / {f}; {t} = {t} - {t}.max(-1, keepdims=True)
+    {t} = np.exp({a} - {a}.max(-1, keepdims=True)); {t} = ({t} * np.log({t})).sum(-1)
+    np.rint({a} / (np.abs({a}).max(-1, keepdims=True) / 127)).astype(np.int8)
     {a} / (1 + np.exp(-{a})) * {b}
     """
 )

@@ -1,8 +1,7 @@
 """Seeded random kernels, with their inputs and NumPy's results. `str(generate(seed))` is a repro.
 
-A kernel grows a line at a time. A line is kept only if NumPy runs it and it is well conditioned: steps and
-comparisons see only values that every target computes exactly, and shadow runs with rounding noise must
-still agree. So a mismatch is a fault.
+A kernel grows a line at a time, and a line is kept if NumPy runs it. Its conditioning doesn't matter, since
+the oracle knows how far each element may be from NumPy's. So a mismatch is a fault.
 """
 
 import linecache
@@ -10,6 +9,7 @@ import random
 import re
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
@@ -17,7 +17,10 @@ import numpy as np
 import lanewise as lw
 from kernel_steps import (
     ACROSS,
+    ARITHMETIC,
+    DEQUANTISED,
     EPILOGUES,
+    JUMPS,
     MOVES,
     PRODUCTS,
     QUANTISED,
@@ -26,9 +29,8 @@ from kernel_steps import (
     STEPS,
     SUMS,
     WIDENED,
-    Step,
 )
-from lanewise.agreement import TOLERANCES, agrees
+from lanewise.agreement import Reference
 from lanewise.ir.types import ELEMENT_TYPES, HALVES, INTEGERS, bfloat16, float32, float64, is_float, limits
 
 NAMESPACE = {
@@ -42,8 +44,7 @@ SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 40, 64, 67]
 LENGTHS = [16, 17, 28, 32, 48, 60, 64, 80, 100, 130, 320, 8400]
 STRETCHED = {"M": 11, "N": 13, "K": 19, "B": 10}  # none is in SIZES, or another size stretched
 MAX_ELEMENTS = 100_000
-SHADOWS = 4  # a sum that cancels to noise has few possible values, so one shadow may agree by chance
-INTEGER_CAST = re.compile(r"\b([xt]\d+)\.astype\(np\.(u?int\d+)\)")
+FLAVOURS = ["normal"] * 6 + ["spread", "tiny", "huge", "any", "special", "few", "offset", "equal"]
 
 
 @dataclass
@@ -52,15 +53,28 @@ class Kernel:
     source: str
     arguments: tuple
     dynamic: dict  # an argument's position -> for each axis, the name of its run-time size or None
-    expected: tuple
 
-    @property
+    @cached_property
+    def reference(self):
+        return Reference(self.function, self.arguments)
+
+    @cached_property
     def function(self):
         path = f"kernel_{self.seed}.py"
         linecache.cache[path] = (len(self.source), None, self.source.splitlines(keepends=True), path)
         namespace = dict(NAMESPACE)
         exec(compile(self.source, path, "exec"), namespace)
         return namespace["kernel"]
+
+    def resized(self, choose):
+        """The arguments, cut or repeated to new run-time sizes."""
+        names = sorted({name for axes in self.dynamic.values() for name in axes if name})
+        sizes = {name: choose.choice([None, *SIZES[:13]]) for name in names}
+        arguments = list(self.arguments)
+        for place, axes in self.dynamic.items():
+            shape = [sizes.get(name) or size for name, size in zip(axes, arguments[place].shape, strict=True)]
+            arguments[place] = np.resize(arguments[place], shape)
+        return arguments
 
     def __str__(self):
         described = [
@@ -74,12 +88,31 @@ def spelled(dtype):
     return "bfloat16" if dtype == bfloat16 else f"np.{np.dtype(dtype)}"
 
 
-def fits(value, dtype):
-    """NumPy leaves the conversion of a float outside an integer type's range undefined."""
-    if value.dtype.names or not is_float(value.dtype):
-        return True
-    (low, high), wide = limits(dtype), value.astype(float64)
-    return bool(np.all((wide > low - 1) & (wide < high)))
+def floats(rng, flavour, dtype, shape):
+    info, normal = ml_dtypes.finfo(dtype), rng.standard_normal(shape)
+    least = info.minexp - info.nmant
+
+    def scaled(low, high):
+        return np.ldexp(normal, rng.integers(low, high, shape if rng.random() < 0.5 else ()))
+
+    def with_specials():
+        specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, float(info.max), float(info.tiny), 2.0**least]
+        chosen = rng.choice(rng.choice(specials, 3), shape)
+        return np.where(rng.random(shape) < rng.choice([0.02, 0.2, 1]), chosen, normal)
+
+    make = {
+        "normal": lambda: normal * rng.choice([0.5, 1, 3, 40]),
+        "spread": lambda: np.ldexp(normal, rng.integers(-12, 12, shape)),
+        "tiny": lambda: scaled(least, info.minexp + 8),
+        "huge": lambda: scaled(info.maxexp - 8, info.maxexp - 1),
+        "any": lambda: scaled(least, info.maxexp - 1),
+        "special": with_specials,
+        "few": lambda: rng.choice([-2, -1, -0.5, -0.0, 0.0, 0.1, 0.5, 1, 3, 49], shape),
+        "offset": lambda: normal + rng.choice([100, -3000]),
+        "equal": lambda: np.full(shape, rng.standard_normal()),
+    }
+    with np.errstate(all="ignore"):
+        return np.asarray(make[flavour]()).astype(dtype)
 
 
 class Builder:
@@ -90,7 +123,8 @@ class Builder:
         self.sizes = {name: self.random.choice(SIZES) for name in "MNK"} | {"B": self.random.randint(1, 3)}
         chance = self.random.choice([0.2, 0.2, 0.8])
         self.run_time = {name for name in self.sizes if self.random.random() < chance}
-        self.values, self.shadows, self.inexact = {}, [{} for _ in range(SHADOWS)], set()
+        self.flavours = self.random.choice([["normal"], FLAVOURS, FLAVOURS, FLAVOURS[5:]])
+        self.values = {}
         self.parameters, self.dynamic, self.lines = [], {}, []
         self.stretched = {}
 
@@ -109,8 +143,7 @@ class Builder:
         if self.run_time.intersection(axes):
             self.dynamic[len(self.parameters)] = tuple(a if a in self.run_time else None for a in axes)
         self.parameters.append(name)
-        for run in (self.values, *self.shadows):
-            run[name] = value
+        self.values[name] = value
         shape = [size or int(axis in self.run_time) for axis, size in zip(axes, value.shape, strict=True)]
         whole = value if value.size else np.ones(shape, value.dtype)
         self.stretched[name] = np.tile(whole, [self.stretches.get(axis, 1) for axis in axes])
@@ -122,13 +155,17 @@ class Builder:
             for name in dtype.names:
                 records[name] = self.data(dtype[name].base, records[name].shape)
             return records
+        alike = [each for each in self.values.values() if (each.dtype, each.shape) == (dtype, tuple(shape))]
+        if alike and self.random.random() < 0.2:
+            return np.array(self.random.choice(alike), order="C")
         if is_float(dtype):
-            return np.asarray(self.rng.standard_normal(shape) * self.random.choice([0.5, 1, 3])).astype(dtype)
+            return floats(self.rng, self.random.choice(self.flavours), dtype, shape)
         low, high = limits(dtype)
         if self.random.random() < 0.2:
             return np.asarray(self.rng.choice(np.array([low, high], dtype), shape))
         if self.random.random() < 0.3:
-            low, high = max(low, -9), min(high, 9)
+            middle = self.random.choice([0, 0, (low + high + 1) // 2])  # near a usual zero point
+            low, high = max(low, middle - 9), min(high, middle + 9)
         return self.rng.integers(low, high, shape, dtype, endpoint=True)
 
     def laid_out(self, value):
@@ -169,16 +206,11 @@ class Builder:
         """Try to add a line. Returns the name of its result, or `latest` if it wasn't kept."""
         name = f"t{len(self.lines)}"
         fields = self.pick(latest) | given | {"t": name}
-        template = step.text if "{t}" in step.text else "{t} = " + step.text
+        template = step if "{t}" in step else "{t} = " + step
         line = template.format(**fields)
         operands = set(re.findall(r"\b[xt]\d+\b", line)) - {name}
-        rough = operands & self.inexact
-        if rough and (step.jumps or any(self.values[each].dtype in HALVES for each in rough)):
-            return latest
-        if not all(fits(self.values[each], np.dtype(kind)) for each, kind in INTEGER_CAST.findall(line)):
-            return latest
         result = self.attempt(line, name, self.values)
-        if result is None or not self.is_usable(result, step, operands):
+        if result is None or not self.is_usable(result):
             return latest
         stretched = self.attempt(line, name, self.stretched) if self.stretches else result
         if stretched is None or stretched.ndim != result.ndim:  # as after a squeeze
@@ -187,54 +219,21 @@ class Builder:
             return latest
         if stretched.size > max(10 * MAX_ELEMENTS, sum(self.stretched[each].size for each in operands)):
             return latest
-        shadowed = [result] * SHADOWS
-        if rough or (is_float(result.dtype) and not step.exact and not result.dtype.names):
-            noisy = [
-                run | {each: self.perturbed(run[each]) for each in sorted(operands)} for run in self.shadows
-            ]
-            shadowed = [self.attempt(line, name, run) for run in noisy]
-            if not is_float(result.dtype) or not all(self.is_stable(each, result) for each in shadowed):
-                return latest
-            self.inexact.add(name)
         self.values[name], self.stretched[name] = result, stretched
-        for run, shadow in zip(self.shadows, shadowed, strict=True):
-            run[name] = shadow
         self.lines.append(line)
         return name
 
-    def is_usable(self, result, step, operands):
-        dtypes = [result.dtype, *(self.values[each].dtype for each in operands)]
-        if result.size > MAX_ELEMENTS or not (result.dtype in ELEMENT_TYPES or result.dtype.names):
-            return False
-        if not step.halves and any(dtype in HALVES for dtype in dtypes):
-            return False
-        if result.dtype.names or not is_float(result.dtype):
-            return True
-        # Far from overflow and underflow, which depend on the order of operations.
-        largest = np.abs(result.astype(float64)).max(initial=0)
-        low, high = (1e-2, 1e4) if result.dtype in HALVES else (1e-12, 1e15)
-        return (largest == 0 and (step.exact or not result.size)) or low < largest < high
+    def is_usable(self, result):
+        return result.size <= MAX_ELEMENTS and (result.dtype in ELEMENT_TYPES or result.dtype.names)
 
     def attempt(self, line, name, values):
         scope = NAMESPACE | values
         try:
-            with warnings.catch_warnings(action="error"), np.errstate(all="ignore", invalid="raise"):
+            with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
                 exec(line, scope)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, Warning):
             return None
         return scope[name] if isinstance(scope[name], np.ndarray | np.generic) else None
-
-    def perturbed(self, value):
-        if value.dtype not in (float32, float64):
-            return value
-        noise = self.rng.choice([-1, 1], value.shape) * self.rng.uniform(4, 8, value.shape)
-        return (value * (1 + noise * np.finfo(value.dtype).eps)).astype(value.dtype)
-
-    def is_stable(self, shadow, result):
-        if shadow is None or not agrees(shadow, result):
-            return False
-        error = np.abs(shadow.astype(float64) - result.astype(float64)).max(initial=0)
-        return error <= TOLERANCES[result.dtype] / 2 * np.abs(result.astype(float64)).max(initial=0)
 
     def grow(self, latest, steps, count):
         for _ in range(count * 12):
@@ -265,10 +264,10 @@ class Builder:
     def factor(self, floats, *axes):
         if floats:
             source = self.argument(self.random.choice([*HALVES, float32]), *axes)
-            return self.add(Step("{a}.astype(np.float32)", exact=True), source)
+            return self.add("{a}.astype(np.float32)", source)
         source = self.argument(self.random.choice([np.int8, np.uint8] * 3 + [np.int16, np.uint16]), *axes)
         step = self.random.choice(WIDENED)
-        zero = self.argument(self.values[source].dtype, *axes[:-1], 1) if "{b}" in step.text else source
+        zero = self.argument(self.values[source].dtype, *axes[:-1], 1) if "{b}" in step else source
         return self.add(step, source, b=zero)
 
     def contraction(self):
@@ -277,6 +276,28 @@ class Builder:
         left = self.factor(floats, *batch, "M", "K")
         right = self.factor(floats, *self.random.choice(["", batch]), "N", "K")
         return self.finished(self.add(self.random.choice(PRODUCTS), left, b=right))
+
+    def dequantised(self, rows):
+        source = self.argument(self.random.choice([np.uint8, np.uint8, np.int8, np.int16]), rows, "K")
+        axes = self.random.choice([(rows, 1), (rows, 1), (), ("K",)])
+        scale = self.argument(self.random.choice([float32, float32, np.float16]), *axes)
+        zero = self.argument(self.random.choice([self.values[source].dtype, float32]), *axes)
+        return self.add(self.random.choice(DEQUANTISED), source, b=scale, c=zero)
+
+    def scaled(self):
+        left = self.dequantised("M") if self.random.random() < 0.6 else self.factor(True, "M", "K")
+        return self.finished(self.add(self.random.choice(PRODUCTS), left, b=self.dequantised("N")))
+
+    def arithmetic(self):
+        """Floats of one type, where only rounding can go wrong."""
+        dtype, axes = (
+            self.random.choice([*HALVES, float32, float32, float64]),
+            self.random.choice(["K", "MK"]),
+        )
+        for own in [axes, self.random.choice([axes, "K", ""]), axes]:
+            latest = self.argument(dtype, *own)
+        latest = self.grow(latest, ARITHMETIC, self.random.randint(1, 4))
+        return self.grow(latest, self.random.choice([SUMS, JUMPS]), self.random.randint(0, 1))
 
     def across(self):
         self.sizes |= {"K": self.random.choice([3, 9, 27, 33, 67]), "N": self.random.choice(LENGTHS[:-1])}
@@ -287,7 +308,7 @@ class Builder:
     def finished(self, product):
         shape = self.values[product].shape
         for step in self.random.sample(EPILOGUES, self.random.randint(0, 3)):
-            scale = self.argument(float32, *shape[-1:]) if "{b}" in step.text else product
+            scale = self.argument(float32, *shape[-1:]) if "{b}" in step else product
             product = self.add(step, product, b=scale)
         return product
 
@@ -303,7 +324,7 @@ class Builder:
         source = self.argument(
             self.random.choice([*HALVES, float32, float32]), *self.random.choice(["MK", "BMK"])
         )
-        wide = self.add(Step("{a}.astype(np.float32)", exact=True), source)
+        wide = self.add("{a}.astype(np.float32)", source)
         result = self.add(self.random.choice(ROWS), wide, b=self.argument(float32, "K"))
         return self.grow(result, STEPS, 1) if self.random.random() < 0.4 else result
 
@@ -324,12 +345,20 @@ class Builder:
         ]
         source = f"def kernel({', '.join(self.parameters)}):\n" + "".join(f"    {line}\n" for line in body)
         arguments = tuple(self.values[name] for name in self.parameters)
-        return Kernel(
-            self.seed, source, arguments, self.dynamic, tuple(self.values[name] for name in results)
-        )
+        return Kernel(self.seed, source, arguments, self.dynamic)
 
 
-FAMILIES = {"mixed": 9, "contraction": 6, "blocks": 2, "rows": 3, "signals": 5, "across": 3, "views": 4}
+FAMILIES = {
+    "mixed": 9,
+    "contraction": 6,
+    "blocks": 2,
+    "rows": 3,
+    "signals": 5,
+    "across": 3,
+    "views": 4,
+    "scaled": 4,
+    "arithmetic": 9,
+}
 
 
 def generate(seed, family=None):

@@ -9,7 +9,7 @@ import cases
 import lanewise as lw
 from differential import interpreted
 from guarded import guarded
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement, liberties_of
 
 HEIGHTS = [1, 2, 3, 5, 8, 12, 13, 24, 37, 64, 97, 130, 200]
 WIDTHS = [4, 7, 16, 31, 32, 64, 65, 128, 192, 257, 320]
@@ -75,13 +75,14 @@ def check(seed, target):
         spec = lw.Spec((*array.shape[: -len(own)], *last), array.dtype, constant=constant)
         specs.append(spec if any(own) else arguments[-1])
 
-    compiled, expected = lw.jit(function).compile(*specs, target=target), function(*arrays)
+    compiled, expected = lw.jit(function).compile(*specs, target=target), Reference(function, arrays)
     described = f"seed {seed} for {target}: {source}, {wide.__name__}, {shapes}, {dtypes}, {names}"
     problem = disagreement(
-        compiled.emulate(*arguments, vector_bits=choose.choice([128, 256, 2048])), expected
+        compiled.emulate(*arguments, vector_bits=choose.choice([128, 256, 2048])),
+        expected,
+        liberties_of(target),
     )
     assert problem is None, f"{problem}\n{described}"
     if np.prod([*batch, height, width, depth]) < MOST_INTERPRETED:
-        expected = expected if isinstance(expected, tuple) else (expected,)
         problem = disagreement(interpreted(compiled, arguments, expected, workers=3), expected)
         assert problem is None, f"interpreted: {problem}\n{described}"

@@ -6,14 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-import workloads
 from emulators import needs_qemu_10
 from lanewise import pipeline
 from lanewise.cli.check import DEFAULT_TARGETS
-from lanewise.cli.reference import Reference
 from lanewise.runtime import qemu_program
 
 KERNELS = """
@@ -106,7 +103,10 @@ def test_a_wrong_element_is_shown(check, miscompile):
     miscompile(r"\bfadd\b", "fsub")
     result = check("add", "float32[4,9]", "float32[4,9]")
     assert result.status == 1
-    assert re.search(r"WRONG(.|\n)+On random inputs, .* at \[0, 0\] got \S+, expected ", result.out)
+    assert re.search(
+        r"WRONG(.|\n)+On random inputs, .* at \[0, 0\] got \S+, expected \S+ \(off by \S+, or \S+ ULP\)",
+        result.out,
+    )
 
 
 def test_extreme_inputs_find_what_random_ones_miss(check, miscompile):
@@ -153,23 +153,6 @@ def test_bad_usage_exits_2_and_names_the_cause(check, kernel, options, message):
     result = check(*kernel, options=options)
     assert (result.status, result.out) == (2, "")
     assert message in result.err
-
-
-def test_only_a_float_that_may_be_reassociated_may_round_either_way():
-    x = np.array([0.5, 1.5, 2.25, 7], np.float32)
-    exact = Reference(lambda x: np.rint(x).astype(np.int8), [x], any_for_nan=False)
-    summed = Reference(lambda x: np.rint(x[None].sum(0)).astype(np.int8), [x], any_for_nan=False)
-    assert exact.judge(np.array([1, 2, 2, 7], np.int8)).problem
-    assert summed.judge(np.array([1, 2, 2, 7], np.int8)).ties == 1
-    assert summed.judge(np.array([1, 2, 2, 7], np.int8)).problem is None
-    assert summed.judge(np.array([2, 2, 2, 7], np.int8)).problem
-    assert summed.judge(np.array([0, 2, 3, 7], np.int8)).problem
-
-
-def test_the_reference_is_otherwise_numpys_own():
-    x, w = np.random.default_rng(0).integers(0, 256, (2, 3, 3, 3, 4), np.uint8)
-    reference = Reference(workloads.conv2d, [x, w], any_for_nan=False)
-    np.testing.assert_array_equal(reference.expected, workloads.conv2d(x, w), strict=True)
 
 
 def test_the_recipe_in_the_docs_passes(tmp_path):

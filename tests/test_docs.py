@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -38,7 +38,7 @@ def test_the_cookbook(tmp_path, monkeypatch):
         def call(*arguments):
             result = kernel(*arguments)
             plain = [np.asarray(each) if hasattr(each, "shape") else each for each in arguments]
-            assert disagreement(result, function(*plain)) is None, function.__name__
+            assert disagreement(result, Reference(function, plain)) is None, function.__name__
             checked.add(function)
             return result
 

@@ -10,7 +10,7 @@ import lanewise as lw
 import workloads
 from cases import ARM, X86
 from guarded import guarded_empty
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 
 every_target = pytest.mark.parametrize("target", [*X86, *ARM])
 
@@ -57,7 +57,7 @@ def test_softmax_of_a_half_masked_row(target):
     x[:, :128] = -np.inf
     result = run(workloads.softmax, x, target=target)
     assert (result[:, :128] == 0).all()
-    assert disagreement(result, workloads.softmax(x)) is None
+    assert disagreement(result, Reference(workloads.softmax, [x])) is None
 
 
 def test_a_single_row_with_a_zero_stride():

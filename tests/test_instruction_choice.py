@@ -15,7 +15,7 @@ from differential import interpreted
 from emulators import marks_for
 from guarded import guarded
 from lanewise import isa
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 
 M, N, K = 29, 45, 76
 
@@ -268,7 +268,7 @@ def compiled_with_arguments(case):
     if arguments[-1].ndim == 2:
         given[-1] = lw.constant(given[-1])
     kernel = lw.jit(case.kernel)._forcing(instruction=case.uses if case.forced else None)
-    return kernel.compile(*given, target=case.target), given, case.kernel(*arguments)
+    return kernel.compile(*given, target=case.target), given, Reference(case.kernel, arguments)
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_a_kernel_reaches_its_row(case):
     for bits in (128, 2048) if "vscale" in compiled._listing("llvm") else (128,):
         assert disagreement(compiled.emulate(*given, vector_bits=bits), expected) is None
     if case.kernel is not dot64:
-        assert disagreement(interpreted(compiled, given, [expected], vscale=2)[0], expected) is None
+        assert disagreement(interpreted(compiled, given, expected, vscale=2), expected) is None
 
 
 def test_every_row_has_a_case():

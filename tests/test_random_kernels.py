@@ -1,14 +1,13 @@
 """Seeded random kernels agree in NumPy, in the loop interpreter and as compiled code."""
 
-import numpy as np
 import pytest
 
 import differential
 import kernelgen
+import random_calls
 import random_layers
 from cases import ARM, X86
 from emulators import marks_for
-from kernel_steps import Step
 
 TARGETS = [*X86, *ARM]
 
@@ -30,9 +29,12 @@ def test_a_random_layer(number, target):
     random_layers.check(number * len(TARGETS) + TARGETS.index(target), target)
 
 
-def test_the_generator_keeps_no_sum_that_cancels_to_noise():
-    for seed in range(300):
-        builder = kernelgen.Builder(seed)
-        centred = builder.add(Step("{a} - {a}.mean(0)"), builder.argument(np.float32, 4, 3))
-        builder.add(Step("{a}.mean()"), centred)
-        assert builder.lines == ["t0 = x0 - x0.mean(0)"]
+@pytest.mark.parametrize("seed", range(24))
+def test_a_sequence_of_calls(seed):
+    random_calls.check(seed, "native")
+
+
+def test_the_generator_keeps_a_sum_that_cancels_to_noise():
+    builder = kernelgen.Builder(0)
+    builder.add("{a}.mean()", builder.add("{a} - {a}.mean(0)", builder.argument("float32", 4, 3)))
+    assert builder.lines == ["t0 = x0 - x0.mean(0)", "t1 = t0.mean()"]

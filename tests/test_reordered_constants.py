@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import lanewise as lw
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 
 
 def depthwise(x, w):
@@ -17,5 +17,5 @@ def test_a_filter_with_its_channels_first_is_not_gathered():
     x, w = rng.standard_normal((7, 9, 37), np.float32), rng.standard_normal((37, 3, 3), np.float32)
     for weights, gathers in (w, True), (lw.constant(w), False):
         compiled = lw.jit(depthwise).compile(x, weights)
-        assert not disagreement(compiled(x, weights), depthwise(x, w))
+        assert not disagreement(compiled(x, weights), Reference(depthwise, [x, w]))
         assert ("one at a time" in compiled.explain().partition("At each call")[2]) == gathers

@@ -12,7 +12,7 @@ import workloads
 from cases import random
 from differential import interpreted
 from guarded import guarded, guarded_empty
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 
 AVX2, NEON, SVE = "x86-64-v3", "neoverse-n1", "a64fx"
 on_each_kind_of_register = pytest.mark.parametrize("target", ["native", NEON, SVE])
@@ -22,12 +22,13 @@ def checked(kernel, *arguments, target="native"):
     """An argument is an array, or a dtype and a shape."""
     rng = np.random.default_rng(0)
     arrays = [guarded(random(rng, *each) if isinstance(each, tuple) else each) for each in arguments]
-    compiled, expected = lw.jit(kernel).compile(*arrays, target=target), kernel(*arrays)
-    expected = expected if isinstance(expected, tuple) else (expected,)
+    compiled, reference = lw.jit(kernel).compile(*arrays, target=target), Reference(kernel, arrays)
+    is_several = isinstance(reference.expected, tuple)
+    expected = reference.expected if is_several else (reference.expected,)
     out = tuple(guarded_empty(np.shape(each), each.dtype) for each in expected)
     compiled.emulate(*arrays, out=out)
-    assert disagreement(out, expected) is None
-    assert disagreement(interpreted(compiled, arrays, expected), expected) is None
+    assert disagreement(out if is_several else out[0], reference) is None
+    assert disagreement(interpreted(compiled, arrays, reference), reference) is None
     return compiled
 
 
@@ -208,7 +209,7 @@ def test_indices_that_are_used_twice_are_checked_once():
 def test_whether_a_light_row_fetches_its_result_while_it_is_summed_depends_on_the_core(target, fetches):
     x, weight = (random(np.random.default_rng(0), np.float32, *shape) for shape in [(80, 4096), (4096,)])
     compiled = lw.jit(workloads.rms_norm).compile(x, weight, target=target)
-    assert disagreement(compiled.emulate(x, weight), workloads.rms_norm(x, weight)) is None
+    assert disagreement(compiled.emulate(x, weight), Reference(workloads.rms_norm, [x, weight])) is None
     assert bool(re.search(r"prefetch.*out", compiled._listing("loops").partition("fold")[0])) == fetches
 
 

@@ -17,7 +17,7 @@ from cases import random
 from differential import interpreted
 from emulators import marks_for
 from guarded import guarded, guarded_empty
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 
 TARGETS = [
     pytest.param(name, marks=marks_for(name)) for name in ["native", "x86-64", "neoverse-v1", "apple-m4"]
@@ -30,12 +30,13 @@ def arrays(dtype, *shapes):
 
 
 def checked_plan(function, arguments, target="native", specs=None, workers=None):
-    compiled, expected = lw.jit(function).compile(*specs or arguments, target=target), function(*arguments)
+    compiled, expected = (
+        lw.jit(function).compile(*specs or arguments, target=target),
+        Reference(function, arguments),
+    )
     assert disagreement(compiled.emulate(*arguments, vector_bits=256), expected) is None
     if workers:
-        assert (
-            disagreement(interpreted(compiled, arguments, [expected], workers=workers)[0], expected) is None
-        )
+        assert disagreement(interpreted(compiled, arguments, expected, workers=workers), expected) is None
     return compiled._listing("plan")
 
 
@@ -147,7 +148,10 @@ def test_a_transposed_result_of_any_height_goes_by_squares(height, target):
     x, w = arrays(np.float32, (height, 8), (37, 8))
     compiled = _transposed_product(target)
     assert (
-        disagreement(compiled.emulate(x, lw.constant(w), out=guarded_empty((37, height), x.dtype)), w @ x.T)
+        disagreement(
+            compiled.emulate(x, lw.constant(w), out=guarded_empty((37, height), x.dtype)),
+            Reference(lambda x, w: w @ x.T, [x, w]),
+        )
         is None
     )
     assert "in squares" in compiled._listing("plan").partition("finish:")[2]
@@ -210,7 +214,7 @@ def test_a_tile_fetches_the_large_residual_that_its_epilogue_adds():
 
     arguments = *arrays(np.float32, (4200, 8), (8, 64), (4200, 64)), *arrays(np.uint8, (4200,))
     compiled = lw.jit(kernel).compile(*arguments)
-    assert disagreement(compiled(*arguments), kernel(*arguments)) is None
+    assert disagreement(compiled(*arguments), Reference(kernel, arguments)) is None
     assert re.search("prefetch.*residual", compiled._listing("loops"))
 
 

@@ -9,7 +9,7 @@ import lanewise as lw
 import unforeseen as kernels
 from cases import random
 from guarded import guarded
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 from scoreboard.unforeseen_inputs import INPUTS
 
 NEON, SVE = "neoverse-n1", "a64fx"
@@ -71,7 +71,7 @@ FOUR_BITS = {
 def compiled_and_checked(kernel, arguments, weights=(), target="native"):
     given = [lw.constant(a) if at in weights else guarded(a) for at, a in enumerate(arguments)]
     compiled = lw.jit(kernel).compile(*given, target=target)
-    assert disagreement(compiled(*given), kernel(*arguments)) is None
+    assert disagreement(compiled(*given), Reference(kernel, arguments)) is None
     return compiled
 
 
@@ -213,7 +213,7 @@ def test_closely_spaced_elements_are_shuffled_without_reading_past_them(target):
         guarded(random(rng, np.float32, 255), "end"),
     )
     compiled = lw.jit(kernel).compile(*arguments, target=target)
-    assert disagreement(compiled(*arguments), kernel(*arguments)) is None
+    assert disagreement(compiled(*arguments), Reference(kernel, arguments)) is None
     assert "sve" in lw.Target(target).features or not re.search("gather|scatter", compiled._listing("llvm"))
 
 

@@ -7,7 +7,7 @@ from arm_code import sve_outside_streaming, unknown_instructions
 from cases import ARM, CASES, X86, arguments_for, specs_for
 from emulators import marks_for
 from guarded import guarded
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 
 ODD, TINY, LARGE = (13, 37, 70), (1, 1, 1), (200, 300, 1100)
 EMPTY = [(0, 5, 8), (3, 0, 8), (3, 5, 0)]
@@ -16,7 +16,7 @@ TARGETS = [pytest.param(target, marks=marks_for(target)) for target in [*X86, *A
 
 
 def check(compiled, function, arguments, weights=None, lengths=(128, 512)):
-    expected = function(*arguments)
+    expected = Reference(function, arguments)
     given = [guarded(argument) for argument in arguments]
     if weights is not None:
         given[weights] = lw.constant(given[weights])

@@ -3,12 +3,10 @@
 import platform
 import subprocess
 
-import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.agreement import disagreement
-from lanewise.runtime.constant import Constant
+from lanewise.agreement import Reference, disagreement, liberties_of
 from lanewise.runtime.qemu_program import CHECKOUT_TOOLS
 
 PREFIX = CHECKOUT_TOOLS.parent
@@ -35,13 +33,8 @@ def agreeing(function, arguments, target, specs=None):
     """Gives the compiled kernel, once it is valid and agrees with NumPy."""
     compiled = lw.jit(function).compile(*(specs or arguments), target=target)
     validate(compiled.binary, lw.Target(target).cpu)
-    with np.errstate(all="ignore"):
-        assert disagreement(compiled(*arguments), function(*map(_plain, arguments))) is None
+    assert disagreement(compiled(*arguments), Reference(function, arguments), liberties_of(target)) is None
     return compiled
-
-
-def _plain(argument):
-    return np.asarray(argument) if isinstance(argument, Constant) else argument
 
 
 def run(program, *arguments, given=b""):

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.agreement import TOLERANCES
+from lanewise.ir.types import bfloat16, float16, float32, float64
 
 Call = Callable[[], Any]
 Check = Callable[[np.ndarray], bool]
 
+# As shares of the largest expected value. Peers keep no contract, so a race only asks for the same work.
+TOLERANCES = {float16: 2e-3, bfloat16: 1.6e-2, float32: 5e-5, float64: 1e-12}
 TURN_SECONDS = 0.03
 CALLS_IN_A_TURN = 2  # The first refills the caches that the other contenders emptied.
 PEER_SECONDS_A_ROUND = 0.25  # A peer too slow to matter stops once it has had this much.
@@ -48,7 +50,7 @@ class Timing:
 
 
 def agrees_with(expected: np.ndarray, tolerance: float | None = None) -> Check:
-    """The numerical contract's test, but by the result's own type: peers give int32 sums as floats, say."""
+    """Within the tolerance of the result's own type: peers give int32 sums as floats, say."""
     wanted = np.asarray(expected, np.float64)
 
     def check(actual: np.ndarray) -> bool:
@@ -56,6 +58,15 @@ def agrees_with(expected: np.ndarray, tolerance: float | None = None) -> Check:
         return actual.shape == wanted.shape and np.abs(actual.astype(np.float64) - wanted).max() <= allowed
 
     return check
+
+
+def agrees(actual: np.ndarray, expected: np.ndarray) -> bool:
+    """The same, of one type, which may be structured."""
+    if actual.dtype != expected.dtype:
+        return False
+    if expected.dtype.names:
+        return all(agrees(actual[name], expected[name]) for name in expected.dtype.names)
+    return agrees_with(expected)(actual) if expected.dtype in TOLERANCES else np.array_equal(actual, expected)
 
 
 def checked(contender: Contender, as_array: Callable[[Any], np.ndarray] = np.asarray) -> Timing:

@@ -10,12 +10,11 @@ from ml_dtypes import bfloat16
 import lanewise as lw
 import minilm
 import workloads
-from lanewise.agreement import TOLERANCES
 from scoreboard import numba_peers, onnx_peers, torch_peers
 from scoreboard.data import aligned, blocks, floats, integers
 from scoreboard.host import Tier
 from scoreboard.limits import peak_rates, plain_read
-from scoreboard.measure import Call, Check, Contender, agrees_with
+from scoreboard.measure import TOLERANCES, Call, Check, Contender, agrees_with
 
 ORT = onnx_peers.LIBRARY
 

@@ -8,7 +8,6 @@ import numpy as np
 
 import lanewise as lw
 import unforeseen as kernels
-from lanewise.agreement import agrees
 from scoreboard import onnx_peers
 from scoreboard import unforeseen_loops as loops
 from scoreboard import unforeseen_vendors as vendors
@@ -16,7 +15,7 @@ from scoreboard.data import aligned, blocks
 from scoreboard.host import Tier
 from scoreboard.judge import judge
 from scoreboard.limits import plain_read
-from scoreboard.measure import Check, Contender, agrees_with
+from scoreboard.measure import Check, Contender, agrees, agrees_with
 from scoreboard.report import Line
 from scoreboard.rows import ORT, Race, Row, direct, ours, peer
 from scoreboard.unforeseen_inputs import INPUTS

@@ -6,7 +6,6 @@ import subprocess
 from functools import cache
 from importlib.metadata import files
 
-import differential
 import lanewise as lw
 from cases import CASES, specs_for
 
@@ -20,13 +19,6 @@ def with_constant_weights(name, arguments):
 
 def compile_for_all(name, calls, target):
     return lw.jit(CASES[name][0]).compile(*specs_for(name, calls), target=target)
-
-
-def interpreted(compiled, arguments, expected):
-    """The results by the loop interpreter, which raises on a race or a stray access."""
-    if isinstance(expected, tuple):
-        return differential.interpreted(compiled, arguments, expected)
-    return differential.interpreted(compiled, arguments, (expected,))[0]
 
 
 @cache

@@ -13,7 +13,7 @@ import kernelgen
 import lanewise as lw
 import workloads
 from cases import CASES, arguments_for
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 
 LARGE = (320, 768, 1024)
 OLDER = ["sm_75", "sm_80"]  # a driver compiles their PTX for any later device
@@ -34,7 +34,7 @@ def test_workload_with_run_time_sizes(name):
     compiled = compile_for_all(name, calls, "cuda")
     for arguments in calls:
         result = compiled(*with_constant_weights(name, arguments))
-        assert disagreement(result, CASES[name][0](*arguments)) is None
+        assert disagreement(result, Reference(CASES[name][0], arguments)) is None
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -42,7 +42,7 @@ def test_workload_with_exact_sizes(name):
     function = CASES[name][0]
     for shape in ODD, (1, 768, 1024), (64, 128, 512) if name == "gemm_broadcast" else LARGE:
         arguments = arguments_for(name, shape)
-        expected = function(*arguments)
+        expected = Reference(function, arguments)
         assert disagreement(on_gpu(function)(*arguments), expected) is None
         for target in [sm for sm in OLDER if int(sm[3:]) < int(SM[3:])] + ["cuda"]:
             result = lw.jit(function, target=target)(*with_constant_weights(name, arguments))
@@ -53,7 +53,7 @@ def test_workload_with_exact_sizes(name):
 @pytest.mark.parametrize("tile", [(128, 256), (128, 128), (64, 64), (32, 32)])
 def test_each_tile(name, tile):
     arguments = arguments_for(name, (150, 300, 1100))
-    expected = CASES[name][0](*arguments)
+    expected = Reference(CASES[name][0], arguments)
     for target in SM, "cuda":
         result = lw.jit(CASES[name][0], target=target)._forcing(tile=tile)(*arguments)
         assert disagreement(result, expected) is None, target
@@ -65,7 +65,7 @@ def test_random_kernel(seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", lw.LanewiseWarning)
         result = on_gpu(kernel.function)(*kernel.arguments)
-    assert disagreement(result, kernel.expected) is None, str(kernel)
+    assert disagreement(result, kernel.reference) is None, str(kernel)
 
 
 def test_softmaxs_exponential_is_within_four_ulp():
@@ -94,7 +94,7 @@ def test_out_is_written_in_place_even_over_an_argument():
 def test_host_and_device_arguments_mix():
     x, weight = torch.randn(8, 512, device="cuda"), np.linspace(0, 1, 512, dtype=np.float32)
     result = np.asarray(on_gpu(workloads.rms_norm)(x, lw.constant(weight)))
-    assert disagreement(result, workloads.rms_norm(x.cpu().numpy(), weight)) is None
+    assert disagreement(result, Reference(workloads.rms_norm, [x.cpu().numpy(), weight])) is None
 
 
 def test_a_call_waits_for_the_producers_stream():

@@ -16,7 +16,7 @@ from ml_dtypes import bfloat16, float8_e5m2
 import lanewise as lw
 import workloads
 from cases import random
-from lanewise.agreement import agrees
+from lanewise.agreement import Reference, disagreement
 from lanewise.runtime.cuda import dlpack, driver
 from lanewise.runtime.cuda.arrays import DeviceArray
 
@@ -115,8 +115,8 @@ def test_a_tensor_is_used_in_place_and_the_result_stays(fake, kind, dtype):
     result = doubling()(tensor)
     assert result.__dlpack_device__() == (2, 0)
     assert not [name for name in fake.calls if "Memcpy" in name]
-    assert agrees(np.asarray(result), (X.T * 2).astype(dtype))
-    assert agrees(pickle.loads(pickle.dumps(result)), (X.T * 2).astype(dtype))
+    assert not disagreement(np.asarray(result), (X.T * 2).astype(dtype))
+    assert not disagreement(pickle.loads(pickle.dumps(result)), (X.T * 2).astype(dtype))
 
 
 @pytest.mark.parametrize(("kind", "waits"), [(Foreign, 1), (working_on(0x7000), 1), (working_on(0), 0)])
@@ -169,7 +169,7 @@ def test_a_constant_is_uploaded_once_and_freed_with_it(fake, dtype):
     w = lw.constant(random(rng, dtype, 8, 32))
     x = random(rng, np.int8, 1, 32) if dtype == np.int8 else random(rng, workloads.Q8_0, 32)
     for _ in range(3):
-        assert agrees(kernel(w, x), kernel.py_func(np.asarray(w), x))
+        assert not disagreement(kernel(w, x), Reference(kernel.py_func, [w, x]))
     assert fake.calls["cuMemcpyHtoD"] == 1 + 3
     del w
     gc.collect()

@@ -5,13 +5,14 @@ import re
 
 import numpy as np
 import pytest
-from gpu_cases import assert_assembles_cleanly, interpreted
+from gpu_cases import assert_assembles_cleanly
 from ml_dtypes import bfloat16
 
 import lanewise as lw
 import workloads
 from cases import random
-from lanewise.agreement import disagreement
+from differential import interpreted
+from lanewise.agreement import Reference, disagreement, liberties_of
 from lanewise.cli import main
 from lanewise.isa import nvidia
 from lanewise.targets.nvidia import lowest_ptx
@@ -36,9 +37,10 @@ def operands(row, *shapes):
 
 
 def checked(kernel, arguments, target):
-    compiled, expected = kernel.compile(*arguments, target=target), kernel.py_func(*arguments)
-    assert disagreement(compiled.emulate(*arguments), expected) is None
-    assert disagreement(interpreted(compiled, arguments, expected), expected) is None
+    compiled, expected = kernel.compile(*arguments, target=target), Reference(kernel.py_func, arguments)
+    liberties = liberties_of(target, approx=kernel._settings.options.approx)
+    assert disagreement(compiled.emulate(*arguments), expected, liberties) is None
+    assert disagreement(interpreted(compiled, arguments, expected), expected, liberties) is None
     return compiled
 
 

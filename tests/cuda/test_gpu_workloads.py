@@ -8,7 +8,6 @@ from gpu_cases import (
     TINY,
     assert_assembles_cleanly,
     compile_for_all,
-    interpreted,
     with_constant_weights,
 )
 
@@ -16,7 +15,8 @@ import differential
 import lanewise as lw
 import workloads
 from cases import CASES, arguments_for, random, specs_for
-from lanewise.agreement import disagreement
+from differential import interpreted
+from lanewise.agreement import Reference, disagreement
 
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_90a"]
 REAL_SIZES = {
@@ -34,7 +34,7 @@ def some_target(name):
 
 
 def check(compiled, function, arguments, given=None):
-    expected = function(*arguments)
+    expected = Reference(function, arguments)
     assert disagreement(compiled.emulate(*given or arguments), expected) is None
     assert disagreement(interpreted(compiled, given or arguments, expected), expected) is None
 

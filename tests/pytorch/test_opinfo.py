@@ -15,11 +15,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.common_methods_invocations import BinaryUfuncInfo, SampleInput, op_db
 from torch.utils import _pytree as pytree
 
-from lanewise.agreement import TOLERANCES
 from lanewise.torch.graph import compile_graph
 from lanewise.torch.operators import OPERATORS
 from lanewise.torch.options import BackendOptions
 from lanewise.torch.tensors import DTYPES
+from scoreboard.measure import TOLERANCES
 
 SAMPLES = int(os.environ.get("LANEWISE_OPINFO_SAMPLES", 1))  # of each OpInfo, in each dtype
 TESTED = [torch.float32, *([torch.bfloat16, torch.int64, torch.uint8, torch.bool] if SAMPLES > 1 else [])]

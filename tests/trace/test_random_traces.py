@@ -11,4 +11,4 @@ def test_random_kernels_trace_to_what_numpy_computes(start):
         kernel = kernelgen.generate(seed)
         result = traced(kernel.function, *kernel.arguments, dynamic=kernel.dynamic)
         actual = run(result, *kernel.arguments, dynamic=kernel.dynamic)
-        assert disagreement(actual, kernel.expected) is None, str(kernel)
+        assert disagreement(actual, kernel.reference) is None, str(kernel)

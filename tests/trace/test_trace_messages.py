@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from tracing import run, traced
 
-from lanewise.agreement import disagreement
 from lanewise.errors import ArgumentError, BoundsError, ShapeError, UnsupportedError
 
 X = np.ones((4, 6), np.float32)
@@ -119,12 +118,3 @@ def test_an_index_from_data_is_checked_when_the_kernel_runs(index):
 def test_traps_warn_with_the_line_and_the_fix(kernel, trap):
     (warning,) = traced(kernel, X.astype(np.int8)).warnings
     assert trap in warning and "lambda q" in warning and ".astype(np." in warning.splitlines()[-1]
-
-
-def test_agreement_is_relative_to_the_largest_value_and_exact_for_integers():
-    expected = np.array([100, 0, np.inf, np.nan], np.float32)
-    assert disagreement(expected + np.float32(4e-3), expected) is None
-    assert "2 of 4 elements" in disagreement(expected + np.float32(6e-3), expected)
-    assert "at [3]" in disagreement(np.nan_to_num(expected, posinf=np.inf), expected)
-    assert "expected float32" in disagreement(expected.astype(float), expected)
-    assert "result 1" in disagreement((1, 2**60), (1, 2**60 + 1))

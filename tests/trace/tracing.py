@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement
 from lanewise.ir.evaluate import evaluate
 from lanewise.ir.expr import dense_strides
 from lanewise.ir.index import Size, as_index
@@ -57,8 +57,7 @@ def run(result, *values, dynamic=None):
 
 
 def assert_like_numpy(kernel, *values, dynamic=None, result=None):
-    with np.errstate(all="ignore"):
-        expected = kernel(*values)
+    reference = Reference(kernel, values)
     actual = run(result or traced(kernel, *values, dynamic=dynamic), *values, dynamic=dynamic)
-    assert disagreement(actual, expected) is None
-    assert isinstance(actual, np.ndarray) == isinstance(expected, np.ndarray)
+    assert disagreement(actual, reference) is None
+    assert isinstance(actual, np.ndarray) == isinstance(reference.expected, np.ndarray)

@@ -6,7 +6,7 @@ import pytest
 import differential
 import lanewise as lw
 from cases import CASES, arguments_for, specs_for
-from lanewise.agreement import disagreement
+from lanewise.agreement import Reference, disagreement, liberties_of
 from lanewise.ir import gpu
 from lanewise.runtime.vulkan.binding import make
 from lanewise.runtime.vulkan.device import open_device
@@ -46,7 +46,9 @@ def check_run_time_sizes(name, target):
     calls = [arguments_for(name, shape) for shape in shapes]
     compiled = agreeing(function, calls[0], target, specs_for(name, calls))
     for arguments in calls[1:]:
-        assert disagreement(compiled(*arguments), function(*arguments)) is None
+        assert (
+            disagreement(compiled(*arguments), Reference(function, arguments), liberties_of(target)) is None
+        )
 
 
 def make_an_empty_buffer():
@@ -93,7 +95,7 @@ def test_run_time_sizes_with_tensors():
     compiled = agreeing(scaled_sums, calls[0], TENSORS, specs)
     assert all(f"OpTensor{verb}ARM" in compiled.asm for verb in ("Read", "Write", "QuerySize"))
     for arguments in calls[1:]:
-        assert disagreement(compiled(*arguments), scaled_sums(*arguments)) is None
+        assert disagreement(compiled(*arguments), Reference(scaled_sums, arguments)) is None
 
 
 def test_the_large_tile():

@@ -11,13 +11,13 @@ import numpy as np
 import typer
 
 import lanewise as lw
+from lanewise.agreement import Reference, liberties_of
 from lanewise.cli.arguments import parse_arguments
 from lanewise.cli.bench_report import Limit, Report, describe, draw, scaled
 from lanewise.cli.inputs import RANDOM, Inputs
 from lanewise.cli.kernels import NamedKernel, load_kernel, running_user_code
 from lanewise.cli.options import ArgOption, JsonOption, KernelName, RunSizeOption, TargetOption
 from lanewise.cli.output import progress
-from lanewise.cli.reference import Reference, as_results
 from lanewise.errors import ArgumentError, TargetError
 from lanewise.targets import runs_on
 
@@ -80,9 +80,10 @@ def _measure(
     with running_user_code(f"In NumPy, {found.name}"):
         inputs = Inputs.of(sized, compiled)
         values = inputs.plain(RANDOM)
-        reference = Reference(function, values, any_for_nan=False)
+        reference = Reference(function, values)
     given = inputs.for_kernel(values)
-    if problem := reference.judge(as_results(compiled(*given))).problem:
+    liberties = liberties_of(target, approx=found.kernel._settings.options.approx)
+    if problem := reference.judge(compiled(*given), liberties).problem:
         typer.echo(f"The result differs from NumPy's, so it isn't timed: {problem}", err=True)
         raise typer.Exit(1)
 

@@ -11,13 +11,13 @@ from typing import Annotated, Any
 import typer
 
 import lanewise as lw
+from lanewise.agreement import Liberties, Reference, liberties_of
 from lanewise.cli.arguments import parse_arguments
 from lanewise.cli.check_report import Row, describe, problems
-from lanewise.cli.inputs import INFINITE, Inputs
+from lanewise.cli.inputs import Inputs
 from lanewise.cli.kernels import NamedKernel, load_kernel, running_user_code
 from lanewise.cli.options import ArgOption, JsonOption, KernelName, RunSizeOption
 from lanewise.cli.output import progress
-from lanewise.cli.reference import Reference, UndefinedCastError, as_results
 from lanewise.errors import ArgumentError, LanewiseError
 from lanewise.targets import SCALABLE_BITS, runs_on
 
@@ -90,7 +90,8 @@ def check(
         rows: list[Row] = []
         for text, compiled in built.items():
             step(f"Running {text}")
-            rows += _rows(text, compiled, trials, sorted(set(lengths or DEFAULT_VECTOR_BITS)))
+            liberties = liberties_of(targets[text], approx=found.kernel._settings.options.approx)
+            rows += _rows(text, compiled, trials, liberties, sorted(set(lengths or DEFAULT_VECTOR_BITS)))
 
     names = [trial.name for trial in trials]
     if as_json:
@@ -118,24 +119,19 @@ def _trials(found: NamedKernel, arguments: Sequence[object], compiled: Any) -> l
         inputs = Inputs.of(arguments, compiled)
         for style in inputs.styles:
             values = inputs.plain(style)
-            try:
-                # Whether infinities cancel into a NaN depends on the order of operations.
-                reference = Reference(function, values, any_for_nan=style is INFINITE)
-            except UndefinedCastError:
-                if style.specials:
-                    continue
-                raise
-            trials.append(Trial(style.name, inputs.for_kernel(values), reference))
+            trials.append(Trial(style.name, inputs.for_kernel(values), Reference(function, values)))
     return trials
 
 
-def _rows(text: str, compiled: Any, trials: Sequence[Trial], lengths: Sequence[int]) -> Iterator[Row]:
+def _rows(
+    text: str, compiled: Any, trials: Sequence[Trial], liberties: Liberties, lengths: Sequence[int]
+) -> Iterator[Row]:
     if isinstance(compiled, LanewiseError):
         yield Row(text, problem=str(compiled))
         return
     for how, bits in _ways(lw.Target(text), lengths):
         call = compiled if how in ("native", "device") else partial(compiled.emulate, vector_bits=bits)
-        yield _judged(Row(text, compiled._instructions, how, bits), call, trials)
+        yield _judged(Row(text, compiled._instructions, how, bits), call, trials, liberties)
 
 
 def _ways(target: lw.Target, lengths: Sequence[int]) -> list[tuple[str, int | None]]:
@@ -152,13 +148,13 @@ def _ways(target: lw.Target, lengths: Sequence[int]) -> list[tuple[str, int | No
     return native or [("QEMU" if qemu_has_instructions(target) else "portable intrinsics", None)]
 
 
-def _judged(row: Row, call: Callable[..., Any], trials: Sequence[Trial]) -> Row:
+def _judged(row: Row, call: Callable[..., Any], trials: Sequence[Trial], liberties: Liberties) -> Row:
     from lanewise.runtime.qemu import FaultError
 
     error, ties, problem = 0.0, 0, None
     for trial in trials:
         try:
-            verdict = trial.reference.judge(as_results(call(*trial.arguments)))
+            verdict = trial.reference.judge(call(*trial.arguments), liberties)
         except (FaultError, lw.BoundsError) as fault:
             return replace(row, result="wrong", problem=f"On {trial.name} inputs: {fault}")
         except (lw.TargetError, lw.UnsupportedError) as obstacle:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 import lanewise as lw
+from lanewise.agreement.interval import info
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import CODED_TYPES, DType, is_float, is_integer, limits
 from lanewise.runtime.memory import Array
@@ -23,15 +24,20 @@ class Style:
 
     name: str
     integers: Literal["any", "limits", "lowest", "highest", "opposed"] = "any"
-    spread: bool = False  # floats of very different sizes, and zeros of both signs
+    floats: Literal["normal", "spread", "tiny", "huge", "equal"] = "normal"
     specials: tuple[float, ...] = ()  # each is put once into every float array
 
 
 RANDOM = Style("random")
-EXTREME = Style("extreme", "limits", spread=True)
-INFINITE = Style("infinite", specials=(-math.inf, math.inf))
+EXTREME = Style("extreme", "limits", "spread")
 FOR_INTEGERS = (Style("lowest", "lowest"), Style("highest", "highest"), Style("opposed", "opposed"))
-FOR_FLOATS = (Style("NaN", specials=(math.nan,)), INFINITE)
+FOR_FLOATS = (
+    Style("tiny", floats="tiny"),
+    Style("huge", floats="huge"),
+    Style("equal", floats="equal"),
+    Style("NaN", specials=(math.nan,)),
+    Style("infinite", specials=(-math.inf, math.inf)),
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,12 @@ class Inputs:
             array = np.empty(getattr(values[place], "shape", ()), dtype)
             own = replace(style, integers=("highest", "lowest")[turn % 2])
             chosen = own if style.integers == "opposed" else style
-            _fill(array, chosen, self.bounds.get(place), np.random.default_rng(place))
+            _fill(
+                array,
+                chosen,
+                self.bounds.get(place),
+                np.random.default_rng(0 if style.floats == "equal" else place),
+            )
             array.flags.writeable = False
             values[place] = array if isinstance(values[place], lw.Spec) else array[()]
         return values
@@ -122,7 +133,7 @@ def _fill(array: Array, style: Style, bounds: tuple[int, int] | None, random: np
         numbers = np.arange(256, dtype=np.uint8).view(array.dtype).astype(np.float32)
         array[...] = random.choice(numbers[np.abs(numbers) <= 16], array.shape)  # whose sums stay finite
     elif is_float(array.dtype):
-        array[...] = _floats(array.size, style, random).reshape(array.shape)
+        array[...] = _floats(array.size, array.dtype, style, random).reshape(array.shape)
     else:
         low, high = bounds or limits(array.dtype)
         if style.integers == "any":
@@ -133,11 +144,16 @@ def _fill(array: Array, style: Style, bounds: tuple[int, int] | None, random: np
             array[random.integers(0, 2, array.shape, np.bool_)] = low
 
 
-def _floats(count: int, style: Style, random: np.random.Generator) -> Array:
-    values = random.standard_normal(count, np.float32)
-    if style.spread:
-        # No larger, or overflow would depend on the order of operations, which the contract leaves open.
-        values = np.ldexp(values, random.integers(-24, 3, count, np.int8))
+def _floats(count: int, dtype: DType, style: Style, random: np.random.Generator) -> Array:
+    values = random.standard_normal(count, np.promote_types(dtype, np.float32))
+    kind = info(dtype)
+    exponents = {
+        "spread": (-24, 3),
+        "tiny": (kind.minexp - kind.nmant, kind.minexp + 4),
+        "huge": (kind.maxexp // 2 - 2, kind.maxexp - 2),
+    }
+    if style.floats in exponents:
+        values = np.ldexp(values, random.integers(*exponents[style.floats], count, np.int16))
         values[random.integers(0, 16, count, np.uint8) == 0] *= 0
     if count:
         values[random.integers(0, count, len(style.specials))] = style.specials

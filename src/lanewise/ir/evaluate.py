@@ -5,13 +5,12 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from lanewise.errors import BoundsError
 from lanewise.ir import ops
 from lanewise.ir.expr import (
     Buffer,
@@ -28,12 +27,14 @@ from lanewise.ir.expr import (
     Scan,
     Tensor,
 )
+from lanewise.ir.failures import failure
 from lanewise.ir.index import Atom, Axis, Index, Least, Quotient, Size
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType, boolean, int64
 from lanewise.ir.walk import tensors
 
 Values: TypeAlias = NDArray[Any]
+T = TypeVar("T")
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum}
 
@@ -41,25 +42,25 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.
 def evaluate(program: Program, inputs: Sequence[Any], sizes: Mapping[Size, int]) -> list[Values]:
     """`inputs` has an array for each buffer without data of its own.
 
-    A check that fails raises BoundsError. An access out of bounds is a fault in the program: IndexError.
+    A check that fails raises its error. An access out of bounds is a fault in the program: IndexError.
     """
-    arguments = [buffer for buffer in program.inputs if buffer.data is None]
-    state = _State(dict(zip(arguments, map(np.asarray, inputs), strict=True)), dict(sizes.items()))
+    state = State[Values](program, inputs, sizes)
     messages = {check.failed: check.message for check in program.checks}
     with np.errstate(all="ignore"):
         for tensor in tensors([*program.results, *messages]):
             scope = _Scope(state, {}, np.True_).within(tensor.axes)
             state.computed[tensor] = np.broadcast_to(scope.value(tensor.body), state.shape(tensor.axes))
             if tensor in messages and state.computed[tensor]:
-                raise BoundsError(messages[tensor])
+                raise failure(messages[tensor])
     return [np.array(state.computed[tensor], order="C") for tensor in program.results]
 
 
-class _State:
-    def __init__(self, arguments: dict[Buffer, Values], sizes: dict[Atom, int]) -> None:
-        self.arguments = arguments
-        self.sizes = sizes
-        self.computed: dict[Tensor, Values] = {}
+class State(Generic[T]):
+    def __init__(self, program: Program, inputs: Sequence[Any], sizes: Mapping[Size, int]) -> None:
+        buffers = [buffer for buffer in program.inputs if buffer.data is None]
+        self.arguments = dict(zip(buffers, map(np.asarray, inputs), strict=True))
+        self.sizes: dict[Atom, int] = dict(sizes.items())
+        self.computed: dict[Tensor, T] = {}
 
     def shape(self, axes: Sequence[Axis]) -> tuple[int, ...]:
         return tuple(axis.extent.evaluate(self.sizes) for axis in axes)
@@ -72,25 +73,67 @@ class _State:
         return np.frombuffer(memoryview(span), np.uint8), array.ctypes.data - low
 
 
-class _Scope:
+class Scope(Generic[T]):
     """Each bound axis has a dimension of its own. `live` is false where a guard has turned us away."""
 
-    def __init__(self, state: _State, positions: dict[Axis, Values], live: Any, rank: int = 0) -> None:
+    def __init__(self, state: State[T], positions: dict[Axis, Values], live: Any, rank: int = 0) -> None:
         self.state = state
         self.positions = positions
         self.live = live
         self.rank = rank
-        self._values: dict[Expr, Values] = {}
+        self._values: dict[Expr, T] = {}
 
-    def within(self, axes: Sequence[Axis]) -> _Scope:
+    def within(self, axes: Sequence[Axis]) -> Self:
         """With more axes, whose dimensions come first."""
         positions, live, rank = dict(self.positions), self.live, self.rank
         for axis, extent in reversed(list(zip(axes, self.state.shape(axes), strict=True))):
             positions[axis] = np.arange(extent).reshape(extent, *[1] * rank)
             live = live if extent else np.False_
             rank += 1
-        return _Scope(self.state, positions, live, rank)
+        return type(self)(self.state, positions, live, rank)
 
+    def _only(self, taken: Values) -> Self:
+        return type(self)(self.state, self.positions, self.live & taken, self.rank)
+
+    def _index(self, index: Index) -> Values:
+        terms = (math.prod(map(self._atom, atoms), start=factor) for atoms, factor in index.terms)
+        return np.asarray(sum(terms), int64)
+
+    def _atom(self, atom: Atom) -> Any:
+        match atom:
+            case Axis():
+                return self.positions[atom]
+            case Quotient(dividend, divisor):
+                return self._index(dividend) // np.maximum(self._index(divisor), 1)
+            case Least(left, right):
+                return np.minimum(self._index(left), self._index(right))
+            case Computed(value):
+                return self._from_data(value)
+        return self.state.sizes[atom]
+
+    def _from_data(self, index: Expr) -> Values:
+        raise NotImplementedError
+
+    def _pick(self, name: str, source: Values, place: Sequence[Values]) -> Values:
+        for index, extent in zip(place, source.shape, strict=True):
+            if np.any(self.live & ((index < 0) | (index >= extent))):
+                raise IndexError(f"the program reads outside {name}")
+        if source.size == 0:
+            return np.zeros((), source.dtype)
+        return np.asarray(
+            source[tuple(np.clip(at, 0, size - 1) for at, size in zip(place, source.shape, strict=True))]
+        )
+
+    def _read(self, buffer: Buffer, offset: Values, dtype: DType) -> Values:
+        memory, first = self.state.memory(buffer)
+        count = max(memory.size - dtype.itemsize + 1, 0)
+        starting_at_each_byte = np.ndarray(
+            count, np.uint8 if dtype == boolean else dtype, memory, strides=(1,)
+        )
+        return self._pick(buffer.name, starting_at_each_byte, [offset + first]).astype(dtype)
+
+
+class _Scope(Scope[Values]):
     def value(self, expr: Expr) -> Values:
         if expr not in self._values:
             self._values[expr] = np.asarray(self._compute(expr))
@@ -127,45 +170,11 @@ class _Scope:
                 return np.cumsum(terms, positions.ndim - self.positions[along].ndim, dtype)
         raise TypeError(f"{type(expr).__name__} isn't part of the expression level")
 
-    def _only(self, taken: Values) -> _Scope:
-        return _Scope(self.state, self.positions, self.live & taken, self.rank)
-
     def _reduce(self, operation: str, over: Sequence[Axis], terms: Values) -> Any:
         extents = self.state.shape(over)
         terms = np.broadcast_to(terms, np.broadcast_shapes(terms.shape, extents + (1,) * self.rank))
         start = np.array(ops.identity(operation, terms.dtype), terms.dtype)[()]
         return _REDUCTIONS[operation].reduce(terms, tuple(range(len(over))), terms.dtype, initial=start)
 
-    def _index(self, index: Index) -> Values:
-        terms = (math.prod(map(self._atom, atoms), start=factor) for atoms, factor in index.terms)
-        return np.asarray(sum(terms), int64)
-
-    def _atom(self, atom: Atom) -> Any:
-        match atom:
-            case Axis():
-                return self.positions[atom]
-            case Quotient(dividend, divisor):
-                return self._index(dividend) // np.maximum(self._index(divisor), 1)
-            case Least(left, right):
-                return np.minimum(self._index(left), self._index(right))
-            case Computed(value):
-                return self.value(value)
-        return self.state.sizes[atom]
-
-    def _pick(self, name: str, source: Values, place: Sequence[Values]) -> Values:
-        for index, extent in zip(place, source.shape, strict=True):
-            if np.any(self.live & ((index < 0) | (index >= extent))):
-                raise IndexError(f"the program reads outside {name}")
-        if source.size == 0:
-            return np.zeros((), source.dtype)
-        return np.asarray(
-            source[tuple(np.clip(at, 0, size - 1) for at, size in zip(place, source.shape, strict=True))]
-        )
-
-    def _read(self, buffer: Buffer, offset: Values, dtype: DType) -> Values:
-        memory, first = self.state.memory(buffer)
-        count = max(memory.size - dtype.itemsize + 1, 0)
-        starting_at_each_byte = np.ndarray(
-            count, np.uint8 if dtype == boolean else dtype, memory, strides=(1,)
-        )
-        return self._pick(buffer.name, starting_at_each_byte, [offset + first]).astype(dtype)
+    def _from_data(self, index: Expr) -> Values:
+        return self.value(index)
