@@ -13,6 +13,7 @@ from lanewise.api.pickling import reduced
 from lanewise.api.spec import Spec
 from lanewise.api.specialisation import Settings, Specialisation
 from lanewise.errors import ArgumentError, ShapeError
+from lanewise.ir.failures import failure
 from lanewise.ir.index import Size
 from lanewise.runtime.code import Executor
 from lanewise.runtime.constant import Constant
@@ -101,7 +102,7 @@ class Compiled(WarmCallable):
         triples = zip(self._specialisation.patterns, arguments.values, labels, strict=True)
         values = [_conformed(pattern, value, label, sizes) for pattern, value, label in triples]
         if broken := self._specialisation.broken_condition(sizes):
-            raise ShapeError(f"{broken.message}\nIn this call, {_spelled(sizes)}.")
+            raise failure(f"{broken.message}\nIn this call, {_spelled(sizes)}.", ShapeError)
         return values, sizes
 
 

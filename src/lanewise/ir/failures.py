@@ -18,7 +18,7 @@ class DomainError(LanewiseError, ValueError):
     """An operation has no meaning for a number."""
 
 
-KINDS: dict[str, type[LanewiseError]] = {
+_KINDS: dict[str, type[LanewiseError]] = {
     "ZeroDivisionError": DivisionError,
     "OverflowError": RangeError,
     "ValueError": DomainError,
@@ -26,11 +26,17 @@ KINDS: dict[str, type[LanewiseError]] = {
 }
 
 
+def kind_of(error: ArithmeticError | ValueError) -> type[LanewiseError]:
+    if isinstance(error, ValueError):
+        return DomainError
+    return DivisionError if isinstance(error, ZeroDivisionError) else RangeError
+
+
 def marked(kind: type[LanewiseError], message: str) -> str:
-    return next((f"{name}: {message}" for name, known in KINDS.items() if known is kind), message)
+    return next((f"{name}: {message}" for name, known in _KINDS.items() if known is kind), message)
 
 
 def failure(message: str, unmarked: type[LanewiseError] = BoundsError) -> LanewiseError:
     """The error for a check or a condition that has this message."""
     name, _, rest = message.partition(": ")
-    return KINDS[name](rest) if name in KINDS else unmarked(message)
+    return _KINDS[name](rest) if name in _KINDS else unmarked(message)

@@ -17,7 +17,7 @@ from lanewise.ir.index import Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
 from lanewise.ir.walk import nodes, tensors
-from lanewise.trace.assumptions import sizes_in, spell_shape
+from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import from_index
@@ -211,9 +211,6 @@ class Array(Traceable):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
-
-    def __repr__(self) -> str:
-        return f"{self.dtype}{spell_shape(self.extents)}"
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):

@@ -37,7 +37,7 @@ class Assumptions:
         self,
         hints: Mapping[Size, int] | None,
         fixed: Collection[Size],
-        answers: Sequence[bool] | None = None,
+        answers: Sequence[bool] = (),
         handlers: Handlers | None = None,
     ) -> None:
         """`answers` are for the first forks. At any more, the answer is yes."""
@@ -97,7 +97,7 @@ class Assumptions:
     ) -> None:
         """Assume what the kernel needs to be valid."""
         if self.expected(index, relation) is False:
-            self._assume(*_negated(index, relation))  # the kernel may catch the error, and carry on
+            self._assume(*negated(index, relation))  # the kernel may catch the error, and carry on
             raise error(located(problem))
         self._assume(index, relation, problem, error)
 
@@ -109,7 +109,7 @@ class Assumptions:
         if answer is None:
             answer = self._fork(index)
         if not answer:
-            index, relation = _negated(index, relation)
+            index, relation = negated(index, relation)
         self._assume(index, relation)
         return answer
 
@@ -163,8 +163,6 @@ class Assumptions:
         return min(reach, self._limits[index][0]) if index in self._limits else reach
 
     def _fork(self, index: Index) -> bool:
-        if self._answers is None:
-            raise unsupported(f"A branch on the run-time size {_names(index)}", _FIX_THE_SIZE)
         count = len(self.forks)
         message = located(f"A branch on the run-time size {_names(index)} can't be compiled.", _FIX_THE_SIZE)
         fork = Fork(self._answers[count] if count < len(self._answers) else True, message)
@@ -244,7 +242,7 @@ def _names(index: Index) -> str:
     return " and ".join(size.name for size in sizes_in([index]))
 
 
-def _negated(index: Index, relation: Relation) -> tuple[Index, Relation]:
+def negated(index: Index, relation: Relation) -> tuple[Index, Relation]:
     if relation == ">=":
         return -index - 1, ">="
     return index, "!=" if relation == "==" else "=="

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from lanewise.errors import BoundsError, LanewiseError
@@ -13,8 +14,13 @@ from lanewise.trace.value import fresh_axes, make_tensor, place_of
 if TYPE_CHECKING:
     from lanewise.trace.array import Array
 
+# While we trace something that Python would do only for some data, whether it would.
+TAKEN: ContextVar[Expr | None] = ContextVar("taken", default=None)
+
 
 def check_not(failed: Expr, problem: str, kind: type[LanewiseError], fix: str = "") -> None:
+    if (taken := TAKEN.get()) is not None:
+        failed &= taken
     message = sizes().handlers.message(kind, problem, fix)
     recording().checks.append(Check(make_tensor("check", (), lambda _: failed), message))
 

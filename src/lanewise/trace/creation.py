@@ -9,13 +9,13 @@ import numpy as np
 
 from lanewise.ir.expr import position
 from lanewise.ir.index import ZERO, Index, as_index, ceil_div
-from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType, int64, uint8
+from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType, int64, is_integer, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.elements import checked_dtype, convert, storable_dtype
 from lanewise.trace.indexing import stored
 from lanewise.trace.operands import as_array, cast_value, derived, sample, value_of
 from lanewise.trace.recording import sizes
-from lanewise.trace.scalars import Integer, is_python_number, to_index, to_shape
+from lanewise.trace.scalars import Integer, is_python_number, python_type, to_index, to_shape
 from lanewise.trace.shapes import with_rank
 from lanewise.trace.table import FUNCTIONS, Function, Traceable, constants_of, implements
 from lanewise.trace.value import Shape, compute, from_bytes, of_data
@@ -29,6 +29,8 @@ def _filled(shape: Shape, fill: Any, dtype: DType, *, permuted: bool) -> Array:
         return Array(
             from_bytes(stored(0, (*shape, as_index(dtype.itemsize)), uint8), dtype), permuted=permuted
         )
+    if is_integer(dtype) and is_python_number(fill) and python_type(fill) is float:
+        fill = as_array(fill)  # converted as an array is, with no error
     return Array(stored(fill, shape, dtype), permuted=permuted)
 
 

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from types import CodeType
-from typing import Any
+from typing import Any, TypeAlias
 
 from lanewise.errors import LanewiseError, UnsupportedError
 from lanewise.ir.failures import marked
 from lanewise.trace.source import located
 
+Handler: TypeAlias = tuple[str, int, int]  # a function's file and first line, and a place in its code
+Site: TypeAlias = tuple[type[LanewiseError], tuple[Handler, ...]]
+
 
 class Handlers:
     """A site is a kind of error under some handlers. A rehearsal raises at one, to see what becomes of it."""
 
-    def __init__(self, caught: Collection[Hashable] = (), rehearsed: Hashable = None) -> None:
+    def __init__(self, caught: Collection[Site] = (), rehearsed: Site | None = None) -> None:
         self.caught = caught
         self.rehearsed = rehearsed
-        self.raised: LanewiseError | None = None
-        self.sites: dict[Hashable, None] = {}
+        self.raised: Exception | None = None
+        self.sites: dict[Site, None] = {}
 
     def catch(self, kind: type[LanewiseError]) -> bool:
         """Whether the kernel is known to catch this error, if it were raised here."""
@@ -43,7 +46,7 @@ class Handlers:
         return marked(kind, located(problem, fix))
 
 
-def _open_handlers() -> Iterator[Hashable]:
+def _open_handlers() -> Iterator[Handler]:
     frame = inspect.currentframe()
     while frame and (module := frame.f_globals.get("__name__") or "") != "lanewise.trace.tracer":
         if not module.startswith(("lanewise.trace.", "numpy.")):

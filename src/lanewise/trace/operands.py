@@ -10,14 +10,16 @@ import numpy as np
 
 from lanewise.errors import ShapeError, UnsupportedError
 from lanewise.ir.expr import Expr, const
+from lanewise.ir.failures import RangeError
 from lanewise.ir.index import ONE, Index, at_least
-from lanewise.ir.types import CODED_TYPES, DType, int64, is_integer, limits
+from lanewise.ir.types import CODED_TYPES, DType, float64, int64, is_float, is_integer, limits
+from lanewise.trace.arithmetic import EXACT_IN_FLOAT, in_python
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import USUAL_INT, spell, spell_shape
 from lanewise.trace.codes import encoded
 from lanewise.trace.elements import convert
 from lanewise.trace.recording import sizes
-from lanewise.trace.scalars import Integer, Number, is_python_number, python_type, to_index
+from lanewise.trace.scalars import Integer, Number, forbid, is_python_number, python_type, to_index
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import call, is_traced
 from lanewise.trace.value import Shape, Value, compute, from_bytes, of_data, of_scalar
@@ -38,19 +40,34 @@ def value_of(item: Any, dtype: DType | None = None) -> Value:
     """A Python number takes `dtype`, and must fit it. Anything else keeps its own type."""
     if dtype is None or dtype in CODED_TYPES or not is_python_number(item):
         return as_array(item).value
-    if is_integer(dtype) and isinstance(item, int | Integer):
-        _require_fit(to_index(item), dtype)
-    return of_scalar(convert(item.expr, dtype) if isinstance(item, Number) else const(item, dtype))
+    if is_integer(dtype):
+        item = _fitted(call(int, item) if python_type(item) is float else item, dtype)
+    if not isinstance(item, Number):
+        return of_scalar(in_python(const, [item, dtype]))
+    expr = item.expr
+    if is_float(dtype) and python_type(item) is int and _may_round_twice(item):
+        expr = expr.cast(float64)
+    return of_scalar(convert(expr, dtype))
 
 
-def _require_fit(number: Index, dtype: DType) -> None:
-    if number.value is None and dtype == int64:
-        return
+def _may_round_twice(number: Number) -> bool:
+    """NumPy takes a Python int to any float by way of float64, which some GPUs lack."""
+    if not isinstance(number, Integer):
+        return number.reach > EXACT_IN_FLOAT
+    is_count = all(size.least is not None for size in number.origins) and number.hint is None
+    return not is_count and not sizes().within(number.index, EXACT_IN_FLOAT)
+
+
+def _fitted(number: Any, dtype: DType) -> Any:
     low, high = limits(dtype)
-    problem = f"The Python integer {spell(number)} is out of bounds for {dtype}."
-    sizes().require(number - low, ">=", problem, UnsupportedError)
-    if number.value is not None or high < limits(int64)[1]:
-        sizes().require(high - number, ">=", problem, UnsupportedError)
+    name = f" {spell(to_index(number))}" if isinstance(number, int | Integer) else ""
+    problem = f"The Python integer{name} is out of bounds for {dtype}."
+    is_known = not isinstance(number, Number)
+    if is_known or number.reach > -low:
+        forbid(number < low, RangeError, problem)
+    if is_known or (number.reach > high and high < limits(int64)[1]):
+        forbid(number > high, RangeError, problem)
+    return number
 
 
 def sample(item: Any) -> Any:

@@ -4,46 +4,112 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+import operator
+import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from lanewise.ir.expr import Expr
+from lanewise.ir.failures import DomainError, RangeError
 from lanewise.ir.index import Index, greatest, least
-from lanewise.ir.types import DType, float64, int64
+from lanewise.ir.types import DType, float64, int64, is_float, limits
+from lanewise.trace.arithmetic import (
+    all_of,
+    computed,
+    hint_of,
+    in_python,
+    is_finite,
+    require_int64,
+)
 from lanewise.trace.array import Array
+from lanewise.trace.assumptions import LARGEST_INDEX
+from lanewise.trace.choices import either, is_scalar
 from lanewise.trace.elements import convert
-from lanewise.trace.scalars import Integer, Number, from_index, is_python_number, python_arithmetic, to_index
-from lanewise.trace.table import FUNCTIONS, Function, call, implements, is_traced
+from lanewise.trace.operands import sample
+from lanewise.trace.polynomials import exact_together
+from lanewise.trace.recording import sizes
+from lanewise.trace.scalars import (
+    Integer,
+    Number,
+    NumpyInteger,
+    forbid,
+    from_index,
+    is_python_number,
+    python_type,
+    to_index,
+)
+from lanewise.trace.table import FUNCTIONS, Function, Traceable, constants_of, implements, is_traced
 
 
-def _extreme(builtin: Function, ufunc: Function, on_indices: Callable[..., Index]) -> Function:
-    def of_two(a: Any, b: Any) -> Any:
-        if not is_traced([a, b]):
-            return builtin(a, b)
-        if isinstance(a, int | Integer) and isinstance(b, int | Integer):
-            return from_index(on_indices(to_index(a), to_index(b)))
-        if is_python_number(a) and is_python_number(b):
-            return python_arithmetic(ufunc, builtin, [a, b])
-        return call(ufunc, a, b) if not (np.ndim(a) or np.ndim(b)) else builtin(a, b)
+def _extreme(builtin: Function, beats: Function, on_indices: Callable[..., Index]) -> Function:
+    """Python keeps the first unless a later one beats it, so NaN, ties and types go by the order."""
+
+    def of_two(kept: Any, other: Any) -> Any:
+        if isinstance(kept, int | Integer) and isinstance(other, int | Integer) and is_traced([kept, other]):
+            return of_ints(kept, other)
+        if is_traced([kept, other]) and is_scalar(kept) and is_scalar(other):
+            return either(beats(other, kept), other, kept)
+        return builtin(kept, other)
+
+    def of_ints(kept: Any, other: Any) -> Any:
+        indices = [to_index(kept), to_index(other)]
+        if any(abs(index.value or 0) > LARGEST_INDEX for index in indices):  # such as sys.maxsize
+            for index in indices:
+                if index.value is None and sizes().within(index, LARGEST_INDEX):
+                    return other if beats(*(index.value or 0 for index in reversed(indices))) else kept
+            return builtin(kept, other)
+        is_alike = len({(python_type(each), type(each) is NumpyInteger) for each in (kept, other)}) == 1
+        if not is_alike and sizes().hint(indices[0] - indices[1]) is not None:
+            return builtin(kept, other)
+        result = from_index(sizes().exact(on_indices(*exact_together(*indices))))
+        return NumpyInteger(to_index(result)) if is_alike and type(kept) is NumpyInteger else result
 
     def extreme(*items: Any, **options: Any) -> Any:
-        if options:
-            return builtin(*items, **options)
         candidates = list(items[0]) if len(items) == 1 else items
-        return functools.reduce(of_two, candidates) if candidates else builtin(candidates)
+        if options.get("key") is not None or options.keys() - {"key", "default"} or not candidates:
+            return builtin(candidates, **options)
+        return functools.reduce(of_two, candidates)
 
     return extreme
 
 
-larger = FUNCTIONS[max] = _extreme(max, np.maximum, greatest)
-smaller = FUNCTIONS[min] = _extreme(min, np.minimum, least)
+larger = FUNCTIONS[max] = _extreme(max, operator.gt, greatest)
+smaller = FUNCTIONS[min] = _extreme(min, operator.lt, least)
 
 
 @implements(len)
 def _len(item: Any) -> Any:
     return item.length if isinstance(item, Array) else len(item)
+
+
+@implements(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return base**exp if mod is None else in_python(pow, list(map(operator.index, (base, exp, mod))))
+
+
+def _compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
+    """CPython's `sum`: while the total is a float and the terms are Python's numbers, it keeps the error."""
+    total, error, is_usual = start, 0.0, True
+    for item in items:
+        is_float_total = is_python_number(total) and python_type(total) is float
+        if is_usual and not is_python_number(item):
+            total, is_usual = _corrected(total, error), False
+        after = total + item
+        if is_usual and is_float_total and python_type(item) is float:
+            error += either(abs(total) >= abs(item), total - after + item, item - after + total)
+        total = after
+    return _corrected(total, error) if is_usual else total
+
+
+def _corrected(total: Any, error: Any) -> Any:
+    needed = all_of(error != 0, is_finite(error))
+    return total if needed is False else either(needed, total + error, total)
+
+
+if sys.version_info >= (3, 12):
+    FUNCTIONS[sum] = _compensated_sum
 
 
 def _element(item: Any, dtype: DType) -> Expr:
@@ -53,41 +119,84 @@ def _element(item: Any, dtype: DType) -> Expr:
 
 
 @implements(float)
-def _float(item: Any) -> Number:
+def _float(item: Any) -> Any:
+    if not isinstance(item, Number | Array):
+        return in_python(float, [item])
     if not isinstance(item, Number):
-        return Number(_element(item, float64))
-    return Number(_element(item, float64), None if item.hint is None else float(item.hint), item.origins)
+        return Number(_element(item, float64), reach=_reach_of_type(item.dtype))
+    result = Number(_element(item, float64), hint_of(float, [item]), item.origins, item.reach)
+    result.signed = item.signed
+    return result
+
+
+def _reach_of_type(dtype: DType) -> float:
+    return math.inf if is_float(dtype) else max(map(abs, limits(dtype)))
+
+
+def _is_known(item: Number | Array) -> bool:
+    return item.hint is not None if isinstance(item, Number) else not item.depends_on_arguments
 
 
 @implements(int)
 def _int(item: Any) -> Any:
     if isinstance(item, Integer):
         return from_index(item.index)
-    if isinstance(item, Number):
-        return Number(_element(item, int64)) if item.hint is None else int(item)
-    return Number(_element(item, int64)) if item.depends_on_arguments else int(item)
+    if isinstance(item, Number | Array) and _is_known(item):
+        item = item.constant("", "")
+    if not isinstance(item, Traceable):
+        return in_python(int, [item])
+    wide = _float(item)
+    if not wide.reach < math.inf:
+        forbid(wide != wide, DomainError, "NaN can't be converted to an int.")
+        forbid(abs(wide) == math.inf, RangeError, "An infinity can't be converted to an int.")
+    if np.asarray(sample(item)).dtype != int64:
+        require_int64(wide)
+    return Number(_element(item, int64), origins=wide.origins, reach=wide.reach + 1)
 
 
-def _math(meaning: Function, ufunc: Function) -> Function:
+def _rounding(meaning: Function, ufunc: Function) -> Function:
+    def rounded(item: Any) -> Any:
+        if is_python_number(item) and python_type(item) is not float:
+            return _int(item)
+        if not is_traced(item) or _is_known(item):
+            return in_python(meaning, [constants_of(item, "")])
+        number = _float(item)
+        return _int(computed(ufunc, [number], float64, reach=number.reach + 1))
+
+    return rounded
+
+
+def _math(meaning: Function, ufunc: Function, is_outside: Callable[[Number], Any]) -> Function:
     def on_numbers(item: Any, *others: Any) -> Any:
-        if others:
-            return meaning(item, *others)
-        result = python_arithmetic(ufunc, meaning, [_float(item)])
-        return _int(result) if meaning in (math.floor, math.ceil) else result
+        if others or not is_traced(item):
+            return in_python(meaning, [item, *others])
+        number = _float(item)
+        hint = hint_of(meaning, [number])
+        forbid(is_outside(number), DomainError, f"This is outside the domain of math.{meaning.__name__}.")
+        result = computed(ufunc, [number], float64, hint)
+        if meaning is math.sqrt and isinstance(number.signed, Integer):
+            result.signed = number.signed
+        if meaning is math.exp:
+            forbid(all_of(result == math.inf, is_finite(number)), RangeError, "math.exp overflows.")
+        return result
 
     return on_numbers
 
 
-_MATH: dict[Function, Function] = {
-    math.sqrt: np.sqrt,
-    math.exp: np.exp,
-    math.log: np.log,
-    math.log2: np.log2,
-    math.sin: np.sin,
-    math.cos: np.cos,
-    math.tanh: np.tanh,
-    math.floor: np.floor,
-    math.ceil: np.ceil,
+def _is_infinite(number: Number) -> Any:
+    return not number.reach < math.inf and abs(number) == math.inf
+
+
+_MATH: dict[Function, tuple[Function, Callable[[Number], Any]]] = {
+    math.sqrt: (np.sqrt, lambda number: number.signed < 0),
+    math.exp: (np.exp, lambda _: False),
+    math.log: (np.log, lambda number: number.signed <= 0),
+    math.log2: (np.log2, lambda number: number.signed <= 0),
+    math.sin: (np.sin, _is_infinite),
+    math.cos: (np.cos, _is_infinite),
+    math.tanh: (np.tanh, lambda _: False),
 }
 
-FUNCTIONS.update({meaning: _math(meaning, ufunc) for meaning, ufunc in _MATH.items()})
+FUNCTIONS.update({meaning: _math(meaning, *row) for meaning, row in _MATH.items()})
+FUNCTIONS[math.floor] = _rounding(math.floor, np.floor)
+FUNCTIONS[math.ceil] = _rounding(math.ceil, np.ceil)

@@ -2,35 +2,50 @@
 
 from __future__ import annotations
 
-import contextlib
+import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lanewise.errors import ShapeError
-from lanewise.ir.expr import Expr, op, position
-from lanewise.ir.index import Index, Size, as_index, greatest, product
+from lanewise.errors import LanewiseError
+from lanewise.ir.expr import Expr, const, op, position
+from lanewise.ir.index import Index, Size
 from lanewise.ir.types import boolean, float64, int64
-from lanewise.trace.assumptions import sizes_in, spell
+from lanewise.trace.assumptions import negated, sizes_in, spell
+from lanewise.trace.checks import TAKEN, check_not
 from lanewise.trace.recording import sizes
 from lanewise.trace.signature import Relation
-from lanewise.trace.source import located, unsupported, user_line
-from lanewise.trace.table import Function, Traceable, call
+from lanewise.trace.source import located, unsupported
+from lanewise.trace.table import Function, Traceable
 
 
 class Number(Traceable):
     """If it follows from the sizes in `origins` alone, `hint` is its value in the call being traced."""
 
-    def __init__(self, expr: Expr, hint: Any = None, origins: Iterable[Size] = ()) -> None:
-        self.expr = expr
+    def __init__(
+        self, expr: Expr, hint: Any = None, origins: Iterable[Size] = (), reach: float = math.inf
+    ) -> None:
+        self._expr = expr
         self.hint = hint
         self.origins = tuple(dict.fromkeys(origins))
+        self.signed: Number = self  # has the same sign, and may be an int that costs less to test
+        self._reach = reach
+
+    @property
+    def expr(self) -> Expr:
+        return self._expr
+
+    @property
+    def reach(self) -> float:
+        """The greatest magnitude that it can have. Infinite if it can be NaN."""
+        most = {bool: 1, int: 2**63, float: math.inf}[self.python_type]
+        return self._reach if self._reach < most else most
 
     @property
     def python_type(self) -> type:
-        return {boolean: bool, int64: int, float64: float}[self.expr.dtype]
+        return {boolean: bool, int64: int, float64: float}[self._expr.dtype]
 
     def constant(self, use: str, fix: str) -> Any:
         for size in self.origins:
@@ -40,19 +55,21 @@ class Number(Traceable):
         return self.hint
 
     def operate(self, ufunc: Function, *operands: Any) -> Any:
-        if all(map(is_python_number, operands)):
-            exact = _on_indices(ufunc, operands)
-            return python_arithmetic(ufunc, _OPERATORS[ufunc], operands) if exact is None else exact
-        if isinstance(exact := _on_indices(ufunc, operands), Integer):
-            return NumpyInteger(exact.index)
-        if isinstance(exact, bool | Comparison):
-            return exact
-        if any(isinstance(operand, list | tuple | str | None) for operand in operands):
-            return NotImplemented
-        return call(ufunc, *operands)
+        from lanewise.trace.arithmetic import operate  # which builds on these classes
+
+        return operate(ufunc, operands)
 
     def __hash__(self) -> int:
         return hash(self.constant("Using a run-time value as a key", "Use np.where."))
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __getattr__(self, name: str) -> Any:
+        """`n.bit_length()` and the like."""
+        if name.startswith("_") or not hasattr(self.python_type, name):
+            raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
+        return getattr(self.constant(f".{name} of a run-time value", "Use NumPy's functions on it."), name)
 
 
 class Integer(Number):
@@ -62,14 +79,19 @@ class Integer(Number):
         super().__init__(position(index), sizes().hint(index), sizes_in([index]))
         self.index = index
 
+    @property
+    def expr(self) -> Expr:
+        return position(sizes().simplify(self.index))
+
+    @property
+    def reach(self) -> float:
+        return min(sizes().reach(self.index), 2**63)
+
     def constant(self, use: str, fix: str) -> int:
         return sizes().specialise(self.index)
 
     def __bool__(self) -> bool:
         return bool(Comparison(self.index, "!="))
-
-    def __repr__(self) -> str:
-        return spell(self.index)
 
 
 class NumpyInteger(Integer):
@@ -83,14 +105,31 @@ class Comparison(Number):
     """Whether `index relation 0`. It costs a condition only if the kernel branches on it."""
 
     def __init__(self, index: Index, relation: Relation) -> None:
-        expr = op({"==": "eq", "!=": "ne", ">=": "le"}[relation], 0, position(index))
-        super().__init__(expr, sizes().expected(index, relation), sizes_in([index]))
+        super().__init__(const(False, boolean), sizes().expected(index, relation), sizes_in([index]))
         self.index = index
         self.relation: Relation = relation
 
+    @property
+    def expr(self) -> Expr:
+        index = sizes().exact(self.index)
+        if (known := sizes().proved(index, self.relation)) is not None:
+            return const(known, boolean)
+        return op({"==": "eq", "!=": "ne", ">=": "le"}[self.relation], 0, position(index))
+
     def constant(self, use: str, fix: str) -> bool:
-        asserted = user_line().text.startswith("assert ")
-        return sizes().decide(self.index, self.relation, guess=asserted or None)
+        return sizes().decide(self.index, self.relation)
+
+
+def forbid(fault: Any, kind: type[LanewiseError], problem: str, fix: str = "") -> None:
+    """Raise wherever `fault`, a bool, is true: now, before a call, or in it."""
+    if isinstance(fault, Comparison) and TAKEN.get() is None:
+        sizes().require(*negated(fault.index, fault.relation), problem, kind)
+    elif isinstance(fault, Number) and (
+        fault.hint is None or not (fault.hint or sizes().handlers.catch(kind))
+    ):
+        check_not(fault.expr, problem, kind, fix)
+    elif fault:
+        raise kind(located(problem, fix))
 
 
 def is_python_number(item: Any) -> bool:
@@ -127,30 +166,6 @@ def to_shape(items: Any) -> tuple[Index, ...]:
     return tuple(map(to_size, one_or_many(items)))
 
 
-def python_arithmetic(ufunc: Function, meaning: Function, operands: Sequence[Any]) -> Number:
-    """Python's `meaning` of numbers, computed at run time by the ufunc that does the same."""
-    dtype = float64 if _needs_floats(ufunc, operands) else int64
-    if ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor) and set(map(python_type, operands)) == {bool}:
-        dtype = boolean
-    result = call(ufunc, *(call(np.asarray, operand, dtype) for operand in operands))
-    hints = [operand.hint if isinstance(operand, Number) else operand for operand in operands]
-    hint = None
-    if None not in hints:
-        with contextlib.suppress(ArithmeticError, ValueError):  # other calls may have other sizes
-            hint = meaning(*hints)
-    origins = (size for operand in operands if isinstance(operand, Number) for size in operand.origins)
-    return Number(result.value.at(()), hint, origins)
-
-
-def _needs_floats(ufunc: Function, operands: Sequence[Any]) -> bool:
-    if float in map(python_type, operands):
-        return True
-    exponent = operands[-1]
-    if ufunc is not np.power or not isinstance(exponent, int | Integer):
-        return False
-    return not sizes().decide(to_index(exponent), ">=", guess=_looks_natural(to_index(exponent)))
-
-
 def _looks_natural(index: Index) -> bool:
     return any(factor > 0 for atoms, factor in index.terms if atoms)
 
@@ -158,84 +173,3 @@ def _looks_natural(index: Index) -> bool:
 def is_negative(index: Index) -> bool:
     """Without hints, `-n` is taken to be negative and `n - 1` not to be."""
     return not sizes().decide(index, ">=", guess=_looks_natural(index))
-
-
-def _floor_divide(dividend: Index, divisor: Index) -> Index:
-    if divisor == 0:
-        raise ShapeError(located("This divides by zero."))
-    if is_negative(divisor):
-        dividend, divisor = -dividend, -divisor
-    sizes().require(divisor - 1, ">=", "This divides by zero.")
-    return dividend // divisor
-
-
-def _on_indices(ufunc: Function, operands: Sequence[Any]) -> Any:
-    """The result as a polynomial or a comparison of polynomials. None if it is neither."""
-    if not all(isinstance(operand, int | Integer) for operand in operands):
-        return None
-    indices = [to_index(operand) for operand in operands]
-    if ufunc in _POLYNOMIALS:
-        return from_index(sizes().exact(_POLYNOMIALS[ufunc](*indices)))
-    if ufunc in _COMPARISONS:
-        sign, margin, relation = _COMPARISONS[ufunc]
-        difference = (indices[0] - indices[1]) * sign - margin
-        answer = sizes().proved(difference, relation)
-        return Comparison(difference, relation) if answer is None else answer
-    count = indices[-1].value
-    if ufunc in _BY_SMALL_COUNT and count is not None and 0 <= count < 64:
-        return from_index(sizes().exact(_BY_SMALL_COUNT[ufunc](indices[0], count)))
-    return None
-
-
-_POLYNOMIALS: dict[Function, Callable[..., Index]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.negative: operator.neg,
-    np.positive: as_index,
-    np.absolute: lambda index: greatest(index, -index),
-    np.floor_divide: _floor_divide,
-    np.remainder: lambda dividend, divisor: dividend - _floor_divide(dividend, divisor) * divisor,
-}
-
-_BY_SMALL_COUNT: dict[Function, Callable[[Index, int], Index]] = {
-    np.power: lambda index, count: product([index] * count),
-    np.left_shift: lambda index, count: index * (1 << count),
-    np.right_shift: lambda index, count: index // (1 << count),
-}
-
-# Each is `(a - b) * sign - margin` in some relation to zero.
-_COMPARISONS: dict[Function, tuple[int, int, Relation]] = {
-    np.equal: (1, 0, "=="),
-    np.not_equal: (1, 0, "!="),
-    np.greater_equal: (1, 0, ">="),
-    np.greater: (1, 1, ">="),
-    np.less_equal: (-1, 0, ">="),
-    np.less: (-1, 1, ">="),
-}
-
-_OPERATORS: dict[Function, Function] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.matmul: operator.matmul,
-    np.divide: operator.truediv,
-    np.floor_divide: operator.floordiv,
-    np.remainder: operator.mod,
-    np.power: operator.pow,
-    np.left_shift: operator.lshift,
-    np.right_shift: operator.rshift,
-    np.bitwise_and: operator.and_,
-    np.bitwise_or: operator.or_,
-    np.bitwise_xor: operator.xor,
-    np.less: operator.lt,
-    np.less_equal: operator.le,
-    np.greater: operator.gt,
-    np.greater_equal: operator.ge,
-    np.equal: operator.eq,
-    np.not_equal: operator.ne,
-    np.negative: operator.neg,
-    np.positive: operator.pos,
-    np.absolute: operator.abs,
-    np.invert: operator.invert,
-}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.exceptions import AxisError
 
 from lanewise.errors import LanewiseError, ShapeError, UnsupportedError
+from lanewise.ir.failures import RangeError
 from lanewise.trace.source import located, unsupported
 
 Function: TypeAlias = Callable[..., Any]
@@ -39,6 +40,8 @@ def name_of(function: Function) -> str:
 def call(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     """Trace a NumPy function. One that isn't in the table can still be applied to constants."""
     try:
+        if (result := _intercepted(function, arguments, keywords)) is not NotImplemented:
+            return result
         if function in FUNCTIONS:
             return FUNCTIONS[function](*arguments, **keywords)
         return _fold(function, arguments, keywords)
@@ -46,8 +49,18 @@ def call(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
         raise
     except AxisError as error:
         raise ShapeError(located(f"{name_of(function)}: {error}.")) from None
-    except (TypeError, ValueError, OverflowError) as error:
+    except OverflowError as error:
+        raise RangeError(located(f"{error}.")) from None
+    except (TypeError, ValueError) as error:
         raise unsupported(f"This use of {name_of(function)}", _reason(error)) from error
+
+
+def _intercepted(function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    for item in (*arguments, *keywords.values()):
+        for part in item if type(item) in (list, tuple) else (item,):
+            if isinstance(part, Traceable) and part.intercept:
+                return part.intercept(function, arguments, keywords)
+    return NotImplemented
 
 
 def _reason(error: Exception) -> str:
@@ -91,6 +104,8 @@ def _binary(ufunc: Function) -> tuple[Callable[[Any, Any], Any], ...]:
 
 class Traceable:
     """Stands for an array or a Python number whose value comes at run time."""
+
+    intercept: Any = None  # for one whose type depends on the data: it sees each `call` first
 
     def constant(self, use: str, fix: str) -> Any:
         """The real thing, if it is known when compiling. If not, raise that `use` can't be compiled."""
@@ -144,6 +159,18 @@ class Traceable:
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.constant("round() of a run-time value", "Use np.round."), digits)
+
+    def __repr__(self) -> str:
+        return repr(self._shown())
+
+    def __str__(self) -> str:
+        return str(self._shown())
+
+    def __format__(self, style: str) -> str:
+        return format(self._shown(), style)
+
+    def _shown(self) -> Any:
+        return self.constant("Formatting a run-time value", "Return it, and format it outside the kernel.")
 
     # Code that the tracer didn't copy, such as a method, reaches the table through NumPy's own protocols.
 

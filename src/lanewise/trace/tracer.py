@@ -16,8 +16,10 @@ from lanewise.ir.program import Layout, Program
 from lanewise.trace import joining, products  # noqa: F401  (importing them fills the table)
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import Assumptions, sizes_in
+from lanewise.trace.choices import Choice
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.operands import as_array
+from lanewise.trace.paths import follow
 from lanewise.trace.recording import ACTIVE, Recording, sizes
 from lanewise.trace.records import to_bytes
 from lanewise.trace.scalars import Number, from_index
@@ -46,13 +48,12 @@ def trace(
     """`hints` are the sizes of one call. Without them, the trace assumes whatever makes the kernel valid."""
     constants = [a for a in (*arguments, *keywords.values()) if isinstance(a, ArrayArgument) and a.constant]
     indices = [index for argument in constants for index in _indices(argument)]
-    assumptions = Assumptions(hints, fixed=[size for size in sizes_in(indices) if size.index in indices])
-    while True:
-        solved = len(assumptions.solved)
-        traced = contextvars.copy_context().run(_run, function, arguments, keywords, assumptions)
-        # If sizes turned out to be equal, start again with one for both, so that later stages can see it.
-        if len(assumptions.solved) == solved:
-            return traced
+    fixed = [size for size in sizes_in(indices) if size.index in indices]
+    return follow(
+        lambda assumed: contextvars.copy_context().run(_run, function, arguments, keywords, assumed),
+        hints,
+        fixed,
+    )
 
 
 def _run(
@@ -159,7 +160,7 @@ def _result(item: Any) -> Array:
     if isinstance(item, tuple | list | dict | str | None):
         problem = f"A kernel must return an array or a flat tuple of arrays, not {type(item).__name__}."
         raise UnsupportedError(located(problem.replace("NoneType", "None")))
-    return as_array(item)
+    return item.widest() if isinstance(item, Choice) else as_array(item)
 
 
 def _distinct_tensors(arrays: Sequence[Array]) -> tuple[Tensor, ...]:
