@@ -24,7 +24,7 @@ from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.program import Program
 from lanewise.ir.types import bits
-from lanewise.ir.walk import inlined, loads, nodes, rewrite, substitute, tensors
+from lanewise.ir.walk import copies, inlined, loads, nodes, rewrite, substitute, tensors
 
 WORTH_STORING = 12  # the cost from which a value that is used twice is computed once
 MOST_COPIES = 16  # of one tensor's body; a repeated stencil would otherwise grow without end
@@ -109,30 +109,32 @@ def _recomputation_costs(order: list[Tensor]) -> dict[Tensor, int]:
 
 def _choose(order: list[Tensor], required: set[Tensor]) -> set[Tensor]:
     costs = _recomputation_costs(order)
-    uses: defaultdict[Tensor, set[Use]] = defaultdict(set)
+    uses: defaultdict[Tensor, dict[Use, int]] = defaultdict(dict)  # with how often each is written out
     chain: defaultdict[Tensor, int] = defaultdict(int)
     staying: set[Tensor] = set()
     for tensor in reversed(order):
-        own, body = uses.pop(tensor, set()), _squeezed(tensor)
+        own, body = uses.pop(tensor, {}), _squeezed(tensor)
         if tensor in required or chain[tensor] > LONGEST_CHAIN or _must_stay(tensor, own, costs[tensor]):
             staying.add(tensor)
             axes = frozenset(axis for axis in tensor.axes if axis.extent != 1)
-            own = {Use(tensor.at(axis.index for axis in tensor.axes), axes, frozenset(), guarded=False)}
+            own = {Use(tensor.at(axis.index for axis in tensor.axes), axes, frozenset(), guarded=False): 1}
             chain[tensor] = 0
         reduced = frozenset(axis for part in nodes(body) for axis in part.binds if axis.extent != 1)
         guards = any(isinstance(part, Guard) for part in nodes(body))
+        counts, length = copies(body), chain[tensor] + max(cost(body), body.depth - 1, 1)
         for load in loads(body):
-            chain[load.tensor] = max(chain[load.tensor], chain[tensor] + max(cost(body), body.depth - 1, 1))
-            for use in own:
+            chain[load.tensor] = max(chain[load.tensor], length)
+            for use, count in own.items():
                 moved = substitute(load, dict(zip(tensor.axes, use.load.place, strict=True)))
                 assert isinstance(moved, Load)
-                uses[load.tensor].add(
-                    Use(moved, use.loops | reduced, use.reduced | reduced, use.guarded or guards)
-                )
+                found = Use(moved, use.loops | reduced, use.reduced | reduced, use.guarded or guards)
+                earlier = uses[load.tensor].get(found, 0)
+                added = count * counts[load]
+                uses[load.tensor][found] = earlier + added if found.guarded else 1
     return staying
 
 
-def _must_stay(tensor: Tensor, uses: set[Use], recomputation: int) -> bool:
+def _must_stay(tensor: Tensor, uses: dict[Use, int], recomputation: int) -> bool:
     if isinstance(tensor.body, Scan):
         return True
     if _reduces(tensor):
@@ -140,7 +142,11 @@ def _must_stay(tensor: Tensor, uses: set[Use], recomputation: int) -> bool:
     if not tensor.body.parts and not isinstance(tensor.body, Load):
         return False
     is_tangled = any(index.has_more_atoms_than(MOST_ATOMS) for use in uses for index in use.load.place)
-    if len(uses) > MOST_COPIES or is_tangled or slides_over_edges(tensor, [use.load for use in uses]):
+    if (
+        sum(uses.values()) > MOST_COPIES
+        or is_tangled
+        or slides_over_edges(tensor, [use.load for use in uses])
+    ):
         return True
     return (
         len(uses) > 1

@@ -1,8 +1,9 @@
 """Visiting and rewriting expressions. Shared nodes are handled once."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-from lanewise.ir.expr import Computed, Const, Expr, Load, Position, Read, Scan, Tensor
+from lanewise.ir.expr import Computed, Const, Expr, Guard, Load, Position, Read, Scan, Tensor
 from lanewise.ir.index import Atom, Axis, Index, as_index
 from lanewise.ir.node import by_age
 
@@ -45,6 +46,29 @@ def tensors(roots: Iterable[Tensor]) -> list[Tensor]:
         found |= new
         pending.extend(new)
     return sorted(found, key=by_age)
+
+
+def margins(guard: Guard) -> tuple[list[Index], Expr]:
+    """The indices of guards in a row that fall back on the same thing, and what is left where none does."""
+    indices, above = [guard.index], guard.above
+    while isinstance(above, Guard) and above.below is guard.below and len(above.parts) == 2:
+        indices.append(above.index)
+        above = above.above
+    return indices, above
+
+
+def copies(root: Expr) -> dict[Expr, int]:
+    """How often each node is written out, at most. Each side of a guard is a block of code of its own."""
+    blocks: defaultdict[Expr, set[object]] = defaultdict(set, {root: {None}})
+    for expr in reversed(nodes(root)):
+        own, parts = blocks[expr], expr.parts
+        if isinstance(expr, Guard):
+            parts = parts[2:]
+            for side in expr.below, margins(expr)[1]:
+                blocks[side] |= {(expr, side, id(block)) for block in own}
+        for part in parts:
+            blocks[part] |= own
+    return {expr: len(own) for expr, own in blocks.items()}
 
 
 def rewrite(

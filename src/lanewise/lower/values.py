@@ -13,7 +13,7 @@ from lanewise.ir.expr import Computed, Const, Expr, Guard, Op, Position, Read
 from lanewise.ir.index import ONE, Atom, Axis, Index, Least, Quotient, at_least
 from lanewise.ir.loops import Address, Type, Value
 from lanewise.ir.types import DType, boolean, int64
-from lanewise.ir.walk import inner_axes, move, nodes
+from lanewise.ir.walk import inner_axes, margins, move, nodes
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
 from lanewise.plan.lane_dots import LaneDot
@@ -166,15 +166,19 @@ class Scope:
 
     def _guard(self, guard: Guard) -> Value:
         build = self.builder
-        negative = build.apply("lt", self.index(guard.index), build.index(0))
+        # Nested guards can skip a vector's work with a scalar test, but each repeats what they fall back on.
+        is_nested = any(isinstance(part, Guard) for part in nodes(guard.below))
+        indices, above = margins(guard) if is_nested else ([guard.index], guard.above)
+        tests = (build.apply("lt", self.index(index), build.index(0)) for index in indices)
+        negative = reduce(lambda a, b: build.apply("or", a, b), tests)
         result = build.variable(build.literal(0, Type(guard.dtype, self.count(guard.axes))))
         if negative.type.is_scalar:
-            for block, side in zip(build.branch(negative).blocks, (guard.below, guard.above), strict=True):
+            for block, side in zip(build.branch(negative).blocks, (guard.below, above), strict=True):
                 with build.inside(block):
                     build.set(result, self.inner().value(side))
             return build.get(result)
         other = build.apply("xor", negative, build.literal(1, Type(boolean)))
-        for taken, side in (negative, guard.below), (other, guard.above):
+        for taken, side in (negative, guard.below), (other, above):
             mask = taken if self.lanes.mask is None else build.apply("and", taken, self.lanes.mask)
             with build.inside(build.branch(build.fold("max", mask)).then):
                 value = self.inner(replace(self.lanes, mask=mask)).value(side)

@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from lanewise.errors import BoundsError
-from lanewise.ir.expr import Expr, guard
 from lanewise.ir.index import ONE, ZERO, Index, ceil_div, greatest, least
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell
+from lanewise.trace.patches import Span, read, write
 from lanewise.trace.recording import sizes
 from lanewise.trace.records import rearrange
 from lanewise.trace.scalars import is_negative, to_index
-from lanewise.trace.value import Place, Value, compute
-
-
-class Span(NamedTuple):
-    """`length` positions along one of the parent's axes. An integer's axis isn't `kept`."""
-
-    start: Index
-    step: int
-    length: Index
-    kept: bool = True
 
 
 def _bounded(bound: Index, size: Index, top: Index) -> Index:
@@ -72,48 +62,16 @@ def _single(key: Any, size: Index) -> Span:
     return Span(index, 1, ONE, kept=False)
 
 
-def _read(parent: Value, spans: Sequence[Span | None]) -> Value:
-    visible = [span for span in spans if span is None or span.kept]
-
-    def source(place: Place) -> list[Index]:
-        own = iter(place)
-        indices = [(span, next(own) if span is None or span.kept else ZERO) for span in spans]
-        return [span.start + index * span.step for span, index in indices if span]
-
-    return parent.remap([span.length if span else ONE for span in visible], source)
-
-
-def _write(parent: Value, value: Value, spans: Sequence[Span | None]) -> Value:
-    def element(place: Place) -> Expr:
-        outer = iter(place)
-        inner: list[Index] = []
-        inside: list[Index] = []  # none is negative where the span covers the place
-        for span in spans:
-            if span is None:
-                inner.append(ZERO)
-                continue
-            distance = (next(outer) - span.start) * (1 if span.step > 0 else -1)
-            index = distance // abs(span.step)
-            inside += [distance, span.length - 1 - index, -(distance % abs(span.step))]
-            inner += [index] * span.kept
-        result = value.at([*inner, *outer])
-        for margin in reversed(inside):
-            result = guard(margin, parent.at(place), result)
-        return result
-
-    return compute("assign", parent.shape, element)
-
-
 def sliced(array: Array, keys: Sequence[Any]) -> Array:
     """`keys` has a slice or an integer for each axis, and None for each new one."""
     extents = iter(array.extents)
-    spans = [
+    spans = tuple(
         None if key is None else (_span if isinstance(key, slice) else _single)(key, next(extents))
         for key in keys
-    ]
+    )
     return array.viewed(
-        lambda parent: _read(parent, spans),
-        lambda parent, value: rearrange([parent, value], lambda old, new: _write(old, new, spans)),
+        lambda parent: read(parent, spans),
+        lambda parent, value: rearrange([parent, value], lambda old, new: write(old, new, spans)),
         strided=not _is_contiguous([span for span in spans if span], array.extents),
     )
 
