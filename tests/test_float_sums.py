@@ -6,6 +6,7 @@ from ml_dtypes import bfloat16
 from numpy import float16, float32, float64, int8, uint8
 
 import lanewise as lw
+from emulators import needs_qemu_10
 
 EPS = np.finfo(float32).eps
 TARGETS = ["x86-64-v3", "neoverse-n1", "sm_80"]
@@ -62,8 +63,11 @@ LEVELS = np.linspace(-1, 0.9, 16, dtype=float32)
 
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "znver4", "neoverse-n1", "a64fx"])
-@pytest.mark.parametrize("levels", [lambda q: LEVELS[q & 15], lambda q: (q & 15).astype(float32)])
-def test_packed_weights_stay_narrow_beside_their_scales(levels, target):
+@pytest.mark.parametrize("looked_up", [False, True])
+def test_packed_weights_stay_narrow_beside_their_scales(looked_up, target):
+    def levels(q):
+        return LEVELS[q & 15] if looked_up else (q & 15).astype(float32)
+
     rng = np.random.default_rng(0)
     q, scales = rng.integers(0, 256, (70, 2, 32)).astype(uint8), rng.uniform(1, 2, (70, 2, 1)).astype(float32)
     kernel = lw.jit(lambda q, s, x: x @ (levels(q) * s).reshape(70, -1).T)
@@ -73,7 +77,8 @@ def test_packed_weights_stay_narrow_beside_their_scales(levels, target):
         given = lw.constant(q), lw.constant(s), x
         compiled = compiled or kernel.compile(*given, target=target)
         assert_sums(compiled.emulate(*given), x[:, None].astype(float64) * (levels(q) * s).reshape(70, -1))
-    assert "4 bits an element" in compiled.explain()
+    bits = 32 if looked_up and target == "a64fx" else 4  # a scalable register may be too short for the table
+    assert f"{bits} bits an element" in compiled.explain()
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -154,3 +159,64 @@ def test_an_empty_sum_ignores_its_scale():
     scaled = lw.jit(lambda q, s: (q * s).sum()).compile(lw.Spec(("N",), int8), float32(1))
     assert scaled(np.ones(0, int8), float32(np.nan)) == 0
     assert scaled(np.ones(3, int8), float32(2)) == 6
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("constant", [False, True])
+def test_a_super_block_is_summed_exactly_before_it_is_scaled(constant, target):
+    def kernel(w, steps, minima, d, x, sums):
+        dots = np.einsum("nbsj,bsj->nbs", w, x, dtype=np.int32)
+        scaled = (dots * steps).sum(-1).astype(float32) * d
+        return (scaled - (sums * minima).sum(-1).astype(float32) * d).sum(-1)
+
+    rng = np.random.default_rng(0)
+    w, x = (rng.integers(-99, 99, shape).astype(int8) for shape in [(12, 3, 1, 16), (3, 1, 16)])
+    steps, minima = np.zeros((2, 12, 3, 4), int8) + np.array([3, 7, -11, 2], int8)
+    sums, d = np.zeros((3, 4), np.int16), rng.random((12, 3)).astype(float32)
+    steps[::2, :, 3] = 1  # these cancel
+    sums[:, :2] = 7, -3
+    weights = [w.repeat(4, 2), steps, minima, d]
+    arguments = [*(map(lw.constant, weights) if constant else weights), x.repeat(4, 1), sums]
+    compiled = lw.jit(kernel).compile(*arguments, target=target)
+    result = compiled.emulate(*arguments)
+    np.testing.assert_array_equal(result[::2], 0)
+    np.testing.assert_allclose(result, kernel(*weights, *arguments[-2:]), rtol=1e-5)
+    assert ("super-blocks: of 4" in compiled.explain()) == (constant and target != "sm_80")
+
+
+@pytest.mark.parametrize("dtype", [float32, float64])
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x: x.sum(),
+        lambda x: x[:, :3].sum(),
+        lambda x: x[:, :8].sum(0),
+        lambda x: x.reshape(-1, 2, 8)[:, 0].sum(0),
+    ],
+)
+def test_a_long_sum_does_not_drift(total, dtype):
+    tenths = np.full((500_000, 16), 0.1, dtype)
+    exact = total(np.ones(tenths.shape)).astype(np.longdouble) * dtype(0.1)
+    np.testing.assert_allclose(lw.jit(total)(tenths), exact, rtol=32 * np.finfo(dtype).eps)
+    tenths[6, 1] = np.inf
+    assert np.isposinf(lw.jit(total)(tenths)).any()
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", pytest.param("apple-m4", marks=needs_qemu_10)])
+def test_what_is_added_to_products_is_added_in_its_place(target):
+    def kernel(a, b, big):
+        first, second, third = (a[:, at::3] @ b[at::3] for at in range(3))
+        return big - big * 1 + first + second + third, big + first - big + second
+
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 48, 48)).astype(float32)
+    arguments = a, b, np.full((48, 48), 1e12, float32)
+    results = lw.jit(kernel).compile(*arguments, target=target).emulate(*arguments)
+    np.testing.assert_array_equal(results, kernel(*arguments))
+
+
+def test_einsum_multiplies_from_the_left():
+    chained = lw.jit(lambda a, b, c: np.einsum("ij,jk,k->i", a, b, c))
+    a, b, c = (np.full(shape, size, float32) for shape, size in [((9, 8), 1e-30), ((8, 4), 1e25), (4, 1e25)])
+    np.testing.assert_allclose(chained(a, b, c), 32e20, rtol=1e-6)
+    with pytest.raises(OverflowError, match=r"(?s)first operands overflows.*test_float_sums"):
+        chained(np.full_like(a, 1e13), b, 1 / c)

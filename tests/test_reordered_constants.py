@@ -16,6 +16,6 @@ def test_a_filter_with_its_channels_first_is_not_gathered():
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal((7, 9, 37), np.float32), rng.standard_normal((37, 3, 3), np.float32)
     for weights, gathers in (w, True), (lw.constant(w), False):
-        compiled = lw.jit(depthwise).compile(x, weights)
-        assert not disagreement(compiled(x, weights), Reference(depthwise, [x, w]))
+        compiled = lw.jit(depthwise).compile(x, weights, target="znver4")
+        assert not disagreement(compiled.emulate(x, weights), Reference(depthwise, [x, w]))
         assert ("one at a time" in compiled.explain().partition("At each call")[2]) == gathers

@@ -167,8 +167,12 @@ def test_a_table_of_three_levels_is_stored_in_two_bits_whatever_its_bias():
 
 def test_three_factors_in_any_order_make_a_contraction():
     rng = np.random.default_rng(0)
-    arguments = random(rng, np.float32, 9, 20), random(rng, np.float32, 17, 20), random(rng, np.float32, 20)
-    compiled = compiled_and_checked(lambda x, w, scale: (x[:, None] * w * scale).sum(-1), arguments, (1,))
+    arguments = random(rng, np.float16, 9, 20), random(rng, np.int8, 17, 20), random(rng, np.float16, 20)
+
+    def kernel(x, w, scale):  # of types so narrow that no order can overflow
+        return (x[:, None].astype(np.float32) * w * scale).sum(-1)
+
+    compiled = compiled_and_checked(kernel, arguments, (1,))
     assert "contraction, 9 rows by 17 columns" in compiled.explain()
 
 

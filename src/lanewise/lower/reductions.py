@@ -18,6 +18,7 @@ from lanewise.isa import Instruction, Registers
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes, fewest_lanes, sweep, widest_type
 from lanewise.lower.prefetch import prefetch_for_later, prefetch_streams
+from lanewise.lower.totals import Total
 from lanewise.lower.values import Scope
 from lanewise.plan.access import lends_lanes
 from lanewise.plan.folding import TOGETHER, folds_together
@@ -27,6 +28,8 @@ Reduction = Reduce | PartialReduce
 
 LENT_REGISTERS = 4  # that one turn of an inner reduction takes
 FLOAT_RUN = 1024  # steps; a longer float sum is added up in runs, which keeps its error near NumPy's
+SEQUENTIAL_RUN = 256  # steps, where one accumulator takes them all
+FEW_RUNS = 8
 
 
 def widen_pairs(build: Builder, instruction: Instruction, total: Value, narrow: Value) -> Value:
@@ -113,13 +116,15 @@ class Reducer:
         folded = not all(map(lends_lanes, nested))
         copies = 1 if nested else self._copies(group, axis, step)
         kinds = [_accumulator_type(expr, step) for expr in group]
-        totals = [
-            _fresh(build, expr, Type(expr.dtype, kind.lanes)) for expr, kind in zip(group, kinds, strict=True)
-        ]
         runs = [run for expr in group if (run := _run(expr))]
         run = max(min(runs) // copies, 1) * copies if runs else None
         if run is not None and at_least(step * run, product(axis.extent for axis in over)):
             run = None
+        many = run is not None and not (len(over) == 1 and at_least(step * run * FEW_RUNS, axis.extent))
+        totals = [
+            Total.empty(build, expr.operation, Type(expr.dtype, kind.lanes), many_parts=many)
+            for expr, kind in zip(group, kinds, strict=True)
+        ]
 
         def start() -> list[list[Variable]]:
             return [
@@ -139,9 +144,7 @@ class Reducer:
         def flush(accumulators: list[list[Variable]]) -> None:
             for expr, total, own in zip(group, totals, accumulators, strict=True):
                 joined = reduce(partial(build.apply, expr.operation), map(build.get, own))
-                build.set(
-                    total, build.apply(expr.operation, build.get(total), build.cast(joined, expr.dtype))
-                )
+                total.take(build.cast(joined, expr.dtype))
 
         for _ in build.unless_empty(over):
             lifted = scope.inner(Lanes())
@@ -165,7 +168,7 @@ class Reducer:
                     flush(accumulators)
             if run is None:
                 flush(accumulators)
-        return list(map(build.get, totals))
+        return [total.value() for total in totals]
 
     def _copies(self, group: list[Reduction], axis: Axis, step: Index) -> int:
         """Accumulators for each reduction: enough to hide the latency, unless the body does that."""
@@ -244,14 +247,45 @@ def _combined(scope: Scope, expr: Reduction, terms: Sequence[Expr], total: Value
 def _in_sequence(scope: Scope, over: tuple[Axis, ...], group: list[Reduction]) -> list[Value]:
     build = scope.builder
     parts = [part for expr in group for part in _operands(expr)]
-    totals = [_fresh(build, expr, Type(expr.dtype, scope.count(expr.axes))) for expr in group]
+    kinds = [Type(expr.dtype, scope.count(expr.axes)) for expr in group]
+    cut = _cut_into_runs(over) if any(is_float(expr.dtype) and _run(expr) for expr in group) else None
+    totals = [
+        Total.empty(build, expr.operation, kind, many_parts=cut is not None)
+        for expr, kind in zip(group, kinds, strict=True)
+    ]
+
+    def take(outer: Scope, accumulators: list[Variable]) -> None:
+        prefetch_streams(build, parts, scope.lanes, over[-1])
+        inner = outer.inner()
+        inner.compute(*parts)
+        for expr, own in zip(group, accumulators, strict=True):
+            build.set(own, _combined(inner, expr, _operands(expr), build.get(own)))
+
     for _ in build.unless_empty(over):
         lifted = scope.inner()
         lifted.lift(parts, over)
-        for _ in build.each(over):
-            prefetch_streams(build, parts, scope.lanes, over[-1])
-            inner = lifted.inner()
-            inner.compute(*parts)
-            for expr, total in zip(group, totals, strict=True):
-                build.set(total, _combined(inner, expr, _operands(expr), build.get(total)))
-    return [build.get(total) for total in totals]
+        if cut is None:
+            for _ in build.each(over):
+                take(lifted, [total.variable for total in totals])
+            continue
+        place, length = cut
+        axis, first = over[place], Axis("run", over[place].extent)
+        for _ in build.each(over[:place]):
+            for _ in build.loop(first, 0, axis.extent, length):
+                run = [_fresh(build, expr, kind) for expr, kind in zip(group, kinds, strict=True)]
+                for _ in build.loop(axis, first.index, least(first.index + length, axis.extent)):
+                    for _ in build.each(over[place + 1 :]):
+                        take(lifted, run)
+                for total, own in zip(totals, run, strict=True):
+                    total.take(build.get(own))
+    return [total.value() for total in totals]
+
+
+def _cut_into_runs(over: tuple[Axis, ...]) -> tuple[int, int] | None:
+    """The innermost axis that makes a sum too long for one accumulator, and its positions in a run."""
+    inside = 1
+    for place, axis in reversed(list(enumerate(over))):
+        if axis.extent.value is None or axis.extent.value * inside > SEQUENTIAL_RUN:
+            return place, SEQUENTIAL_RUN // inside
+        inside *= max(axis.extent.value, 1)
+    return None

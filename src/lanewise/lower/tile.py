@@ -2,16 +2,19 @@
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, Op, Read
-from lanewise.ir.index import ZERO, Index
-from lanewise.ir.loops import Value, Variable
+from lanewise.ir.index import ZERO, Axis, Index
+from lanewise.ir.loops import Type, Value, Variable
 from lanewise.ir.walk import reads, substitute
 from lanewise.lower.lanes import Lanes
 from lanewise.lower.multiplier import Column, Multiplier, Place
 from lanewise.lower.nests import Cpu
 from lanewise.lower.prefetch import prefetch_lines
+from lanewise.lower.reductions import multiply_add
 from lanewise.lower.values import Scope
 from lanewise.plan.access import is_far
 from lanewise.plan.stages import Contraction, Tile
+
+Results = dict[Expr, dict[Place, Value]]  # by what stands for each
 
 HELD_SUMS_SHARE = 4  # scaled sums stay in registers from block to block if they take no more than a quarter
 
@@ -97,26 +100,44 @@ class _Sums:
 
     def add_blocks(self, multipliers: list[Multiplier], stretch: tuple[Index, Index]) -> None:
         build, stage = self.cpu.builder, self.stage
-        match stage.term:
-            case Op("mul", (a, b), dtype) if dtype.kind == "f":
-                term = self.cpu.legal(Op("muladd", (a, b, stage.sums), dtype))
-            case _:
-                term = self.cpu.legal(stage.term + stage.sums)
         few = len(self.places) * len(multipliers) * HELD_SUMS_SHARE <= self.cpu.registers.count
         held = {place: build.variable(self._load(place)) for place in self.places if few}
-        for _ in build.loop(stage.block, *stretch):
-            results = {
-                each.product.result: each.sums(ZERO, each.product.chunk.extent) for each in multipliers
-            }
+        first = Axis("first_block", stage.block.extent) if stage.subtotals else stage.block
+        for _ in build.loop(first, *stretch, stage.sub_blocks):
+            results = self._subtotals(multipliers, first.index) if stage.subtotals else _products(multipliers)
             for place in self.places:
-                scope = self._scope(place)
-                scope.known.update(
-                    {result: build.cast(sums[place], result.dtype) for result, sums in results.items()}
-                )
                 if few:
-                    scope.known[self._at(place, stage.sums)] = build.get(held[place])
-                    build.set(held[place], scope.value(self._at(place, term)))
+                    build.set(held[place], self._plus(stage.term, place, results, build.get(held[place])))
                 else:
-                    self._store(place, scope.value(self._at(place, term)))
+                    self._store(place, self._plus(stage.term, place, results, self._load(place)))
         for place, total in held.items():
             self._store(place, build.get(total))
+
+    def _subtotals(self, multipliers: list[Multiplier], first: Index) -> Results:
+        build, stage = self.cpu.builder, self.stage
+        totals = {
+            (each, place): build.variable(build.literal(0, Type(each.result.dtype, stage.lanes)))
+            for each in stage.subtotals
+            for place in self.places
+        }
+        for _ in build.loop(stage.block, first, first + stage.sub_blocks):
+            products = _products(multipliers)
+            for (each, place), total in totals.items():
+                build.set(total, self._plus(each.term, place, products, build.get(total)))
+        build.let(stage.block, first)  # each block has a copy of the super-block's factors
+        return {
+            each.result: {at: build.get(totals[each, at]) for at in self.places} for each in stage.subtotals
+        }
+
+    def _plus(self, term: Expr, place: Place, results: Results, total: Value) -> Value:
+        build, scope = self.cpu.builder, self._scope(place)
+        scope.known.update(
+            {result: build.cast(sums[place], result.dtype) for result, sums in results.items()}
+        )
+        sides = term.operands if isinstance(term, Op) and term.name == "mul" else (term,)
+        first, *others = (scope.value(self._at(place, self.cpu.legal(side))) for side in sides)
+        return multiply_add(build, total, first, *others) if others else build.apply("add", first, total)
+
+
+def _products(multipliers: list[Multiplier]) -> Results:
+    return {each.product.result: each.sums(ZERO, each.product.chunk.extent) for each in multipliers}

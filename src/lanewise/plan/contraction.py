@@ -10,14 +10,14 @@ from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Buffer, Expr, Op, Read, flat
 from lanewise.ir.index import Axis, Index, at_least, greatest, shortest, total
 from lanewise.ir.types import boolean
-from lanewise.ir.walk import move, substitute
+from lanewise.ir.walk import move, nodes, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.isa import Instruction, sme
 from lanewise.plan.arrangement import Arrangement
 from lanewise.plan.epilogue import plan_epilogue
 from lanewise.plan.packing import Panel
-from lanewise.plan.select import Dot
-from lanewise.plan.stages import Contraction, DeferredScale, Nest, Product, Rows, Stage, Window
+from lanewise.plan.select import Dot, positions
+from lanewise.plan.stages import Contraction, DeferredScale, Nest, Product, Rows, Stage, Subtotal, Window
 from lanewise.plan.upcoming import upcoming
 
 FEW_PANELS = 4
@@ -69,6 +69,12 @@ def multiply(arranged: Arrangement) -> Contraction:
         found: each.result for found, each in zip(structure.products, products, strict=True)
     }
     factors = _packed_factors(arranged, arranged.lane)
+    subtotals = {
+        part: Subtotal(_stand_in("subtotal", part, arranged), replace_nodes(part.parts[0], factors | results))
+        for part in nodes(structure.term)
+        if structure.is_subtotal(part)
+    }
+    results |= {part: each.result for part, each in subtotals.items()}
     pack, private = _pack_rows(arranged, with_operands=in_place is None)
     return Contraction(
         source=arranged.definition.source,
@@ -92,7 +98,9 @@ def multiply(arranged: Arrangement) -> Contraction:
         blocking=arranged.blocking,
         in_blocks=bool(structure.blocks),
         products=tuple(products),
-        term=replace_nodes(structure.term, {**factors, **results}),
+        term=replace_nodes(structure.term, factors | results),
+        subtotals=tuple(subtotals.values()),
+        sub_blocks=positions(structure.sub_blocks),
         addends=tuple(_addend(each, arranged.lane) for each in factors.values() if cuts.is_streaming),
         sums=epilogue.sums,
         private=(*private, epilogue.sums.buffer, *(read.buffer for read in products[0].widened[:1])),
@@ -102,6 +110,11 @@ def multiply(arranged: Arrangement) -> Contraction:
         finish=epilogue.nests,
         finishes=epilogue.unit,
     )
+
+
+def _stand_in(name: str, total: Expr, arranged: Arrangement) -> Read:
+    """For a sum that is in registers."""
+    return Read(Buffer(name), arranged.lane.index, total.dtype)
 
 
 def _row_in_place(arranged: Arrangement) -> Read | None:
@@ -161,7 +174,7 @@ def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | Non
     if instruction is not None and found in structure.subtracted:
         instruction = sme.subtracting(instruction)
     return Product(
-        result=Read(Buffer("product"), arranged.lane.index, found.dtype),
+        result=_stand_in("product", found, arranged),
         instruction=instruction,
         columns_first=structure.column in found.a.axes,
         rivals=rivals,

@@ -122,6 +122,8 @@ def _describe_contraction(stage: Contraction) -> Iterator[str]:
         yield f"layout: panels of {panel} columns, {product.stored_bits} bits an element"
     if stage.in_blocks:
         yield f"blocks: {format_index(stage.block.extent)}, each with scales of its own"
+    if stage.subtotals:
+        yield f"super-blocks: of {stage.sub_blocks} blocks"
     for row, _ in stage.addends:
         alone = "row" if row.pairing == "first" else "column"
         yield f"instruction: {row.signature}, for what varies by {alone} alone"

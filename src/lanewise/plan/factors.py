@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lanewise.ir.expr import Const, Expr, Op
-from lanewise.ir.walk import nodes, rewrite
+from lanewise.ir.walk import rewrite
 from lanewise.plan.structure import Structure, sides
 
 
@@ -23,7 +23,7 @@ class Factors:
         def collect(expr: Expr) -> Expr | None:
             if expr in structure.products or isinstance(expr, Const):
                 return expr
-            if any(part in structure.products for part in nodes(expr)):
+            if structure.is_inside_loop(expr):
                 return None
             if structure.column not in expr.axes:
                 factors.of_rows.append(expr)

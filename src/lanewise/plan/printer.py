@@ -69,6 +69,9 @@ def _contraction(printer: Printer, stage: Contraction) -> str:
         name = "multiply-add" if product.instruction is None else product.instruction.name
         heading = f"{printer.expr(product.result)} = {name} over [{printer.axes([product.chunk])}]:"
         parts.append(under(heading, map(printer.expr, (product.row, *product.columns))))
+    for each in stage.subtotals:
+        heading = f"{printer.expr(each.result)} = sum over {stage.sub_blocks} blocks:"
+        parts.append(under(heading, [printer.expr(each.term)]))
     parts.append(
         under(
             f"for [{printer.axes([stage.block])}]: {printer.expr(stage.sums)} +=", [printer.expr(stage.term)]

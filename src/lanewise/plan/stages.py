@@ -72,6 +72,14 @@ class Product:
 
 
 @frozen
+class Subtotal:
+    """The sum of `term` over the blocks of one super-block."""
+
+    result: Read  # stands for it in `Contraction.term`
+    term: Expr
+
+
+@frozen
 class Tile:
     """The accumulators that stay in registers."""
 
@@ -135,6 +143,8 @@ class Contraction:
     in_blocks: bool
     products: tuple[Product, ...]
     term: Expr  # in ZA, the sum of the products and the `addends`
+    subtotals: tuple[Subtotal, ...]  # if there are any, they take the products, and `term` takes them
+    sub_blocks: int  # in a super-block
     addends: tuple[tuple[Instruction, Expr], ...]  # each varies by row or by column alone
     sums: Read  # over `slot`, `panel` and `lane`
     private: tuple[Buffer, ...]  # the packed rows and the sums
@@ -235,6 +245,7 @@ def expressions_of(stage: Stage) -> list[Expr]:
         case Contraction():
             found += [
                 stage.term,
+                *(each.term for each in stage.subtotals),
                 *(side for product in stage.products for side in (product.row, *product.columns)),
             ]
         case Verify():

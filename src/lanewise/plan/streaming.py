@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeAlias
 
-from lanewise.ir.expr import Expr, Op
+from lanewise.ir.expr import Expr, Op, PartialReduce
 from lanewise.ir.index import Axis
+from lanewise.ir.types import is_float
 from lanewise.ir.walk import nodes
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.isa import sme
@@ -54,7 +55,10 @@ def gather_terms(
     ):
         return structure, epilogue
     parts = nodes(epilogue, into=lambda part: isinstance(part, Op))
-    whole = [part for part in parts if any(term is own for _, term in terms_of(part))][-1]
+    sums = [part for part in parts if any(term is own for _, term in terms_of(part))]
+    if is_float(own.dtype):  # the products' own error covers adding them up in another order, but no more
+        sums = [part for part in sums if all(isinstance(term, PartialReduce) for _, term in terms_of(part))]
+    whole = sums[-1]
     terms = terms_of(whole)
     others = [term for _, term in terms if term is not own]
     if len(terms) - len(others) > 1 or own in nodes(*others) or _is_used_outside(own, whole, epilogue):

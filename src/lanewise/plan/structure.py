@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from lanewise.combine import simplify
+from lanewise.combine.reductions import plain_sum
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Read
-from lanewise.ir.index import ZERO, Axis
+from lanewise.ir.expr import Expr, Op, PartialReduce, Read, flat, unravel
+from lanewise.ir.index import ZERO, Axis, product
 from lanewise.ir.walk import nodes, substitute
+from lanewise.ir.walk import replace as replace_nodes
 from lanewise.plan.definitions import Definition
 from lanewise.plan.select import nominal, positions, typical
 
@@ -25,7 +28,7 @@ class Structure:
     """The sum over `blocks` of `term`, in which each of `products` has a row side and a column side.
 
     With no blocks, `term` is one product. Only the column sides depend on `column`, and only the row sides
-    on `rows`.
+    on `rows`. In a super-block format the products lie inside subtotals: sums over the last of `blocks`.
     """
 
     reduction: PartialReduce
@@ -33,9 +36,17 @@ class Structure:
     term: Expr
     products: tuple[PartialReduce, ...]
     column: Axis
-    rows: tuple[Axis, ...]
-    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...] = ()
+    batch: tuple[Axis, ...] = ()
     subtracted: frozenset[PartialReduce] = frozenset()  # of the products, where ZA adds several up
+    sub_blocks: tuple[Axis, ...] = ()  # what the subtotals run over
+
+    def is_inside_loop(self, expr: Expr) -> bool:
+        """Whether it takes a product or a subtotal, and so can't be packed."""
+        return any(part in self.products or self.is_subtotal(part) for part in nodes(expr))
+
+    def is_subtotal(self, expr: Expr) -> bool:
+        return bool(self.sub_blocks) and expr.binds == self.sub_blocks
 
 
 def sides(product: PartialReduce, column: Axis) -> tuple[Expr, Expr]:
@@ -47,15 +58,19 @@ def recognise(expr: Expr, loops: Sequence[Axis], is_constant: Callable[[Expr], b
     if not isinstance(expr, PartialReduce):
         return None
     axes = [axis for axis in loops if axis in expr.axes]
-    term = simplify(expr.a.cast(expr.dtype) * expr.b.cast(expr.dtype))
-    inner = [part for part in nodes(term, into=lambda part: isinstance(part, Op)) if _is_product(part)]
-    in_blocks = [part for part in inner if isinstance(part, PartialReduce)]
-    if in_blocks and all(not side.axes.isdisjoint(expr.over) for part in in_blocks for side in part.parts):
-        if any(axis.extent.value is None for part in in_blocks for axis in part.over):
+    sub_blocks, term = _with_subtotals(_term_of(expr), expr.over)
+    summands = [part.parts[0] for part in _sums_in(term)] if sub_blocks else [term]
+    blocks = *expr.over, *sub_blocks
+    products = tuple(part for part in _sums_in(*summands) if _is_product(part))
+    if products and all(not side.axes.isdisjoint(blocks) for part in products for side in part.parts):
+        if any(axis.extent.value is None for part in products for axis in part.over):
             return None
-        options = [_with_column(expr, expr.over, term, in_blocks, axes, column) for column in axes]
+        found = partial(Structure, expr, blocks, term, products, sub_blocks=sub_blocks)
+    elif _is_product(expr):
+        found = partial(Structure, expr, (), expr, (expr,))
     else:
-        options = [_with_column(expr, (), expr, [expr], axes, column) for column in axes if _is_product(expr)]
+        return None
+    options = [_with_rows(found(column), axes) for column in axes]
 
     def has_constant_columns(option: Structure) -> bool:
         return all(is_constant(sides(product, option.column)[1]) for product in option.products)
@@ -124,30 +139,52 @@ def _is_product(expr: Expr) -> bool:
     )
 
 
-def _with_column(
-    reduction: PartialReduce,
-    blocks: tuple[Axis, ...],
-    term: Expr,
-    products: list[PartialReduce],
-    axes: list[Axis],
-    column: Axis,
-) -> Structure | None:
+def _term_of(total: PartialReduce) -> Expr:
+    return simplify(total.a.cast(total.dtype) * total.b.cast(total.dtype))
+
+
+def _sums_in(*terms: Expr) -> list[PartialReduce]:
+    parts = nodes(*terms, into=lambda part: isinstance(part, Op))
+    return [part for part in parts if isinstance(part, PartialReduce)]
+
+
+def _with_subtotals(term: Expr, blocks: tuple[Axis, ...]) -> tuple[tuple[Axis, ...], Expr]:
+    """If its sums are of sums, and equally long: one's axes, and the term with each sum over those."""
+    sums = _sums_in(term)
+    nested = [part for part in sums if _sums_in(*part.parts) and not part.axes.isdisjoint(blocks)]
+    counts = {product(axis.extent for axis in part.over).value for part in sums}
+    if not nested or len(counts) > 1 or not any(counts):
+        return (), term
+    over = nested[0].over
+
+    def shared(part: PartialReduce) -> Expr:
+        place = unravel(flat(over), [axis.extent for axis in part.over])
+        moved = {} if part.over == over else dict(zip(part.over, place, strict=True))
+        return plain_sum(over, substitute(_term_of(part), moved), part.dtype)
+
+    return over, replace_nodes(term, {part: shared(part) for part in sums})
+
+
+def _with_rows(found: Structure, axes: list[Axis]) -> Structure | None:
+    products, term, column = found.products, found.term, found.column
     if nominal(column.extent) < FEWEST_COLUMNS:
         return None
     if any((column in product.a.axes) == (column in product.b.axes) for product in products):
         return None
 
     def joins_products(expr: Expr) -> bool:
-        return expr not in products and not set(products).isdisjoint(nodes(expr))
+        return expr not in products and found.is_inside_loop(expr)
 
     leaves = [part for part in nodes(term, into=joins_products) if not joins_products(part)]
-    if any(isinstance(part, Guard) and joins_products(part) for part in nodes(term)):
+    if any(
+        not (isinstance(part, Op) or found.is_subtotal(part)) and joins_products(part) for part in nodes(term)
+    ):
         return None
     factors = [factor for leaf in leaves if leaf not in products for factor in _factors(leaf, column)]
     of_columns = [sides(product, column)[1] for product in products] + factors
     rows = tuple(axis for axis in axes if not any(axis in expr.axes for expr in of_columns))
     batch = tuple(axis for axis in axes if axis is not column and axis not in rows)
-    return Structure(reduction, blocks, term, tuple(products), column, rows, batch)
+    return replace(found, rows=rows, batch=batch)
 
 
 def _factors(expr: Expr, column: Axis) -> list[Expr]:

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import reduce
+from itertools import takewhile
 from operator import add
 
 from lanewise.combine.reductions import has_reduction
-from lanewise.ir.expr import Expr, Op, PartialReduce, guard
+from lanewise.ir.expr import Const, Expr, Op, PartialReduce, guard
 from lanewise.ir.index import Axis, as_index
+from lanewise.ir.types import is_float
 from lanewise.ir.walk import reads, rewrite, substitute
 
 FEWEST_TAPS = 3
@@ -19,6 +21,8 @@ def join_taps(value: Expr) -> Expr:
             return expr
         if expr.name != "add" or not has_reduction(expr):
             return None
+        if is_float(expr.dtype):
+            return _join_leading(_terms(expr))
         alike: defaultdict[Hashable, list[Expr]] = defaultdict(list)
         for term in _terms(expr):
             alike[_kind(term)].append(term)
@@ -30,6 +34,14 @@ def join_taps(value: Expr) -> Expr:
         return reduce(add, others, _joined(products))
 
     return rewrite(value, before=join)
+
+
+def _join_leading(terms: list[Expr]) -> Expr | None:
+    """In floats, whatever else is added has to be added where it was. No sum is -0.0, so a zero can go."""
+    terms = [term for term in terms if not (isinstance(term, Const) and term.value == 0)]
+    leading = takewhile(lambda term: _kind(term) == _kind(terms[0]), terms)
+    taps = [term for term in leading if isinstance(term, PartialReduce)]
+    return reduce(add, terms[len(taps) :], _joined(taps)) if len(taps) >= FEWEST_TAPS else None
 
 
 def _terms(expr: Expr, depth: int = 64) -> list[Expr]:

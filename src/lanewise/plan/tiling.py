@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise.frozen import frozen
 from lanewise.ir.index import ONE, Index, as_index, at_least, ceil_div, product, round_up, shortest, total
@@ -10,7 +11,7 @@ from lanewise.isa import Instruction, sme
 from lanewise.plan.machine import Machine
 from lanewise.plan.packing import Operands
 from lanewise.plan.products import lanes_of
-from lanewise.plan.select import Dot, nominal
+from lanewise.plan.select import Dot, nominal, positions
 from lanewise.plan.stages import Blocking, Tile
 from lanewise.plan.structure import Structure
 from lanewise.plan.tiles import (
@@ -87,6 +88,8 @@ def tiling(
         panel_bytes=column_bits * shortest(panel_width) // 8,
         constant=constant,
     )
+    whole = positions(structure.sub_blocks)  # a stretch takes whole super-blocks
+    blocks = replace(blocks, depth=max(blocks.depth // whole, 1) * whole)
     panels = round_up(ceil_div(width, panel_width), at_once)
     return Tiling(lanes, vectors, tallest, tiles, panel_width, panels, depth, blocks, together, widens=widens)
 

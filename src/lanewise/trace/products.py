@@ -7,26 +7,28 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lanewise.errors import ShapeError
-from lanewise.ir.expr import Expr, reduce
+from lanewise.ir.expr import Expr, op, reduce
+from lanewise.ir.failures import RangeError
 from lanewise.ir.index import Index
-from lanewise.ir.types import DType
+from lanewise.ir.types import DType, float16, is_float
 from lanewise.trace import traps
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
+from lanewise.trace.checks import check_not
 from lanewise.trace.elements import checked_dtype
 from lanewise.trace.operands import as_array, broadcast_size, deliver, derived, same_size, sample
 from lanewise.trace.reductions import accumulator, narrowed, reduced, summation, widened
 from lanewise.trace.source import located
 from lanewise.trace.table import call, implements
 from lanewise.trace.ufuncs import UFUNCS, loop_types
-from lanewise.trace.value import Place, Value, compute, fresh_axes, place_of, stretched
+from lanewise.trace.value import Place, Value, compute, fresh_axes, make_tensor, place_of, stretched
 
 Labels: TypeAlias = Sequence[Hashable]
 
@@ -51,6 +53,7 @@ def _contract(
     dtype: DType,
     *,
     stretch: bool = False,
+    in_order: bool = False,
 ) -> Array:
     """Sum the product over the labels that `output` lacks. Those broadcast only if `stretch`."""
     problem = _mismatch(name, arrays)
@@ -61,14 +64,34 @@ def _contract(
             extents[label] = unify(extents.get(label, size), size, problem)
     factors = [Factor(array.value, own) for array, own in zip(arrays, labels, strict=True)]
     while len(factors) > 2:
-        pair, kept = _cheapest_pair(factors, output, extents)
-        step = _sum_of_products(name, [factors[at] for at in pair], kept, extents, dtype, accumulator(dtype))
+        pairs = [(0, 1)] if in_order else itertools.combinations(range(len(factors)), 2)
+        pair, kept = _cheapest(pairs, factors, output, extents)
+        taken = [factors[at] for at in pair]
+        step = _sum_of_products(name, taken, kept, extents, dtype, accumulator(dtype))
+        if in_order and {label for factor in taken for label in factor.labels} - set(kept):
+            _check_early_sum(step, *(factor.value for factor in taken))
         factors = [Factor(step, kept, True), *(f for at, f in enumerate(factors) if at not in pair)]
     return derived(_sum_of_products(name, factors, output, extents, dtype, dtype), *arrays)
 
 
-def _cheapest_pair(
-    factors: Sequence[Factor], output: Labels, extents: dict[Hashable, Index]
+def _check_early_sum(total: Value, a: Value, b: Value) -> None:
+    """NumPy multiplies by the other operands first, and they may keep its sum from overflowing."""
+
+    def largest(value: Value) -> Expr:
+        over = fresh_axes(value.shape, "r")
+        size = op("abs", value.at(place_of(over)).cast(total.dtype))
+        return make_tensor("largest", (), lambda _: reduce("max", over, size)).at(())
+
+    overflowed = ~(largest(total) < math.inf) & (largest(a) * largest(b) < math.inf)
+    fix = "Scale the first operands down, or use a wider type."
+    check_not(overflowed, "A sum over einsum's first operands overflows.", RangeError, fix)
+
+
+def _cheapest(
+    pairs: Iterable[tuple[int, int]],
+    factors: Sequence[Factor],
+    output: Labels,
+    extents: dict[Hashable, Index],
 ) -> tuple[tuple[int, int], Labels]:
     """The two factors with the smallest product, and the labels that it keeps."""
 
@@ -81,7 +104,7 @@ def _cheapest_pair(
     def size(pair: tuple[int, int]) -> int:
         return math.prod(extents[label].value or ASSUMED_SIZE for label in kept(pair))
 
-    best = min(itertools.combinations(range(len(factors)), 2), key=size)
+    best = min(pairs, key=size)
     return best, kept(best)
 
 
@@ -248,4 +271,7 @@ def _einsum(
             raise TypeError(f"NumPy doesn't convert {array.dtype} to {kind} under casting={casting!r}.")
     if dtype is None and len(arrays) > 1 and any(label not in output for own in labels for label in own):
         _warn(arrays, kind)
-    return deliver(_contract("einsum", arrays, labels, output, kind, stretch=True), out, casting)
+    # Unless it may optimise, NumPy multiplies from the left. Another order could leave a float's range.
+    in_order = not optimize and is_float(kind) and kind != float16
+    result = _contract("einsum", arrays, labels, output, kind, stretch=True, in_order=in_order)
+    return deliver(result, out, casting)

@@ -16,8 +16,8 @@ Kind: TypeAlias = str | int  # a scalar type's name, or any type's id
 BOOL, WORD = "i1", "i32"
 ONES = 0xFFFFFFFF
 
-# Without NoContraction a driver may reassociate, which the math functions don't survive.
-ROUNDS = ("OpFAdd", "OpFSub", "OpFMul", "OpFDiv")
+# Without NoContraction a driver may reassociate, fuse, or skip a rounding to float16.
+ROUNDS = ("OpFAdd", "OpFSub", "OpFMul", "OpFDiv", "OpFConvert")
 
 # For words: an instruction's meaning, and the last operand with which it changes nothing.
 FOLDS: dict[str, tuple[Callable[[int, int], int], int]] = {
