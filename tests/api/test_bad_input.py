@@ -36,10 +36,15 @@ def test_a_refusal_shows_the_users_line_at_every_call(function, cause):
 
 
 def test_a_loop_unrolled_100000_times_is_refused_long_before_its_end():
-    turns = iter(range(100_000))
+    @lw.jit
+    def unrolled(x):
+        for turn in range(100_000):
+            assert turn < 10_000
+            x = x + turn
+        return x
+
     with pytest.raises(lw.UnsupportedError, match="5,000 array operations"):
-        repeated(lambda x: x + next(turns), 100_000)(X)
-    assert next(turns) <= 5001
+        unrolled(X)
 
 
 def test_reshapes_of_transposes_do_not_grow_without_end():

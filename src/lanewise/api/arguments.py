@@ -90,6 +90,9 @@ class Parameters:
         converted = any(value is not original for value, original in zip(values, given, strict=True))
         return Arguments(spelling, values, None if form.out is None else passed[form.out], converted)
 
+    def knows(self, spelling: Spelling) -> bool:
+        return spelling in self._spellings.values()
+
     def _spell(self, positional: int, keywords: tuple[str, ...]) -> Spelling:
         """Bind the places of the arguments in their stead."""
         parameters = self._signature.parameters

@@ -7,14 +7,16 @@ import numpy as np
 
 from lanewise.api.arguments import Arguments, Parameters
 from lanewise.api.byte_order import is_swapped
+from lanewise.api.families import Families
 from lanewise.api.specialisation import Specialisation
-from lanewise.runtime.forms import Usage
+from lanewise.runtime.forms import Default, Usage
 from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.native import NativeExecutor
+from lanewise.trace.state import signature_state
 
 if TYPE_CHECKING:
-    from lanewise.runtime.warm import Dispatcher
+    from lanewise.runtime.warm import Loaded
 
 
 class WarmCallable:
@@ -25,17 +27,25 @@ class WarmCallable:
 
         def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
 
-    def __init__(self, parameters: Parameters) -> None:
-        self._parameters = parameters
-        self._dispatcher: Dispatcher | None = None
-        self._entries: set[tuple[Specialisation, Usage]] = set()
-        self._answer_with(self._slow_call)
+    def __init__(self, function: Callable[..., Any], families: Families) -> None:
+        self._function, self._families = function, families
+        self._read_signature()
 
-    def _answer_with(self, call: Callable[..., Any]) -> None:
-        self.__call__ = call  # type: ignore[method-assign]
+    def _read_signature(self) -> None:
+        signature = signature_state(self._function)
+        self._parameters = Parameters(self._function)
+        self._signature = signature
+        self._use_entries({})
+
+    def _bind(self, positional: Sequence[Any], keywords: dict[str, Any]) -> Arguments:
+        """With the function's parameters and defaults as they are now."""
+        if self._signature.read(self._function, ()) is None:
+            with COMPILER_LOCK:
+                self._read_signature()
+        return self._parameters.bind(positional, keywords)
 
     def _slow_call(self, /, *positional: Any, **keywords: Any) -> Any:
-        arguments = self._parameters.bind(positional, keywords)
+        arguments = self._bind(positional, keywords)
         if not arguments.converted:
             return self._run(arguments)
         positional, keywords = arguments.spelling.split(arguments.values)
@@ -44,11 +54,22 @@ class WarmCallable:
     def _run(self, arguments: Arguments) -> Any:
         raise NotImplementedError
 
+    def _use_entries(self, entries: "dict[tuple[Specialisation, Usage], Loaded]") -> None:
+        """They are tried in order."""
+        self._entries, call = entries, self._slow_call
+        if entries:
+            from lanewise.runtime.warm import dispatcher
+
+            call = dispatcher(call, list(entries.values()))
+        self.__call__ = call  # type: ignore[method-assign]
+
+    def _drop_dead_entries(self) -> None:
+        living = set(self._families.members)
+        if any(member not in living for member, _ in self._entries):
+            self._use_entries({key: entry for key, entry in self._entries.items() if key[0] in living})
+
     def _warm_up(self, specialisations: Sequence[Specialisation], arguments: Arguments) -> None:
         """Give each a native entry for calls like this one, which has just succeeded."""
-        from lanewise.runtime.entry import write_entry  # a first call needs neither
-        from lanewise.runtime.warm import Dispatcher
-
         if any(map(is_swapped, arguments.values)):  # an entry wouldn't refuse a view of its bytes
             return
         out = arguments.out
@@ -58,15 +79,29 @@ class WarmCallable:
         usage = Usage(
             arguments.spelling.form, tuple(map(type, arguments.values)), out_types, type(out) is tuple
         )
-        for specialisation in specialisations:
-            executor, traced = specialisation.executor, specialisation.traced
-            if (specialisation, usage) in self._entries or not isinstance(executor, NativeExecutor):
-                continue
-            if not usage.suits(traced.structure):
-                continue
-            with COMPILER_LOCK, keeping_interrupts():
-                if self._dispatcher is None:
-                    self._dispatcher = Dispatcher(self._slow_call)
-                    self._answer_with(self._dispatcher.call)
-                self._dispatcher.add(write_entry(usage, specialisation.patterns, traced, executor))
-                self._entries.add((specialisation, usage))
+        for member in specialisations:
+            if (member, usage) not in self._entries and usage.suits(member.traced.structure):
+                with COMPILER_LOCK, keeping_interrupts():
+                    self._add_entry(member, usage, arguments)
+
+    def _add_entry(self, member: Specialisation, usage: Usage, arguments: Arguments) -> None:
+        from lanewise.runtime.entry import write_entry  # a first call needs neither
+        from lanewise.runtime.warm import loaded
+
+        executor, function = member.executor, self._function
+        examples = member.traced.state.read(function, arguments.values)
+        defaults = self._signature.read(function, ())
+        if not isinstance(executor, NativeExecutor) or examples is None or defaults is None:
+            return
+        if not self._parameters.knows(arguments.spelling):  # another thread has changed the defaults
+            return
+        has_defaults = any(isinstance(source, Default) for source in usage.form.sources)
+        signature = (self._signature, defaults) if has_defaults else None
+        entry = loaded(write_entry(usage, member.patterns, member.traced, executor, examples, signature))
+
+        def is_stale(item: "tuple[tuple[Specialisation, Usage], Loaded]") -> bool:
+            (other, its_usage), _ = item
+            alike = len(its_usage.types) == len(usage.types)
+            return alike and other.traced.state.read(function, arguments.values) is None
+
+        self._use_entries(dict(sorted([*self._entries.items(), ((member, usage), entry)], key=is_stale)))

@@ -1,13 +1,14 @@
 """`Compiled`: a kernel compiled once, for one target and one kind of arguments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lanewise.api.arguments import Arguments, Parameters, Spelling
+from lanewise.api.arguments import Arguments, Spelling
 from lanewise.api.callable import WarmCallable
+from lanewise.api.families import Families
 from lanewise.api.matching import describe, exact_pattern, fits, has_shape
 from lanewise.api.pickling import reduced
 from lanewise.api.spec import Spec
@@ -15,28 +16,59 @@ from lanewise.api.specialisation import Settings, Specialisation
 from lanewise.errors import ArgumentError, ShapeError
 from lanewise.ir.failures import failure
 from lanewise.ir.index import Size
-from lanewise.runtime.code import Executor
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
-from lanewise.runtime.executors import emulator_for
+from lanewise.runtime.forms import Default
+from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import Array
-from lanewise.runtime.patterns import ArrayPattern, Extent, Pattern, Sizes
+from lanewise.runtime.patterns import ArrayPattern, Extent, Pattern, ScalarPattern, Sizes, StaticPattern
 from lanewise.targets import SCALABLE_BITS
+from lanewise.trace import Watch
 
 
 class Compiled(WarmCallable):
     """Calling it runs the code: natively if this machine can, and otherwise emulated."""
 
     def __init__(
-        self, function: Callable[..., Any], spelling: Spelling, patterns: list[Pattern], settings: Settings
+        self,
+        function: Callable[..., Any],
+        spelling: Spelling,
+        patterns: list[Pattern],
+        settings: Settings,
+        families: Families | None = None,
     ) -> None:
-        super().__init__(Parameters(function))
-        self._function, self._settings = function, settings
-        self._name = function.__name__
+        self._name, self._settings = function.__name__, settings
         self._spelling = spelling
-        self._specialisation = Specialisation(function, self._spelling, patterns, None, settings)
-        self._emulators: dict[int | None, Executor] = {}
+        self._patterns = [StaticPattern.of(p.value) if isinstance(p, StaticPattern) else p for p in patterns]
+        super().__init__(function, families or Families())
+        self._specialisation = self._found([_example(pattern) for pattern in self._patterns])[0]
         self._has_run = False
+
+    def _read_signature(self) -> None:
+        """The arguments that were left to their defaults follow them."""
+        super()._read_signature()
+        form = self._spelling.form
+        now = self._parameters.bind([None] * form.positional, dict.fromkeys(form.keywords))
+        given = dict(zip(self._spelling.labels, self._patterns, strict=True))
+        triples = zip(now.spelling.labels, now.spelling.form.sources, patterns_for(now), strict=True)
+        self._patterns = [
+            new if isinstance(source, Default) else given.get(label, new) for label, source, new in triples
+        ]
+        self._spelling = now.spelling
+
+    def _found(self, values: Sequence[Any]) -> tuple[Specialisation, Sequence[Any]]:
+        """The code for Python's state as it is now, and what it captures."""
+        family = self._families[tuple(self._patterns)]
+        if found := next(family.current(self._function, values), None):
+            return found
+        pairs = zip(self._patterns, values, strict=True)
+        patterns = [StaticPattern.of(value) if isinstance(p, StaticPattern) else p for p, value in pairs]
+        watch = Watch(values, None if self._settings.snapshot else self._families.changes)
+        with COMPILER_LOCK:
+            member = Specialisation(self._function, self._spelling, patterns, None, self._settings, watch)
+            family.add(member, self._function, values)
+            self._drop_dead_entries()
+            return member, member.first_captured()
 
     @property
     def asm(self) -> str:
@@ -56,21 +88,24 @@ class Compiled(WarmCallable):
         """Run the emitted code without its hardware. `vector_bits` is the length of scalable vectors."""
         if vector_bits is not None and vector_bits not in SCALABLE_BITS:
             raise ArgumentError(f"vector_bits must be one of {SCALABLE_BITS}, not {vector_bits!r}.")
-        bound = self._parameters.bind(arguments, keywords)
-        values, sizes = self._conformed(bound)
-        only = self._specialisation
-        if vector_bits not in self._emulators:
-            self._emulators[vector_bits] = emulator_for(
-                only.code, only.threads, vector_bits and int(vector_bits)
-            )
-        return only.run(self._emulators[vector_bits], values, sizes, bound.out)
+        bound = self._bind(arguments, keywords)
+        member, values, captured, sizes = self._prepared(bound)
+        return member.run(
+            member.emulator(vector_bits and int(vector_bits)), values, captured, sizes, bound.out
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        patterns = self._specialisation.patterns
-        return reduced(self, Compiled, self._function, self._spelling, patterns, self._settings)
+        return reduced(self, Compiled, self._function, self._spelling, self._patterns, self._settings)
+
+    def _again(
+        self, function: Callable[..., Any], spelling: Spelling, patterns: list[Pattern], _: Settings
+    ) -> "Compiled":
+        """With another copy of the function, which may have come with other globals."""
+        is_same = function is self._function and patterns == self._patterns
+        return self if is_same else Compiled(function, spelling, patterns, self._settings, self._families)
 
     def __repr__(self) -> str:
-        patterns = ", ".join(map(describe, self._specialisation.patterns))
+        patterns = ", ".join(map(describe, self._patterns))
         return f"<lanewise kernel {self._name}({patterns}) for {self._specialisation.code.target}>"
 
     def _listing(self, level: str) -> str:
@@ -81,14 +116,21 @@ class Compiled(WarmCallable):
         return self._specialisation.build.instructions
 
     def _run(self, arguments: Arguments) -> Any:
-        values, sizes = self._conformed(arguments)
-        only = self._specialisation
-        result = only.run(only.executor, values, sizes, arguments.out)
+        member, values, captured, sizes = self._prepared(arguments)
+        result = member.run(member.executor, values, captured, sizes, arguments.out)
         as_passed = all(value is given for value, given in zip(values, arguments.values, strict=True))
         if self._has_run and as_passed:
-            self._warm_up([only], arguments)
+            self._warm_up([member], arguments)
         self._has_run = True
         return result
+
+    def _prepared(self, arguments: Arguments) -> tuple[Specialisation, list[Any], Sequence[Any], Sizes]:
+        values, sizes = self._conformed(arguments)
+        member, captured = self._found(arguments.values)
+        self._specialisation = member
+        if broken := member.broken_condition(sizes):
+            raise failure(f"{broken.message}\nIn this call, {_spelled(sizes)}.", ShapeError)
+        return member, values, captured, sizes
 
     def _conformed(self, arguments: Arguments) -> tuple[list[Any], Sizes]:
         """Values that fit the patterns, and the run-time sizes."""
@@ -99,11 +141,19 @@ class Compiled(WarmCallable):
                 f"and is called with {', '.join(arguments.spelling.labels)}."
             )
         sizes: Sizes = {}
-        triples = zip(self._specialisation.patterns, arguments.values, labels, strict=True)
+        triples = zip(self._patterns, arguments.values, labels, strict=True)
         values = [_conformed(pattern, value, label, sizes) for pattern, value, label in triples]
-        if broken := self._specialisation.broken_condition(sizes):
-            raise failure(f"{broken.message}\nIn this call, {_spelled(sizes)}.", ShapeError)
         return values, sizes
+
+
+def _example(pattern: Pattern) -> Any:
+    """Of the type that a call is likely to pass."""
+    match pattern:
+        case ArrayPattern(dtype, constant=constant):
+            return Constant(np.zeros(0, dtype)) if constant else np.zeros(0, dtype)
+        case ScalarPattern(dtype, weak):
+            return 0.0 if weak else np.zeros((), dtype)[()]
+    return pattern.value
 
 
 def patterns_for(arguments: Arguments) -> list[Pattern]:

@@ -81,7 +81,7 @@ def _checked_targets(given: Iterable[Target | str] | Target | str) -> list[Targe
 
 
 def _traced(kernel: Kernel, specs: tuple[Any, ...], name: str) -> Interface:
-    bound = kernel._parameters.bind(specs, {})
+    bound = kernel._bind(specs, {})
     for value, label in zip(bound.values, bound.spelling.labels, strict=True):
         if is_swapped(value):  # a call from Python converts it, and nothing would in C
             raise ArgumentError(

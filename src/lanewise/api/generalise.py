@@ -40,7 +40,9 @@ class History:
         return [_rebuilt(pattern, position, extents) for position, pattern in enumerate(exact)]
 
     def record(self, exact: Sequence[Pattern]) -> None:
-        self._by_constant_shapes.setdefault(self._key(exact), []).append(_observe(exact))
+        calls = self._by_constant_shapes.setdefault(self._key(exact), [])
+        if (call := _observe(exact)) not in calls:
+            calls.append(call)
 
     def _key(self, exact: Sequence[Pattern]) -> Hashable:
         shapes = tuple(p.shape for p in exact if isinstance(p, ArrayPattern) and p.constant)

@@ -1,43 +1,32 @@
 """`jit`, and the kernels that it makes."""
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
+from itertools import takewhile
 from typing import Any, overload
 
 import numpy as np
 
-from lanewise.api.arguments import Arguments, Parameters
+from lanewise.api.arguments import Arguments
 from lanewise.api.callable import WarmCallable
 from lanewise.api.compiled import Compiled, patterns_for
-from lanewise.api.generalise import History, family_of
+from lanewise.api.families import Families, Family, Found
+from lanewise.api.generalise import family_of
 from lanewise.api.matching import bind_sizes, exact_pattern
-from lanewise.api.pickling import reduced, renamed
+from lanewise.api.pickling import reduced, renamed, updated
 from lanewise.api.spec import Spec, checked_flag
 from lanewise.api.specialisation import Settings, Specialisation
 from lanewise.errors import ArgumentError, ShapeError
+from lanewise.ir.failures import failure
 from lanewise.options import Options
 from lanewise.runtime.cores import MAX_THREADS
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import span_of
-from lanewise.runtime.patterns import Pattern, Sizes
+from lanewise.runtime.patterns import Pattern
 from lanewise.targets import Target
-
-
-class Family:
-    """The code for calls that differ only in sizes, strides and ints. The oldest that fits is used."""
-
-    def __init__(self) -> None:
-        self.history = History()
-        self.members: list[Specialisation] = []
-
-    def find(self, arguments: Arguments) -> tuple[int, Sizes] | None:
-        for number, member in enumerate(self.members):
-            sizes = bind_sizes(member.patterns, arguments.values)
-            if sizes is not None and member.broken_condition(sizes) is None:
-                return number, sizes
-        return None
+from lanewise.trace import Watch
 
 
 class Kernel(WarmCallable):
@@ -45,17 +34,21 @@ class Kernel(WarmCallable):
 
     __qualname__: str
 
-    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+    def __init__(
+        self, function: Callable[..., Any], settings: Settings, families: Families | None = None
+    ) -> None:
         update_wrapper(self, function)
-        super().__init__(Parameters(function))
-        self.py_func = function
+        super().__init__(function, families or Families())
         self._settings = settings
-        self._families: dict[Hashable, Family] = {}
+
+    @property
+    def py_func(self) -> Callable[..., Any]:
+        return self._function
 
     def compile(self, /, *arguments: Any, target: Target | str | None = None, **keywords: Any) -> Compiled:
         """Compile for these arguments, among which a `Spec` can stand for an array."""
         settings = self._settings if target is None else replace(self._settings, target=_chosen(target))
-        bound = self._parameters.bind(arguments, keywords)
+        bound = self._bind(arguments, keywords)
         return Compiled(self.py_func, bound.spelling, patterns_for(_to_upload(bound, settings)), settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,9 +56,18 @@ class Kernel(WarmCallable):
         options = {"threads": settings.threads, "approx": settings.options.approx, "strict": settings.strict}
         return reduced(self, partial(jit, target=settings.target or "native", **options), self.py_func)
 
-    @cached_property
+    def _again(self, function: Callable[..., Any]) -> "Kernel":
+        """With another copy of the function, which may have come with other globals."""
+        is_same = function is self._function or function is vars(self).get("_renamed")
+        return self if is_same else Kernel(function, self._settings, self._families)
+
+    @property
     def _definition(self) -> Callable[..., Any]:
         """The function, where pickle can find it after a decorator gave its name to this kernel."""
+        return updated(self._renamed, self.py_func)
+
+    @cached_property
+    def _renamed(self) -> Callable[..., Any]:
         return renamed(self.py_func, f"{self.__qualname__}._definition")
 
     def __repr__(self) -> str:
@@ -74,6 +76,9 @@ class Kernel(WarmCallable):
     def _on_threads(self, threads: int) -> "Kernel":
         return Kernel(self.py_func, replace(self._settings, threads=_checked_threads(threads)))
 
+    def _as_snapshot(self) -> "Kernel":
+        return Kernel(self.py_func, replace(self._settings, snapshot=True))
+
     def _forcing(self, **choices: Any) -> "Kernel":
         """For tests: the same kernel with the planner's `instruction` or `tile` chosen for it."""
         options = replace(self._settings.options, **choices)
@@ -81,7 +86,7 @@ class Kernel(WarmCallable):
 
     @property
     def _specialisations(self) -> list[Specialisation]:
-        return [member for family in self._families.values() for member in family.members]
+        return self._families.members
 
     def _run(self, arguments: Arguments) -> Any:
         arguments = _to_upload(arguments, self._settings)
@@ -90,30 +95,32 @@ class Kernel(WarmCallable):
             if isinstance(value, Spec):
                 raise ArgumentError(f"{label} is a Spec, which has no data. Pass it to compile() instead.")
         exact = list(map(exact_pattern, values, labels))
-        family = self._families.setdefault((arguments.spelling.by_keyword, family_of(exact)), Family())
-        found = known = family.find(arguments)
-        while found is None:
-            with COMPILER_LOCK:
-                if family.find(arguments) is None:  # another thread may have compiled it
-                    family.members.append(self._specialise(arguments, family.history.generalised(exact)))
-                    family.history.record(exact)
-            found = family.find(arguments)
+        family = self._families[arguments.spelling.by_keyword, family_of(exact)]
+        found = known = family.find(self._function, values)
+        if found is None:
+            with COMPILER_LOCK:  # another thread may have compiled it
+                found = family.find(self._function, values) or self._specialise(family, arguments, exact)
 
-        number, sizes = found
-        member = family.members[number]
-        result = member.run(member.executor, values, sizes, arguments.out)
+        member, sizes, captured = found
+        result = member.run(member.executor, values, captured, sizes, arguments.out)
         if known:
             # The older members get their entries first, so that they keep their calls.
-            self._warm_up(family.members[: number + 1], arguments)
+            older = takewhile(lambda each: each is not member, family.members)
+            self._warm_up([*older, member], arguments)
         return result
 
-    def _specialise(self, arguments: Arguments, patterns: list[Pattern]) -> Specialisation:
-        sizes = bind_sizes(patterns, arguments.values)
+    def _specialise(self, family: Family, arguments: Arguments, exact: list[Pattern]) -> Found:
+        patterns, values = family.history.generalised(exact), arguments.values
+        sizes = bind_sizes(patterns, values)
         assert sizes is not None
-        member = Specialisation(self.py_func, arguments.spelling, patterns, sizes, self._settings)
+        watch = Watch(values, None if self._settings.snapshot else self._families.changes)
+        member = Specialisation(self._function, arguments.spelling, patterns, sizes, self._settings, watch)
         if broken := member.broken_condition(sizes):
-            raise ShapeError(broken.message)
-        return member
+            raise failure(broken.message, ShapeError)
+        family.add(member, self._function, values)
+        family.history.record(exact)
+        self._drop_dead_entries()
+        return Found(member, sizes, member.first_captured())
 
 
 def _to_upload(arguments: Arguments, settings: Settings) -> Arguments:

@@ -23,7 +23,6 @@ from lanewise.runtime.patterns import (
     Sizes,
     StaticPattern,
     bind,
-    static_key,
 )
 
 
@@ -45,13 +44,17 @@ def exact_pattern(value: Any, label: str) -> Pattern:
             return ScalarPattern(float64, weak=True)
         case int() if type(value) is int and -(2**63) <= value < 2**63:
             return IntPattern(value)
-    try:
-        return StaticPattern(value, static_key(value))
-    except TypeError:
+    if _holds_array(value):
         raise ArgumentError(
-            f"{label} is a {type(value).__name__}, so it would be fixed when compiling, but it is or holds "
-            "something that can change. Pass each array as an argument of its own."
-        ) from None
+            f"{label} is a {type(value).__name__} that holds an array. "
+            "Pass each array as an argument of its own."
+        )
+    return StaticPattern.of(value)
+
+
+def _holds_array(value: object) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
+    return any(isinstance(part, np.ndarray | Constant | Spec) or _holds_array(part) for part in parts)
 
 
 def _layout(array: Array | DeviceArray) -> Order | tuple[Extent, ...]:
@@ -69,7 +72,7 @@ def fits(pattern: Pattern, value: Any, sizes: Sizes) -> bool:
         case IntPattern(extent):
             return type(value) is int and -(2**63) <= value < 2**63 and bind([extent], [value], sizes)
         case StaticPattern():
-            return exact_pattern(value, "An argument") == pattern
+            return pattern.fits(value)
 
 
 def has_shape(pattern: ArrayPattern, value: Any, sizes: Sizes) -> bool:

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from lanewise.options import Options
 from lanewise.runtime.code import Call, Code, Executor
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
-from lanewise.runtime.executors import executor_for, resolved
+from lanewise.runtime.executors import emulator_for, executor_for, resolved
 from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK, compiled_once
 from lanewise.runtime.patterns import (
@@ -33,7 +34,7 @@ from lanewise.runtime.patterns import (
     StaticPattern,
 )
 from lanewise.targets import Target
-from lanewise.trace import trace
+from lanewise.trace import Watch, trace
 from lanewise.trace.signature import (
     Argument,
     ArrayArgument,
@@ -53,6 +54,7 @@ class Settings:
     threads: int | None
     strict: bool
     options: Options
+    snapshot: bool = False  # captured arrays are compiled in, however large, for code that runs elsewhere
 
 
 class Specialisation:
@@ -63,14 +65,17 @@ class Specialisation:
         patterns: Sequence[Pattern],
         hints: Sizes | None,
         settings: Settings,
+        watch: Watch,
     ) -> None:
         """`hints` are the run-time sizes' values in the call at hand, if there is one."""
         target = resolved(settings.target or Target.host())
         self.patterns = patterns
         self.threads = settings.threads
         self._target, self._settings = target, settings
+        self._emulators: dict[int | None, Executor] = {}
         with COMPILER_LOCK, keeping_interrupts():
-            self.traced = trace(function, *spelling.split([argument_for(p) for p in patterns]), hints)
+            traced = trace(function, *spelling.split([argument_for(p) for p in patterns]), hints, watch)
+            self.traced, self._first_captured = replace(traced, captured=()), traced.captured
             report(self.traced.warnings, strict=settings.strict)
             choices = settings.options, settings.strict
             if target.arch == "nvptx":  # its executor works through the launches, which the cache leaves out
@@ -93,16 +98,29 @@ class Specialisation:
     def executor(self) -> Executor:
         return executor_for(self.code, self.threads)
 
+    def emulator(self, vector_bits: int | None) -> Executor:
+        if vector_bits not in self._emulators:
+            self._emulators[vector_bits] = emulator_for(self.code, self.threads, vector_bits)
+        return self._emulators[vector_bits]
+
+    def first_captured(self) -> Sequence[Any]:
+        """For the call that was traced, and only once, so that these aren't kept alive."""
+        captured, self._first_captured = self._first_captured, ()
+        return captured
+
     def broken_condition(self, sizes: Sizes) -> Condition | None:
         return next((condition for condition in self.traced.conditions if not condition.holds(sizes)), None)
 
-    def run(self, executor: Executor, values: Sequence[Any], sizes: Sizes, out: object) -> Any:
+    def run(
+        self, executor: Executor, values: Sequence[Any], captured: Sequence[Any], sizes: Sizes, out: object
+    ) -> Any:
         """The values fit the patterns, and the sizes meet the conditions."""
         pairs = zip(values, self.patterns, strict=True)
         passed = [value for value, pattern in pairs if isinstance(pattern, ArrayPattern | ScalarPattern)]
         require_bytes_unseen(self.traced, passed)
-        captured = [buffer.data for buffer in self.code.module.inputs[len(passed) :]]
-        inputs: list[Any] = [v if isinstance(v, DeviceArray) else np.asarray(v) for v in (*passed, *captured)]
+        passed += captured
+        tables = [buffer.data for buffer in self.code.module.inputs[len(passed) :]]
+        inputs: list[Any] = [v if isinstance(v, DeviceArray) else np.asarray(v) for v in (*passed, *tables)]
         constants = {place: value for place, value in enumerate(passed) if isinstance(value, Constant)}
         outputs = Outputs(self.traced.structure, sizes, out, inputs)
         if outputs.device is not None and not getattr(executor, "takes_device_arrays", False):

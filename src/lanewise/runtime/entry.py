@@ -2,25 +2,20 @@
 
 import ctypes
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from lanewise.frozen import frozen
-from lanewise.runtime.constant import Constant
 from lanewise.runtime.forms import Default, Usage
-from lanewise.runtime.guards import GuardWriter
 from lanewise.runtime.native import NativeExecutor
 from lanewise.runtime.patterns import ArrayPattern, IntPattern, Pattern, ScalarPattern, StaticPattern
+from lanewise.runtime.state_guards import DATA, DTYPE, FLAGS, SHAPE, STRIDES, VALUE, StateWriter
 from lanewise.trace.signature import Result, Traced
-
-# A PyObject ends with its type. Counting in words from its start:
-HEAD_WORDS = object.__basicsize__ // 8
-HEAD = f"%Head = type [{HEAD_WORDS} x i64]"
-TYPE = HEAD_WORDS - 1
-VALUE = HEAD_WORDS  # of a float and of a NumPy scalar
-DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(HEAD_WORDS, HEAD_WORDS + 7)  # of an ndarray
+from lanewise.trace.state import State, is_atom
 
 CONTIGUOUS = {"C": 0x1, "F": 0x2}
 WRITEABLE = 0x400
-PY_EQ = 2
 
 
 @frozen
@@ -29,19 +24,31 @@ class Entry:
     referents: Sequence[object]
 
 
-def write_entry(usage: Usage, patterns: Sequence[Pattern], traced: Traced, executor: NativeExecutor) -> Entry:
+def write_entry(
+    usage: Usage,
+    patterns: Sequence[Pattern],
+    traced: Traced,
+    executor: NativeExecutor,
+    examples: Sequence[Any],
+    signature: tuple[State, Sequence[Any]] | None,
+) -> Entry:
+    """`examples` are what the trace's state reads in one call. `signature` is for a form with defaults."""
     writer = _EntryWriter(usage, executor)
     writer.guard_form()
-    writer.guard_arguments(patterns)
+    arguments = writer.guard_arguments(patterns)
     for condition in traced.conditions:
         writer.require_condition(condition)
+    if signature:
+        writer.guard_state(*signature, ())
+    objects = writer.guard_state(traced.state, examples, arguments)
+    writer.take_captured([(objects[place], type(examples[place])) for place in traced.state.inputs])
     results = writer.run(traced.structure.results)
     writer.give(results, as_tuple=traced.structure.is_tuple)
     ir = writer.function("ptr @attempt(ptr %arguments, i64 %positional, ptr %keywords)")
     return Entry(ir, [executor, *writer.referents])
 
 
-class _EntryWriter(GuardWriter):
+class _EntryWriter(StateWriter):
     def __init__(self, usage: Usage, executor: NativeExecutor) -> None:
         super().__init__()
         self.usage = usage
@@ -57,13 +64,15 @@ class _EntryWriter(GuardWriter):
         if form.keywords:
             self.guard_equal("%keywords", form.keywords)
 
-    def guard_arguments(self, patterns: Sequence[Pattern]) -> None:
+    def guard_arguments(self, patterns: Sequence[Pattern]) -> list[str]:
+        arguments = []
         for source, kind, pattern in zip(self.usage.form.sources, self.usage.types, patterns, strict=True):
             if isinstance(source, Default):
                 argument = self.reference(source.value)
             else:
                 argument = self.load("ptr", "%arguments", source)
             self.guard_type(argument, kind)
+            arguments.append(argument)
             match pattern:
                 case ArrayPattern():
                     self.take_array(argument, kind, pattern)
@@ -72,30 +81,23 @@ class _EntryWriter(GuardWriter):
                     self.passed.append(argument)
                 case IntPattern(extent):
                     self.bind(extent, self.read_int(argument))
-                case StaticPattern():
-                    self.guard_static(argument, pattern)
+                case StaticPattern(value) if is_atom(value):
+                    self.guard_atom(argument, value, pattern.fits)
+                case StaticPattern(value):
+                    self.guard_type(argument, type(value))
+        return arguments
+
+    def take_captured(self, objects: Sequence[tuple[str, type]]) -> None:
+        for value, kind in objects:
+            self.passed.append(value)
+            if issubclass(kind, float | np.generic):
+                self.inputs.append(self.slot(value, VALUE))
+            else:
+                self.arrays.append(self.array_of(value, kind))
+                self.inputs.append(self.load("ptr", self.arrays[-1], DATA))
         for buffer in self.executor.code.module.inputs[len(self.inputs) :]:
             self.arrays.append(self.reference(buffer.data))
             self.inputs.append(self.load("ptr", self.arrays[-1], DATA))
-
-    def guard_type(self, value: str, kind: type) -> None:
-        self.require(f"icmp eq ptr {self.load('ptr', value, TYPE)}, {self.reference(kind)}")
-
-    def guard_equal(self, value: str, expected: object) -> None:
-        """Only for what can't fail to compare. An identical object takes a short cut."""
-        operands = f"ptr {value}", f"ptr {self.reference(expected)}", f"i32 {PY_EQ}"
-        self.require(f"icmp eq i32 {self.call('i32', 'PyObject_RichCompareBool', *operands)}, 1")
-
-    def guard_static(self, value: str, pattern: StaticPattern) -> None:
-        if pattern.value is None or type(pattern.value) in (bool, int, str, type):
-            self.guard_equal(value, pattern.value)
-            return
-        verdict = self.call(
-            "ptr", "PyObject_CallOneArg", f"ptr {self.reference(pattern.fits)}", f"ptr {value}"
-        )
-        self.call("void", "PyErr_Clear")  # the slow call will meet the same error
-        self.call("void", "Py_DecRef", f"ptr {verdict}")
-        self.require(f"icmp eq ptr {verdict}, {self.reference(True)}")
 
     def read_int(self, value: str) -> str:
         overflow = self.on_stack([None])
@@ -104,10 +106,7 @@ class _EntryWriter(GuardWriter):
         return number
 
     def take_array(self, argument: str, kind: type, pattern: ArrayPattern) -> None:
-        array = argument
-        if issubclass(kind, Constant):
-            array = self.call("ptr", "PyObject_GetAttr", f"ptr {argument}", f"ptr {self.reference('_array')}")
-            self.call("void", "Py_DecRef", f"ptr {array}")  # the constant keeps it alive
+        array = self.array_of(argument, kind)
         for extent, value in zip(pattern.shape, self.extents(array, SHAPE, len(pattern.shape)), strict=True):
             self.bind(extent, value)
         if isinstance(pattern.layout, tuple):
@@ -120,11 +119,6 @@ class _EntryWriter(GuardWriter):
         self.inputs.append(self.load("ptr", array, DATA))
         self.passed.append(argument)
         self.arrays.append(array)
-
-    def extents(self, array: str, field: int, rank: int) -> list[str]:
-        self.require(f"icmp eq i32 {self.load('i32', array, RANK)}, {rank}")
-        values = self.load("ptr", array, field)
-        return [self.load("i64", values, axis) for axis in range(rank)]
 
     def guard_flag(self, array: str, flag: int) -> None:
         flags = self.load("i32", array, FLAGS)
@@ -173,10 +167,6 @@ class _EntryWriter(GuardWriter):
     def build_tuple(self, code: str, items: Sequence[str]) -> str:
         text = ctypes.create_string_buffer(f"({code * len(items)})".encode())
         return self.call("ptr", "Py_BuildValue", f"ptr {self.address(text)}", *items, variadic=True)
-
-    def address(self, memory: ctypes.Structure | ctypes.Array[ctypes.c_char]) -> str:
-        self.referents.append(memory)
-        return f"inttoptr (i64 {ctypes.addressof(memory)} to ptr)"
 
     def run(self, results: Sequence[Result]) -> list[str]:
         """Gives new references to what the caller gets."""
@@ -227,4 +217,4 @@ class _EntryWriter(GuardWriter):
 
     def give(self, results: Sequence[str], *, as_tuple: bool) -> None:
         value = self.build_tuple("N", [f"ptr {result}" for result in results]) if as_tuple else results[0]
-        self.do(f"ret ptr {value}")
+        self.leave(value)

@@ -1,6 +1,8 @@
 """Straight-line LLVM IR that reads Python objects, and leaves at the first check that fails."""
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 
 from lanewise.ir.index import Atom, Index, Least, Quotient, Size
@@ -21,10 +23,25 @@ class GuardWriter:
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
         self._numbers = count()
+        self._held = 0
 
     def function(self, header: str) -> str:
-        body = "\n".join([*self._allocas, *self._lines, "miss:", f"ret ptr {MISS}"])
+        self.do("miss:")
+        self.leave(MISS)
+        held = f"%held = alloca [{self._held + 1} x ptr]", "store ptr null, ptr %held"
+        body = "\n".join([*self._allocas, *held, *self._lines])
         return "\n".join([*self._declarations.values(), f"define {header} nounwind {{", body, "}"])
+
+    def hold(self, value: str) -> str:
+        """Takes over a reference until the function leaves."""
+        self.do(f"store ptr {value}, ptr {self.slot('%held', self._held)}")
+        self._held += 1
+        self.do(f"store ptr null, ptr {self.slot('%held', self._held)}")
+        return value
+
+    def leave(self, result: str) -> None:
+        self.call("void", "release", "ptr %held")
+        self.do(f"ret ptr {result}")
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -50,12 +67,25 @@ class GuardWriter:
         self.do(f"br i1 {self.let(condition)}, label %{label}, label %miss")
         self.do(f"{label}:")
 
+    @contextmanager
+    def unless(self, condition: str) -> Iterator[None]:
+        number = next(self._numbers)
+        self.do(f"br i1 {self.let(condition)}, label %after{number}, label %unless{number}")
+        self.do(f"unless{number}:")
+        yield
+        self.do(f"br label %after{number}")
+        self.do(f"after{number}:")
+
     def require_condition(self, condition: Condition) -> None:
         self.require(f"icmp {PREDICATES[condition.relation]} i64 {self.evaluate(condition.index)}, 0")
 
     def reference(self, value: object) -> str:
         self.referents.append(value)
         return f"inttoptr (i64 {id(value)} to ptr)"
+
+    def address(self, memory: ctypes.Structure | ctypes.Array[ctypes.c_char]) -> str:
+        self.referents.append(memory)
+        return f"inttoptr (i64 {ctypes.addressof(memory)} to ptr)"
 
     def slot(self, array: str, position: int) -> str:
         """The address of an element of an array of pointers or of i64."""

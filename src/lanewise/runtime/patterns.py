@@ -10,6 +10,7 @@ from lanewise.frozen import frozen
 from lanewise.ir.index import Size
 from lanewise.ir.types import DType
 from lanewise.runtime.memory import Array
+from lanewise.trace.state import atom_key, is_atom
 
 Extent: TypeAlias = int | Size
 Order: TypeAlias = Literal["C", "F"]
@@ -42,11 +43,17 @@ class IntPattern:
 
 @frozen
 class StaticPattern:
+    """A plain value, or else any object of one type. The trace's state has what the kernel reads of that."""
+
     value: object = field(compare=False)
-    key: Hashable  # equal for values that compile alike
+    key: Hashable
+
+    @staticmethod
+    def of(value: object) -> "StaticPattern":
+        return StaticPattern(value, atom_key(value) if is_atom(value) else type(value))
 
     def fits(self, value: object) -> bool:
-        return static_key(value) == self.key
+        return StaticPattern.of(value) == self
 
 
 Pattern: TypeAlias = ArrayPattern | ScalarPattern | IntPattern | StaticPattern

@@ -30,7 +30,7 @@ entry:
 
 next:
   %previous = phi ptr [ %first, %entry ], [ %link, %miss ]
-  %link = load atomic ptr, ptr %previous acquire, align 8
+  %link = load ptr, ptr %previous
   %more = icmp ne ptr %link, null
   br i1 %more, label %attempt, label %slow
 
@@ -56,22 +56,6 @@ slow:
   %slow.call = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %slow.result = call ptr @PyObject_Vectorcall(ptr %slow.call, ptr %arguments, i64 %positional, ptr %keywords)
   ret ptr %slow.result
-}
-
-; Puts %link last. A thread that sees it sees its entry too.
-define void @append(ptr %first, ptr %link) nounwind {
-entry:
-  br label %next
-
-next:
-  %previous = phi ptr [ %first, %entry ], [ %found, %next ]
-  %if.last = cmpxchg ptr %previous, ptr null, ptr %link acq_rel acquire
-  %found = extractvalue { ptr, i1 } %if.last, 0
-  %linked = extractvalue { ptr, i1 } %if.last, 1
-  br i1 %linked, label %done, label %next
-
-done:
-  ret void
 }
 
 ; A new reference to the array that the kernel will write, or null. It is %out itself if that is

@@ -1,26 +1,27 @@
 """The warm call: a built-in function that tries native entries in turn, and last the slow call."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.runtime.capsules import capsule_pointer
 from lanewise.runtime.context import services
-from lanewise.runtime.entry import HEAD, Entry
-from lanewise.runtime.llvm import compile_glue, packaged
+from lanewise.runtime.entry import Entry
+from lanewise.runtime.llvm import Library, compile_glue, packaged
+from lanewise.runtime.state_guards import HEAD
+from lanewise.trace.state import ABSENCES, MISSING
 
 METH_FASTCALL, METH_KEYWORDS = 0x80, 0x2
 NUMPY_FUNCTIONS = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94}  # places in NumPy's C API table
-HELPERS = ("append", "destination", "execute", "deliver")
+HELPERS = ("destination", "execute", "deliver", "fetched", "passes", "same_items", "release")
 
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
-Append = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class MethodDef(ctypes.Structure):
@@ -33,25 +34,29 @@ class MethodDef(ctypes.Structure):
 
 
 class Link(ctypes.Structure):
-    """warm.ll's %Link. Callers follow these with no lock, so none moves or dies before the built-in."""
+    """warm.ll's %Link. Callers follow these with no lock, so none changes or dies before the built-in."""
 
     _fields_ = (("next", ctypes.c_void_p), ("entry", ctypes.c_void_p))
 
 
-class Dispatcher:
-    def __init__(self, slow_call: Callable[..., Any]) -> None:
-        self._first = Link()  # it has no entry
-        self._kept: list[object] = [self._first]  # all that the native code points to
-        definition, self._imports = _shared_code()
-        own = slow_call, ctypes.addressof(self._first), self._kept
-        self.call: Callable[..., Any] = _new_builtin(ctypes.addressof(definition), own, None)
+class Loaded(NamedTuple):
+    library: Library
+    entry: Entry  # keeps alive the objects that the code refers to
 
-    def add(self, entry: Entry) -> None:
-        """It is tried after those that were added before it."""
-        library = compile_glue(entry.ir, ["attempt"], self._imports, cached=False)  # it holds addresses
-        link = Link(None, library["attempt"])
-        self._kept.append((link, library, entry))
-        Append(self._imports["append"])(ctypes.byref(self._first), ctypes.byref(link))
+
+def loaded(entry: Entry) -> Loaded:
+    # It holds addresses, and so isn't cached.
+    return Loaded(compile_glue(entry.ir, ["attempt"], _shared_code()[1], cached=False), entry)
+
+
+def dispatcher(slow_call: Callable[..., Any], entries: Sequence[Loaded]) -> Callable[..., Any]:
+    links = (Link * (len(entries) + 1))()  # the first has no entry
+    for number, each in enumerate(entries, 1):
+        links[number - 1].next = ctypes.addressof(links[number])
+        links[number].entry = each.library["attempt"]
+    own = slow_call, ctypes.addressof(links), links, entries
+    call: Callable[..., Any] = _new_builtin(ctypes.addressof(_shared_code()[0]), own, None)
+    return call
 
 
 @cache
@@ -61,8 +66,10 @@ def _shared_code() -> tuple[MethodDef, dict[str, int]]:
     table = ctypes.cast(capsule_pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
     imports = {name: table[place] for name, place in NUMPY_FUNCTIONS.items()}
     imports |= {"PyArray_Type": id(np.ndarray), "Py_Ellipsis": id(...), "enter": services()["enter"]}
-    library = compile_glue(f"{HEAD}\n{packaged('runtime/warm.ll')}", ["dispatch", *HELPERS], imports)
+    imports |= {"Missing": id(MISSING), "Absences": id(ABSENCES)}
+    ir = "\n".join([HEAD, packaged("runtime/warm.ll"), packaged("runtime/state.ll")])
+    library = compile_glue(ir, ["dispatch", *HELPERS], imports)
     definition = MethodDef(b"kernel", library["dispatch"], METH_FASTCALL | METH_KEYWORDS, None)
     # A built-in reads its definition even as the interpreter shuts down.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition)))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition, MISSING, ABSENCES)))
     return definition, imports | {name: library[name] for name in HELPERS}

@@ -13,10 +13,12 @@ from lanewise.trace.signature import (
 )
 from lanewise.trace.tracer import trace
 from lanewise.trace.ufuncs import erf
+from lanewise.trace.watch.captures import Changes, Watch
 
 __all__ = [
     "Argument",
     "ArrayArgument",
+    "Changes",
     "Condition",
     "IntArgument",
     "Result",
@@ -24,6 +26,7 @@ __all__ = [
     "StaticArgument",
     "Structure",
     "Traced",
+    "Watch",
     "erf",
     "trace",
 ]

@@ -134,6 +134,7 @@ class Array(Traceable):
 
     def constant(self, use: str, fix: str) -> Any:
         if is_opaque(self.dtype) or self.depends_on_arguments:
+            recording().wanted = buffers_read([as_tensor(self.value, "constant")])
             raise unsupported(use, fix)
         tensor = as_tensor(self.value, "constant")
         known = {size: sizes().specialise(size.index) for size in self.origins}
@@ -205,6 +206,12 @@ class Array(Traceable):
 
     def fill(self, value: Any) -> None:
         self[...] = value
+
+    def __copy__(self) -> Any:
+        return call(np.ndarray.copy, self, "K")
+
+    def __deepcopy__(self, _: object) -> Any:
+        return self.__copy__()
 
     def __len__(self) -> int:
         return operator.index(self.length)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
+from lanewise.ir.index import Size
 from lanewise.ir.program import Check
 from lanewise.trace.assumptions import Assumptions
 from lanewise.trace.source import located, unsupported
@@ -17,10 +18,12 @@ MAX_OPERATIONS = 5_000
 @dataclass
 class Recording:
     sizes: Assumptions
+    run_time_sizes: tuple[Size, ...] = ()
     checks: list[Check] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
     views: list[tuple[Buffer | None, str]] = field(default_factory=list)
     operations: int = 0
+    wanted: tuple[Buffer, ...] = ()  # the inputs whose contents a refusal was for the lack of
 
     def count_operation(self) -> None:
         self.operations += 1

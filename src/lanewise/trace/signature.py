@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Atom, Index, Size
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
+from lanewise.trace.state import State
 
 
 @frozen
@@ -82,4 +83,6 @@ class Traced:
     conditions: tuple[Condition, ...]
     structure: Structure
     warnings: tuple[str, ...]  # NumPy's traps, for the caller to emit or raise
+    state: State  # what a call must find in Python's state
+    captured: tuple[Any, ...]  # the state's inputs, as the trace found them
     views: tuple[tuple[Buffer | None, str], ...] = ()  # of bytes: the argument, if it is one, and a refusal

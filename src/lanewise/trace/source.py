@@ -26,11 +26,14 @@ class Line(NamedTuple):
 DEFINITION: ContextVar[Line] = ContextVar("definition")  # where the kernel that is being traced starts
 
 
+_PASSED_THROUGH = ("collections", "collections.abc", "contextlib", "copy", "dataclasses", "functools")
+
+
 def user_line() -> Line:
     """The innermost line outside the tracer and NumPy. Before and after the kernel runs, its first line."""
     frame = inspect.currentframe()
     while frame and (module := frame.f_globals.get("__name__") or "") != "lanewise.trace.tracer":
-        if not module.startswith(("lanewise.trace.", "numpy.")):
+        if not module.startswith(("lanewise.trace.", "numpy.")) and module not in _PASSED_THROUGH:
             return Line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return DEFINITION.get()

@@ -5,24 +5,24 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from lanewise.errors import ArgumentError, UnsupportedError
-from lanewise.ir.expr import Buffer, Read, Tensor, dense_strides
-from lanewise.ir.index import ZERO, Index, Size, at_least
-from lanewise.ir.program import Layout, Program
+from lanewise.ir.expr import Buffer, Tensor
+from lanewise.ir.index import Index, Size
+from lanewise.ir.program import Program
 from lanewise.trace import joining, products  # noqa: F401  (importing them fills the table)
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import Assumptions, sizes_in
 from lanewise.trace.choices import Choice
 from lanewise.trace.elements import is_opaque
+from lanewise.trace.inputs import layout_of, new_input
 from lanewise.trace.operands import as_array
 from lanewise.trace.paths import follow
 from lanewise.trace.recording import ACTIVE, Recording, sizes
 from lanewise.trace.records import to_bytes
-from lanewise.trace.scalars import Number, from_index
+from lanewise.trace.scalars import from_index
 from lanewise.trace.signature import (
     Argument,
     ArrayArgument,
@@ -34,9 +34,13 @@ from lanewise.trace.signature import (
     Traced,
 )
 from lanewise.trace.source import DEFINITION, Line, located, unsupported
-from lanewise.trace.table import Function
-from lanewise.trace.value import as_tensor, make_tensor, of_memory
-from lanewise.trace.wrapping import Wrapper
+from lanewise.trace.state import MISSING, State, is_atom
+from lanewise.trace.table import Function, constants_of
+from lanewise.trace.value import as_tensor, make_tensor
+from lanewise.trace.watch.calls import callee
+from lanewise.trace.watch.captures import Captures, Watch
+from lanewise.trace.watch.objects import use, value
+from lanewise.trace.watch.reader import READER, Reader, reader
 
 
 def trace(
@@ -44,57 +48,100 @@ def trace(
     arguments: Sequence[Argument],
     keywords: Mapping[str, Argument],
     hints: Mapping[Size, int] | None,
+    watch: Watch | None = None,
 ) -> Traced:
     """`hints` are the sizes of one call. Without them, the trace assumes whatever makes the kernel valid."""
     constants = [a for a in (*arguments, *keywords.values()) if isinstance(a, ArrayArgument) and a.constant]
     indices = [index for argument in constants for index in _indices(argument)]
     fixed = [size for size in sizes_in(indices) if size.index in indices]
-    return follow(
-        lambda assumed: contextvars.copy_context().run(_run, function, arguments, keywords, assumed),
-        hints,
-        fixed,
-    )
+    values, changes = watch or ([_value(each) for each in (*arguments, *keywords.values())], None)
+    compiled_in: set[Hashable] = set()
+
+    def run(assumptions: Assumptions) -> Traced:
+        state, captures = Recording(assumptions), Captures(changes, compiled_in)
+        watching = Reader(function, values, captures)
+        try:
+            return contextvars.copy_context().run(_run, function, arguments, keywords, state, watching)
+        except Exception as error:
+            if error is not assumptions.handlers.raised:
+                suspects.extend(captures.in_the_way(state.wanted))
+            raise
+        finally:
+            watching.take_hooks_back()
+
+    while True:  # Code may need the contents of what it could otherwise take at each call.
+        suspects: list[Hashable] = []
+        try:
+            return follow(run, hints, fixed)
+        except Exception:
+            if not suspects:
+                raise
+            compiled_in.update(suspects)
+
+
+def _value(argument: Argument) -> Any:
+    return argument.value if isinstance(argument, StaticArgument) else MISSING
 
 
 def _run(
     function: Function,
     arguments: Sequence[Argument],
     keywords: Mapping[str, Argument],
-    assumptions: Assumptions,
+    state: Recording,
+    watching: Reader,
 ) -> Traced:
     name, line = _definition(function)
-    state = Recording(assumptions)
     ACTIVE.set(state)
+    READER.set(watching)
     DEFINITION.set(line)
-    wrapper = Wrapper()
     named = [*zip(_names(function, arguments, keywords), arguments, strict=False), *keywords.items()]
+    state.run_time_sizes = sizes_in(index for _, argument in named for index in _indices(argument))
     buffers: list[Buffer] = []
-    passed = [_stand_in(*pair, buffers, wrapper) for pair in named]
-    try:
-        returned = wrapper.wrap(function)(
-            *passed[: len(arguments)], **dict(zip(keywords, passed[len(arguments) :], strict=True))
-        )
-    except RecursionError:
-        raise unsupported("Recursion this deep", "Calls are inlined. Work on whole arrays instead.") from None
+    passed = [_stand_in(place, *pair, buffers) for place, pair in enumerate(named, 1)]
+    returned = _returned(
+        function, passed[: len(arguments)], dict(zip(keywords, passed[len(arguments) :], strict=True))
+    )
     is_tuple = isinstance(returned, tuple | list)
     arrays = [_result(item) for item in (returned if is_tuple and returned else [returned])]
     results = _distinct_tensors(arrays)
     read = buffers_read([*results, *(check.failed for check in state.checks)])
+    captured = {buffer: each for buffer, each in watching.captures.inputs.items() if buffer in read}
+    given = [*(each for _, each in named), *(each.argument for each in captured.values())]
     program = Program(
         name,
-        inputs=(*buffers, *(buffer for buffer in read if buffer.data is not None)),
-        sizes=sizes_in(index for _, argument in named for index in _indices(argument)),
+        inputs=(*buffers, *captured, *(buffer for buffer in read if buffer.data is not None)),
+        sizes=state.run_time_sizes,
         results=results,
         checks=tuple(state.checks),
-        fixed=frozenset(assumptions.fixed),
-        layouts=tuple(_layout(each) for _, each in named if isinstance(each, ArrayArgument | ScalarArgument)),
+        fixed=frozenset(state.sizes.fixed),
+        layouts=tuple(layout_of(each) for each in given if isinstance(each, ArrayArgument | ScalarArgument)),
     )
     structure = Structure(
         tuple(Result(array.extents, array.dtype, array.scalar) for array in arrays), is_tuple
     )
+    places = tuple(each.place for each in captured.values())
     return Traced(
-        program, tuple(assumptions.conditions), structure, tuple(state.warnings), tuple(state.views)
+        program,
+        tuple(state.sizes.conditions),
+        structure,
+        tuple(state.warnings),
+        State(tuple(watching.steps), places),
+        tuple(watching.values[place] for place in places),
+        tuple(state.views),
     )
+
+
+def _returned(function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    try:
+        return use(callee(function)(*arguments, **keywords))
+    except RecursionError:
+        raise unsupported("Recursion this deep", "Calls are inlined. Work on whole arrays instead.") from None
+    except Exception as error:
+        held, error.args = (error.args, [*vars(error).items()]), ()
+        vars(error).clear()  # so that no stand-in leaves with it
+        error.args, attributes = constants_of(held, f"A {type(error).__name__} that holds a run-time value")
+        vars(error).update(attributes)
+        raise
 
 
 def _definition(function: Any) -> tuple[str, Line]:
@@ -130,37 +177,23 @@ def _indices(argument: Argument) -> tuple[Index, ...]:
     return ()
 
 
-def _layout(argument: ArrayArgument | ScalarArgument) -> Layout:
-    extents = (argument.shape, argument.strides) if isinstance(argument, ArrayArgument) else ()
-    return Layout(argument.dtype, *(tuple(map(sizes().simplify, indices)) for indices in extents))
-
-
-def _stand_in(name: str, argument: Argument, buffers: list[Buffer], wrapper: Wrapper) -> Any:
-    frozen = f"the argument `{name}`"
+def _stand_in(place: int, name: str, argument: Argument, buffers: list[Buffer]) -> Any:
     match argument:
-        case ArrayArgument(shape, dtype, strides, constant):
-            buffers.append(Buffer(name, constant=constant))
-            shape, strides = (tuple(map(sizes().simplify, indices)) for indices in (shape, strides))
-            dense = strides == dense_strides(shape, dtype.itemsize)
-            ordered = dense or all(at_least(*pair) for pair in itertools.pairwise([*strides, ZERO]))
-            value = of_memory(buffers[-1], shape, strides, dtype)
-            return Array(value, frozen=frozen, permuted=not ordered, strided=not dense)
-        case ScalarArgument(dtype, weak):
-            buffers.append(Buffer(name))
-            if weak:
-                return Number(Read(buffers[-1], ZERO, dtype))
-            return Array(of_memory(buffers[-1], (), (), dtype), scalar=True, frozen=frozen)
+        case ArrayArgument() | ScalarArgument():
+            buffer, stand_in = new_input(name, argument, f"the argument `{name}`")
+            buffers.append(buffer)
+            return reader().captures.stand(place, stand_in)
         case IntArgument(size):
             return from_index(sizes().simplify(size.index))
-        case StaticArgument(constant_value):
-            return wrapper.wrap(constant_value, name)
+        case StaticArgument(given):
+            return given if is_atom(given) else reader().take(place)  # its pattern has an atom's value
 
 
 def _result(item: Any) -> Array:
     if isinstance(item, tuple | list | dict | str | None):
         problem = f"A kernel must return an array or a flat tuple of arrays, not {type(item).__name__}."
         raise UnsupportedError(located(problem.replace("NoneType", "None")))
-    return item.widest() if isinstance(item, Choice) else as_array(item)
+    return item.widest() if isinstance(item, Choice) else as_array(value(item))
 
 
 def _distinct_tensors(arrays: Sequence[Array]) -> tuple[Tensor, ...]:

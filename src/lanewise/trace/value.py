@@ -153,7 +153,7 @@ def of_data(data: NDArray[Any], name: str = "constant") -> Value:
     dtype = storable_dtype(data.dtype)
     if data.ndim == 0 and not is_opaque(dtype):
         return of_scalar(const(data.item(), dtype))
-    # The owner may change a writable array once the kernel is compiled.
+    # The kernel may go on to change a writable array.
     kept = np.array(data, order="C", copy=data.flags.writeable or None)
     shape = tuple(map(as_index, data.shape))
     buffer = Buffer(name, as_index(kept.nbytes), constant=True, data=kept)

@@ -1,0 +1,145 @@
+"""The part of a native entry that repeats a trace's reads of Python's state, as `State.read` does."""
+
+import ctypes
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from lanewise.runtime.constant import Constant
+from lanewise.runtime.guards import GuardWriter
+from lanewise.trace.state import Equals, Fetch, Holds, Is, Laid, OfType, Shared, State, entry, itself
+
+# A PyObject ends with its type. Counting in words from its start:
+HEAD_WORDS = object.__basicsize__ // 8
+HEAD = f"%Head = type [{HEAD_WORDS} x i64]"
+TYPE = HEAD_WORDS - 1
+VALUE = HEAD_WORDS  # of a float and of a NumPy scalar
+DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(HEAD_WORDS, HEAD_WORDS + 7)  # of an ndarray
+
+PY_EQ = 2
+
+_FIXED_ATTRIBUTES = {FunctionType: ("__globals__", "__closure__"), MethodType: ("__func__", "__self__")}
+_FETCHERS: Mapping[Any, str] = {getattr: "PyObject_GetAttr", operator.getitem: "PyObject_GetItem"}
+# Python 3.13 can run without the GIL, where another thread might free what is only borrowed.
+_HAS_GET_ITEM_REF = hasattr(ctypes.pythonapi, "PyDict_GetItemRef")
+
+
+class StateWriter(GuardWriter):
+    def guard_type(self, value: str, kind: type) -> None:
+        self.require(f"icmp eq ptr {self.load('ptr', value, TYPE)}, {self.reference(kind)}")
+
+    def guard_equal(self, value: str, expected: object) -> None:
+        """Only for what can't fail to compare. An identical object takes a short cut."""
+        operands = f"ptr {value}", f"ptr {self.reference(expected)}", f"i32 {PY_EQ}"
+        self.require(f"icmp eq i32 {self.call('i32', 'PyObject_RichCompareBool', *operands)}, 1")
+
+    def guard_atom(self, value: str, expected: object, passes: Callable[[Any], bool]) -> None:
+        """`passes` decides what no short cut does."""
+        with self.unless(f"icmp eq ptr {value}, {self.reference(expected)}"):
+            self.guard_type(value, type(expected))
+            if type(expected) in (int, str, bytes):
+                self.guard_equal(value, expected)
+            elif type(expected) is float:
+                bits = np.float64(expected).view(np.int64)
+                self.require(f"icmp eq i64 {self.load('i64', value, VALUE)}, {bits}")
+            elif type(expected) is tuple:
+                same = self.call("i1", "same_items", f"ptr {value}", f"ptr {self.reference(expected)}")
+                with self.unless(f"or i1 {same}, false"):
+                    self._guard_by_python(value, passes)
+            else:
+                self._guard_by_python(value, passes)
+
+    def _guard_by_python(self, value: str, passes: Callable[[Any], bool]) -> None:
+        verdict = self.call("i1", "passes", f"ptr {self.reference(passes)}", f"ptr {value}")
+        self.require(f"or i1 {verdict}, false")
+
+    def extents(self, array: str, field: int, rank: int) -> list[str]:
+        self.require(f"icmp eq i32 {self.load('i32', array, RANK)}, {rank}")
+        values = self.load("ptr", array, field)
+        return [self.load("i64", values, axis) for axis in range(rank)]
+
+    def array_of(self, value: str, kind: type) -> str:
+        if not issubclass(kind, Constant):
+            return value
+        array = self.call("ptr", "PyObject_GetAttr", f"ptr {value}", f"ptr {self.reference('_array')}")
+        self.call("void", "Py_DecRef", f"ptr {array}")  # the constant keeps it alive
+        return array
+
+    def guard_state(self, state: State, examples: Sequence[Any], arguments: Sequence[str]) -> list[str]:
+        """Gives the object at each place. `examples` are those of a call for which the state holds."""
+        objects = [self.reference(examples[0]), *arguments]
+        known = {0}  # the places that hold their examples at every call
+        for step in state.steps:
+            example = examples[step.place]
+            if isinstance(step, Fetch):
+                if step.function is itself or (step.place in known and _is_fixed(step, example)):
+                    known.add(len(objects))
+                    objects.append(self.reference(examples[len(objects)]))
+                else:
+                    objects.append(self._fetch(step, objects[step.place], example))
+            elif isinstance(step, Laid | Holds):
+                self._guard_array(step, objects[step.place], example)
+            elif isinstance(step, Shared):
+                relation = "eq" if step.expected else "ne"
+                self.require(f"icmp {relation} ptr {objects[step.place]}, {objects[step.other]}")
+            elif step.place not in known:
+                self._guard_object(step, objects[step.place], example)
+                known |= {step.place} if isinstance(step, Is) else set()
+        return objects
+
+    def _fetch(self, step: Fetch, holder: str, example: object) -> str:
+        operands = [f"ptr {holder}", *(f"ptr {self.reference(each)}" for each in step.arguments)]
+        name = step.arguments[0] if step.function is getattr else None
+        if name == "__code__" and type(example) is FunctionType:
+            return self.hold(self._owned(self.call("ptr", "PyFunction_GetCode", operands[0])))
+        if step.function is entry and _HAS_GET_ITEM_REF:
+            result = self.on_stack([None])
+            self.call("i32", "PyDict_GetItemRef", *operands, f"ptr {result}")
+            value = self.load("ptr", result, 0)
+        elif step.function is entry:
+            value = self._owned(self.call("ptr", "PyDict_GetItemWithError", *operands))
+        elif step.function in _FETCHERS and len(operands) == 2:
+            value = self.call("ptr", _FETCHERS[step.function], *operands)
+        else:
+            passed = f"ptr {self.on_stack(operands)}", f"i64 {len(operands)}", "ptr null"
+            value = self.call("ptr", "PyObject_Vectorcall", f"ptr {self.reference(step.function)}", *passed)
+        value = self.call("ptr", "fetched", f"ptr {value}")
+        self.require(f"icmp ne ptr {value}, null")
+        return self.hold(value)
+
+    def _owned(self, borrowed: str) -> str:
+        self.call("void", "Py_IncRef", f"ptr {borrowed}")  # it takes null too
+        return borrowed
+
+    def _guard_object(self, step: Is | OfType | Equals, value: str, example: object) -> None:
+        match step:
+            case Is(_, expected):
+                self.require(f"icmp eq ptr {value}, {self.reference(expected)}")
+            case OfType(_, kind):
+                self.guard_type(value, kind)
+            case Equals():
+                self.guard_atom(value, example, step.passes)
+
+    def _guard_array(self, step: Laid | Holds, value: str, example: Any) -> None:
+        is_array = isinstance(example, np.ndarray | Constant)
+        if not is_array or (isinstance(step, Holds) and not example.flags.c_contiguous):
+            return self._guard_by_python(value, step.passes)
+        array = self.array_of(value, type(example))
+        if isinstance(step, Holds):
+            data = self.address(ctypes.create_string_buffer(step.data))
+            operands = f"ptr {self.load('ptr', array, DATA)}", f"ptr {data}", f"i64 {len(step.data)}"
+            return self.require(f"icmp eq i32 {self.call('i32', 'memcmp', *operands)}, 0")
+        for field, expected in (SHAPE, step.shape), (STRIDES, step.strides):
+            for actual, extent in zip(self.extents(array, field, len(expected)), expected, strict=True):
+                self.bind(extent, actual)
+        return self.guard_equal(self.load("ptr", array, DTYPE), step.dtype)
+
+
+def _is_fixed(step: Fetch, holder: object) -> bool:
+    """Whether one holder always gives one value."""
+    if step.function is getattr:
+        return step.arguments[0] in _FIXED_ATTRIBUTES.get(type(holder), ())
+    return type(holder) is tuple

@@ -1,0 +1,179 @@
+"""What a trace read of Python's state, as steps that a later call repeats to learn if the trace still holds.
+
+Values are known by their places in one list: the function, its arguments, and then what each `Fetch` gave.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from types import CodeType, EllipsisType, NoneType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.frozen import frozen
+from lanewise.ir.node import node
+from lanewise.ir.types import DType
+
+MISSING: Any = object()  # what a fetch gives if there is nothing to find
+ABSENCES = (AttributeError, LookupError, TypeError, ValueError)  # the last is an empty cell's
+
+_ATOMS = frozenset([NoneType, EllipsisType, bool, int, float, complex, str, bytes, range, CodeType])
+
+
+def is_atom(value: object) -> bool:
+    """Whether it is a plain value through and through, which nothing can change."""
+    if type(value) is tuple or type(value) is frozenset:
+        return all(map(is_atom, value))
+    if type(value) is slice:
+        return is_atom((value.start, value.stop, value.step))
+    kind = type(value)
+    return kind in _ATOMS or (issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void))
+
+
+def atom_key(value: Any) -> Hashable:
+    """Tells 1 from 1.0 and True, 0.0 from -0.0, and NaNs by their bits. Other objects count by identity."""
+    kind = type(value)
+    if kind is tuple or kind is frozenset:
+        return kind, *map(atom_key, value)
+    if kind is slice or kind is range:
+        return kind, atom_key((value.start, value.stop, value.step))
+    if kind is float or kind is complex or issubclass(kind, np.number):
+        number = np.asarray(value)
+        return kind, number.dtype, number.tobytes()
+    return kind, value if is_atom(value) else id(value)
+
+
+def entry(mapping: dict[Any, Any], key: object) -> Any:
+    return dict.get(mapping, key, MISSING)
+
+
+def itself(_: object, value: object) -> object:
+    """For an object that the trace came by in no way that can be repeated, such as an import."""
+    return value
+
+
+@node
+class Fetch:
+    place: int
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def value(self, values: Sequence[Any]) -> Any:
+        try:
+            return self.function(values[self.place], *self.arguments)
+        except ABSENCES:
+            return MISSING
+
+
+@node
+class Is:
+    place: int
+    expected: object
+
+    def passes(self, value: Any) -> bool:
+        return value is self.expected
+
+
+@node
+class OfType:
+    place: int
+    kind: type
+
+    def passes(self, value: Any) -> bool:
+        return type(value) is self.kind
+
+
+@node
+class Equals:
+    place: int
+    expected: object
+
+    def passes(self, value: Any) -> bool:
+        return value is self.expected or atom_key(value) == atom_key(self.expected)
+
+
+@node
+class Laid:
+    """Of an ndarray."""
+
+    place: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def passes(self, value: Any) -> bool:
+        array = np.asarray(value)
+        return (array.dtype, array.shape, array.strides) == (self.dtype, self.shape, self.strides)
+
+
+@node
+class Holds:
+    """Of an ndarray that has passed its `Laid`."""
+
+    place: int
+    data: bytes  # in C order
+
+    def passes(self, value: NDArray[Any]) -> bool:
+        return np.asarray(value).tobytes() == self.data
+
+
+@node
+class Shared:
+    """Whether two places hold one object."""
+
+    place: int
+    other: int
+    expected: bool
+
+
+Step: TypeAlias = Fetch | Is | OfType | Equals | Laid | Holds | Shared
+
+
+@frozen
+class State:
+    steps: tuple[Step, ...] = ()
+    inputs: tuple[int, ...] = ()  # the places of the program's inputs that follow its arguments
+
+    def read(self, function: object, arguments: Sequence[object]) -> list[Any] | None:
+        """The value at each place. None if something has changed that the trace relied on."""
+        values = [function, *arguments]
+        for step in self.steps:
+            if isinstance(step, Fetch):
+                values.append(step.value(values))
+            elif isinstance(step, Shared):
+                if (values[step.place] is values[step.other]) != step.expected:
+                    return None
+            elif not step.passes(values[step.place]):
+                return None
+        return values
+
+    def captured(self, function: object, arguments: Sequence[object]) -> list[Any] | None:
+        """The same for `inputs` alone."""
+        values = self.read(function, arguments)
+        return None if values is None else [values[place] for place in self.inputs]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(len(step.data) for step in self.steps if isinstance(step, Holds))
+
+
+def signature_state(function: Any) -> State:
+    """Holds while a function or a method keeps its parameters and their defaults."""
+    steps: list[Step] = []
+    values = [function]
+
+    def expect(place: int, fetch: Callable[..., Any], *arguments: Any) -> int:
+        steps.append(step := Fetch(place, fetch, arguments))
+        values.append(step.value(values))
+        steps.append(Is(len(values) - 1, values[-1]))
+        return len(values) - 1
+
+    expect(0, getattr, "__code__")
+    expect(0, getattr, "__defaults__")
+    keywords = expect(0, getattr, "__kwdefaults__")
+    code = function.__code__
+    for name in code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount] if values[keywords] else ():
+        expect(keywords, entry, name)
+    return State(tuple(steps))

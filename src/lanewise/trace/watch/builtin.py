@@ -1,0 +1,154 @@
+"""The built-in functions and methods that look at types, attributes and entries."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lanewise.trace.source import unsupported
+from lanewise.trace.state import MISSING, entry, is_atom
+from lanewise.trace.table import Function, Traceable, call, constants_of
+from lanewise.trace.watch.attributes import attribute, before_assigning, plain_attribute
+from lanewise.trace.watch.calls import METHOD_REPLACEMENTS, REPLACEMENTS, callee
+from lanewise.trace.watch.captures import is_array
+from lanewise.trace.watch.functions import inherited, lend_to_methods
+from lanewise.trace.watch.kinds import are_identical, example
+from lanewise.trace.watch.libraries import CONTAINERS, is_users
+from lanewise.trace.watch.objects import use, value
+from lanewise.trace.watch.reader import reader
+
+F = TypeVar("F", bound=Function)
+
+# They must be called from the user's frame, and read nothing that isn't noted elsewhere.
+REPLACEMENTS |= {each: each for each in (super, locals, callable, builtins.__build_class__)}
+REPLACEMENTS |= {operator.is_: are_identical, operator.is_not: lambda *pair: not are_identical(*pair)}
+
+
+def replaces(*functions: Any) -> Callable[[F], F]:
+    def register(replacement: F) -> F:
+        REPLACEMENTS.update(dict.fromkeys(functions, replacement))
+        return replacement
+
+    return register
+
+
+@replaces(type)
+def _type(item: Any, /, *others: Any, **keywords: Any) -> type:
+    return type(item, *others, **keywords) if others else type(example(item))
+
+
+@replaces(isinstance)
+def is_instance(item: Any, kinds: Any, /) -> bool:
+    lend_to_methods(type(kinds), ["__instancecheck__"])
+    return isinstance(example(item), use(kinds))
+
+
+@replaces(getattr)
+def _getattr(item: Any, name: str, default: Any = MISSING, /) -> Any:
+    try:
+        if isinstance(item, Traceable) and not _hasattr(item, name):  # the stand-in has more
+            return getattr(example(item), name)
+        return attribute(item, name)
+    except AttributeError:
+        if default is MISSING:
+            raise
+        return default
+
+
+@replaces(hasattr)
+def _hasattr(item: Any, name: str, /) -> bool:
+    if isinstance(item, Traceable) or is_array(item):
+        return hasattr(type(example(item)), name) or hasattr(example(item), name)
+    absent = object()
+    return _getattr(item, name, absent) is not absent
+
+
+def _assigning(function: Function) -> Function:
+    def assign(item: Any, name: str, /, *new: Any) -> Any:
+        before_assigning(item, name)
+        return function(item, name, *new)
+
+    return assign
+
+
+REPLACEMENTS |= {each: _assigning(each) for each in (setattr, delattr)}
+for _base in (object, type):
+    METHOD_REPLACEMENTS[_base, "__getattribute__"] = plain_attribute
+    for _name in ("__setattr__", "__delattr__"):
+        METHOD_REPLACEMENTS[_base, _name] = _assigning(getattr(_base, _name))
+
+
+@replaces(vars)
+def _vars(*items: Any) -> Any:
+    return attribute(*items, "__dict__") if items else sys._getframe(1).f_locals
+
+
+@replaces(globals)
+def _globals() -> dict[str, Any]:
+    namespace = sys._getframe(1).f_globals
+    reader().fix(namespace)
+    return namespace
+
+
+@replaces(id)
+def _id(item: object, /) -> int:
+    if isinstance(item, Traceable) or not reader().is_outer(item):
+        raise unsupported("id() of something that each call makes or is given", "Use `is`.")
+    reader().pin(item)
+    return id(item)
+
+
+@replaces(len)
+def _len(item: Any, /) -> Any:
+    if type(item) in CONTAINERS:
+        return reader().read(item, len) if reader().is_outer(item) else len(item)
+    item = use(item)
+    return call(len, item) if isinstance(item, Traceable) else len(item)
+
+
+def looked_up(mapping: dict[Any, Any], key: Any) -> Any:
+    """An entry, or MISSING. The others may change without a new trace."""
+    active = reader()
+    if not active.is_outer(mapping):
+        return entry(mapping, value(key))
+    key = constants_of(value(key), "A key that is a run-time value")
+    hash(key)
+    if not is_atom(key) and not active.is_outer(key):
+        return entry(use(mapping), key)
+    active.pin(key)
+    return active.read_number_too(mapping, entry, key)
+
+
+def _get(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    found = looked_up(mapping, key)
+    return default if found is MISSING else found
+
+
+METHOD_REPLACEMENTS[dict, "get"] = _get
+
+
+@replaces(operator.getitem)
+def item_of(container: Any, key: Any, /) -> Any:
+    active, kind = reader(), type(container)
+    if isinstance(container, dict) and inherited(kind, "__getitem__") is inherited(dict, "__getitem__"):
+        if (found := looked_up(container, key)) is not MISSING:
+            return found
+        if getattr(container, "default_factory", None) and not is_users(inherited(kind, "__missing__")):
+            active.require_own(container, "Adding a key to a defaultdict that outlives the call")
+        lend_to_methods(kind, ["__missing__"])
+        return container[key]
+    if kind in (list, tuple):
+        key = value(key)
+        if not active.is_outer(container):
+            return container[key]
+        if (
+            type(key) is int
+            and (found := active.read_number_too(container, operator.getitem, key)) is not MISSING
+        ):
+            return found
+    if is_users(inherited(kind, "__getitem__")):
+        return callee(attribute(container, "__getitem__"))(key)
+    return use(container)[value(key)]

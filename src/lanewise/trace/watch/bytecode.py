@@ -1,0 +1,220 @@
+"""Adds hooks to a code object. All that depends on CPython's version is here."""
+
+from __future__ import annotations
+
+import dis
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from lanewise.ir.node import node
+from lanewise.trace.source import unsupported
+
+VERSION = sys.version_info[:2]
+NEWEST = (3, 13)
+EXTRA_STACK = 3
+
+# The instructions that look into operands at the top of the stack: their hook, and how many they show it.
+_BEFORE = {
+    "LOAD_ATTR LOAD_METHOD": ("attribute", 1),
+    "LOAD_SUPER_ATTR": ("super_attribute", 3),
+    "STORE_ATTR DELETE_ATTR": ("set_attribute", 1),
+    "STORE_GLOBAL DELETE_GLOBAL": ("set_global", 0),
+    "LOAD_NAME": ("name", 0),
+    "IMPORT_FROM": ("imported", 1),
+    "BINARY_SUBSCR": ("item", 2),
+    "STORE_SUBSCR": ("set_item", 3),
+    "DELETE_SUBSCR": ("delete_item", 2),
+    "BINARY_SLICE": ("uses", 3),
+    "STORE_SLICE": ("set_slice", 4),
+    "BINARY_OP": ("operator", 2),
+    "COMPARE_OP": ("values", 2),
+    "CONTAINS_OP": ("contains", 2),
+    "IS_OP": ("identity", 2),
+    "MATCH_CLASS": ("match_class", 3),
+    "MATCH_KEYS": ("uses", 2),
+    "FORMAT_SIMPLE CONVERT_VALUE": ("values", 1),
+    "FORMAT_WITH_SPEC": ("values", 2),
+    "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT UNARY_NOT TO_BOOL GET_LEN GET_ITER GET_YIELD_FROM_ITER "
+    "UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE BEFORE_WITH "
+    "JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_FORWARD_IF_TRUE "
+    "POP_JUMP_FORWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE": ("uses", 1),
+}
+BEFORE = {name: hook for names, hook in _BEFORE.items() for name in names.split()}
+
+
+@node
+class Op:
+    name: str
+    argument: int = 0
+    caches: int = 0  # words that follow it
+
+
+class Handler(NamedTuple):
+    """A row of the exception table, in words."""
+
+    start: int
+    length: int
+    target: int
+    depth: int
+
+
+def _decoded(code: CodeType) -> list[tuple[dis.Instruction, Op, int]]:
+    """Each instruction, and the word where it starts with its prefixes."""
+    every = list(dis.get_instructions(code))
+    ends = [each.offset // 2 for each in every[1:]] + [len(code.co_code) // 2]
+    decoded, start = [], 0
+    for each, end in zip(every, ends, strict=True):
+        if each.opname != "EXTENDED_ARG":
+            decoded.append((each, Op(each.opname, each.arg or 0, end - each.offset // 2 - 1), start))
+            start = end
+    return decoded
+
+
+_CACHES = {op.name: op.caches for _, op, _ in _decoded(compile("a, b = c[d]", "", "exec"))}
+
+
+def _op(name: str, argument: int = 0) -> Op:
+    return Op(name, argument, _CACHES.get(name, 0))
+
+
+class _Editor:
+    """A hook is a constant. Subscripted by a tuple of operands, it gives their replacements, last first."""
+
+    def __init__(self, code: CodeType, make_hook: Callable[[str, Any], object]) -> None:
+        self.code, self.make_hook = code, make_hook
+        self.constants = [
+            with_hooks(each, make_hook) if isinstance(each, CodeType) else each for each in code.co_consts
+        ]
+
+    def hook(self, name: str, count: int, detail: object = None) -> list[Op]:
+        self.constants.append(self.make_hook(name, detail))
+        load = _op("LOAD_CONST", len(self.constants) - 1)
+        call = [_op("BUILD_TUPLE", count), load, _op("SWAP", 2), _op("BINARY_SUBSCR")]
+        return [*call, _op("UNPACK_SEQUENCE", count)]
+
+    def hook_at(self, depth: int, name: str, detail: object = None) -> list[Op]:
+        """For one operand. What lies above it may be NULL, which no hook can take."""
+        swap = [_op("SWAP", depth)] if depth > 1 else []
+        return [*swap, *self.hook(name, 1, detail), *swap]
+
+    def around(self, this: dis.Instruction, previous: str, following: Op) -> tuple[list[Op], list[Op]]:
+        """What goes before an instruction, and what goes after it."""
+        name, argument = this.opname, this.arg or 0
+        null_follows = VERSION >= (3, 13)  # a callee, and doesn't lead it
+        cell = _op("LOAD_FAST" if VERSION >= (3, 13) else "LOAD_CLOSURE", argument)
+        if name in BEFORE:
+            return self.hook(*BEFORE[name], this.argrepr if name == "BINARY_OP" else this.argval), []
+        if name == "FORMAT_VALUE":
+            return self.hook("values", 2 if argument & 4 else 1), []
+        if name == "LOAD_GLOBAL":
+            is_callee = argument & 1
+            return self.hook("name", 0, this.argval), [] if is_callee else self.hook("loaded", 1)
+        if name == "LOAD_DEREF" and this.argval in self.code.co_freevars:
+            return [cell, *self.hook("cell", 1, this.argval), _op("POP_TOP")], self.hook("loaded", 1)
+        if name in ("STORE_DEREF", "DELETE_DEREF") and this.argval in self.code.co_freevars:
+            return [cell, *self.hook("set_cell", 1, this.argval), _op("POP_TOP")], []
+        if name == "PUSH_EXC_INFO":
+            return [], self.hook("caught", 1)
+        if name == "CALL_FUNCTION_EX":
+            starred = 1 + (argument & 1)
+            return [*self.hook_at(starred, "uses"), *self.hook_at(starred + 1 + null_follows, "callee")], []
+        if name == "KW_NAMES":  # nothing may come between this, PRECALL and CALL
+            return self.hook_at(following.argument + 1, "callee"), []
+        if name in ("PRECALL", "CALL", "CALL_KW") and previous not in ("KW_NAMES", "PRECALL"):
+            return self.hook_at(argument + 1 + null_follows + (name == "CALL_KW"), "callee"), []
+        return [], []
+
+
+def with_hooks(code: CodeType, make_hook: Callable[[str, Any], object]) -> CodeType:
+    """`make_hook` takes a hook's name, and what the instruction's argument means."""
+    if VERSION > NEWEST:
+        raise unsupported(f"Bytecode of Python {VERSION[0]}.{VERSION[1]}", "Use Python 3.11 to 3.13.")
+    editor, decoded = _Editor(code, make_hook), _decoded(code)
+    old_positions = list(code.co_positions())
+    ops: list[Op] = []
+    positions: list[Any] = []
+    firsts = {}  # for each old word, the op that now comes first
+    jumps = {}  # for each op, the old word that it goes to
+    for number, (instruction, op, start) in enumerate(decoded):
+        following = decoded[min(number + 1, len(decoded) - 1)][1]
+        before, after = editor.around(instruction, decoded[number - 1][1].name, following)
+        firsts[start] = len(ops)
+        if instruction.opcode in dis.hasjrel:
+            jumps[len(ops) + len(before)] = instruction.argval // 2
+        ops += [*before, op, *after]
+        positions += [old_positions[instruction.offset // 2]] * (len(ops) - len(positions))
+    firsts[len(code.co_code) // 2] = len(ops)
+
+    starts = _lay_out(ops, {jump: firsts[word] for jump, word in jumps.items()})
+    moved = {word: starts[first] for word, first in firsts.items()}
+    handlers = [
+        Handler(moved[start], moved[start + length] - moved[start], moved[target], depth)
+        for start, length, target, depth in _handlers(code)
+    ]
+    return code.replace(
+        co_code=b"".join(map(_encoded, ops)),
+        co_consts=tuple(editor.constants),
+        co_stacksize=code.co_stacksize + EXTRA_STACK,
+        co_exceptiontable=_exception_table(handlers),
+        co_linetable=bytes(_line_table(code.co_firstlineno, positions, starts)),
+    )
+
+
+def _encoded(op: Op) -> bytes:
+    *high, low = op.argument.to_bytes(max(1, (op.argument.bit_length() + 7) // 8))
+    prefixes = [byte for part in high for byte in (dis.EXTENDED_ARG, part)]
+    return bytes([*prefixes, dis.opmap[op.name], low]) + bytes(2 * op.caches)
+
+
+def _lay_out(ops: list[Op], jumps: dict[int, int]) -> list[int]:
+    """Aims the jumps, until none grows. Gives the word where each op starts, and the end."""
+    lengths = [len(_encoded(op)) // 2 for op in ops]
+    while True:
+        starts = [0, *itertools.accumulate(lengths)]
+        for jump, target in jumps.items():
+            ops[jump] = Op(ops[jump].name, abs(starts[target] - starts[jump + 1]), ops[jump].caches)
+            lengths[jump] = len(_encoded(ops[jump])) // 2
+        if sum(lengths) == starts[-1]:
+            return starts
+
+
+# CPython describes these two formats in InternalDocs/exception_handling.md and locations.md.
+
+
+def _handlers(code: CodeType) -> list[Handler]:
+    numbers, number = [], 0
+    for byte in code.co_exceptiontable:
+        number = number << 6 | byte & 63
+        if not byte & 64:
+            numbers.append(number)
+            number = 0
+    return [Handler(*numbers[first : first + 4]) for first in range(0, len(numbers), 4)]
+
+
+def _digits(number: int) -> list[int]:
+    """In base 64, the least first."""
+    return [number >> shift & 63 for shift in range(0, max(1, number.bit_length()), 6)]
+
+
+def _continued(digits: Sequence[int]) -> list[int]:
+    return [*(digit | 64 for digit in digits[:-1]), digits[-1]]
+
+
+def _exception_table(handlers: Sequence[Handler]) -> bytes:
+    rows = [[byte for number in row for byte in _continued(_digits(number)[::-1])] for row in handlers]
+    return b"".join(bytes([first | 128, *others]) for first, *others in rows)
+
+
+def _line_table(line: int, positions: Sequence[Any], starts: Sequence[int]) -> Iterator[int]:
+    """What has no line gets the one before, since a hook may raise there."""
+    long_form = 128 | 14 << 3
+    for (first, last, *columns), words in zip(positions, itertools.pairwise(starts), strict=True):
+        for start in range(*words, 8):
+            step, line = (first or line) - line, first or line
+            yield long_form | min(8, words[1] - start) - 1
+            lines = abs(step) << 1 | (step < 0), max(0, (last or line) - line)
+            for number in (*lines, *(0 if each is None else each + 1 for each in columns)):
+                yield from _continued(_digits(number))

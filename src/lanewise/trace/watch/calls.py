@@ -1,0 +1,271 @@
+"""What runs in place of whatever the kernel calls."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from lanewise.errors import LanewiseError
+from lanewise.trace.array import Array
+from lanewise.trace.creation import ALWAYS_TRACED
+from lanewise.trace.source import unsupported
+from lanewise.trace.state import MISSING, is_atom
+from lanewise.trace.table import (
+    COMPUTE_OUTSIDE,
+    FUNCTIONS,
+    Function,
+    Traceable,
+    call,
+    constants_of,
+    is_traced,
+)
+from lanewise.trace.value import of_data
+from lanewise.trace.watch import libraries
+from lanewise.trace.watch.captures import is_array, require_plain
+from lanewise.trace.watch.functions import inherited, lend_to_methods, watched
+from lanewise.trace.watch.kinds import example
+from lanewise.trace.watch.libraries import is_in, is_pure, is_users, is_users_class, module_of, package_of
+from lanewise.trace.watch.objects import attributes_of, require_transparent, use, value
+from lanewise.trace.watch.reader import READER, effect, impurity, reader
+
+REPLACEMENTS: dict[Any, Function] = {}  # for built-in functions
+METHOD_REPLACEMENTS: dict[tuple[type, str], Function] = {}  # for built-in methods, by their base and name
+
+_CACHED = type(functools.cache(len))
+_DISPATCHING = getattr(functools.singledispatch(len), "__code__")  # noqa: B009
+
+
+def unwatched(function: Function, *arguments: Any) -> Any:
+    """For what Python itself runs only once, such as the filling of a cache."""
+    context = contextvars.copy_context()
+    context.run(READER.set, None)
+    return context.run(function, *arguments)
+
+
+def callee(function: Any) -> Any:
+    """Anything that can't be called comes back as it is, since some instructions show us an argument."""
+    active, kind = reader(), type(function)
+    if not callable(function):
+        return function
+    if is_in(function, REPLACEMENTS):
+        return REPLACEMENTS[function]
+    if kind is FunctionType and function.__code__ is _DISPATCHING:
+        return functools.partial(_dispatched, function)
+    if is_users(function):
+        return watched(function)
+    if kind is MethodType:
+        inner, owner = (_part(function, name) for name in ("__func__", "__self__"))
+        return functools.partial(callee(inner), owner)
+    if kind is functools.partial:
+        inner, arguments, keywords = (_part(function, name) for name in ("func", "args", "keywords"))
+        return functools.partial(callee(inner), *use(arguments), **use(keywords))
+    if kind is _CACHED:
+        return functools.partial(_cached, function)
+    if isinstance(function, type):
+        return _constructor(function)
+    if isinstance(function, MethodDescriptorType | WrapperDescriptorType):
+        return functools.partial(_method, function.__objclass__, function.__name__)
+    owner = function.__self__ if isinstance(function, BuiltinFunctionType | MethodWrapperType) else None
+    if not isinstance(owner, ModuleType | type | np.ufunc | None):
+        base = next(each for each in type(owner).__mro__ if _has_builtin(each, function.__name__))
+        return functools.partial(_method, base, function.__name__, owner)
+    if kind.__module__.startswith("lanewise.api.") and hasattr(function, "_function"):  # a kernel
+        return callee(active.read(function, getattr, "_function"))
+    if is_users(inherited(kind, "__call__")) or isinstance(inherited(kind, "__call__"), staticmethod):
+        method = callee(active.read(kind, getattr, "__call__"))
+        return (
+            method
+            if isinstance(inherited(kind, "__call__"), staticmethod)
+            else functools.partial(method, function)
+        )
+    return functools.partial(_foreign, function)
+
+
+def _part(item: object, name: str) -> Any:
+    return reader().read(item, getattr, name) if reader().is_outer(item) else getattr(item, name)
+
+
+def _has_builtin(kind: type, name: str) -> bool:
+    return kind is object or (
+        name in vars(kind) and not is_users_class(kind) and not is_users(vars(kind)[name])
+    )
+
+
+def _implementation(function: Any, kind: type) -> Any:
+    return function.dispatch(kind)
+
+
+def _dispatched(function: Any, first: object, /, *arguments: Any, **keywords: Any) -> Any:
+    chosen = reader().read(function, _implementation, type(example(first)))
+    return callee(chosen)(first, *arguments, **keywords)
+
+
+def _called(function: Function, names: tuple[str, ...], *values: Any) -> Any:
+    count = len(values) - len(names)
+    return function(*values[:count], **dict(zip(names, values[count:], strict=True)))
+
+
+def _cached(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """What a cache holds is state like any other."""
+    active = reader()
+    given = constants_of((*arguments, *keywords.values()), "An argument of a cached function")
+    is_kept = active.is_outer(function) and function.cache_parameters()["maxsize"] != 0
+    if not is_kept or not all(is_atom(each) or active.is_outer(each) for each in given):
+        return callee(_part(function, "__wrapped__"))(*arguments, **keywords)
+    for each in given:
+        active.pin(each)
+    result = unwatched(active.read, function, _called, tuple(keywords), *given)
+    return unwatched(_called, function, tuple(keywords), *given) if result is MISSING else result
+
+
+def _constructor(kind: type) -> Any:
+    if not is_users_class(kind) and package_of(kind) not in libraries.WATCHED:
+        return functools.partial(_foreign, kind)
+    if base := libraries.impure_base(kind):
+        raise impurity(f"Making a {_name(base)}")
+    lend_to_methods(type(kind), ["__call__"])
+    lend_to_methods(kind, ["__new__", "__init__"])
+    if is_users(inherited(kind, "__init__")) or not issubclass(kind, libraries.CONTAINERS):
+        return kind
+    return functools.partial(_moving, kind) if is_users_class(kind) else functools.partial(_foreign, kind)
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    module = module_of(owner if isinstance(owner, type) else function).lstrip("_")
+    return name if module in ("builtins", "None") else f"{module.replace('numpy', 'np', 1)}.{name}"
+
+
+def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """A method that is written in C."""
+    if replacement := METHOD_REPLACEMENTS.get((base, name)):
+        return replacement(owner, *arguments, **keywords)
+    function = getattr(base, name)
+    if is_array(owner) or isinstance(owner, Traceable):
+        if name in libraries.IMPURE_METHODS:
+            raise effect(f"ndarray.{name}")
+        stand_in = use(owner)
+        if isinstance(stand_in, Traceable):
+            return _unwatched_call(getattr(stand_in, name), arguments, keywords)
+        return _unwatched_call(function, (stand_in, *arguments), keywords)
+    require_transparent(owner)
+    if not is_pure(base):
+        raise impurity(f"{_name(base)}.{name}")
+    if not isinstance(owner, libraries.CONTAINERS):
+        moves = name in ("__init__", "__init_subclass__", "send", "throw")
+        if not moves:
+            value(owner)
+        return (_moving if moves else _computing)(function.__get__(owner), *arguments, **keywords)
+    if name not in libraries.READERS:
+        reader().require_own(owner, f"`{name}` on a {type(owner).__name__} that outlives the call")
+    if name in ("index", "count", "remove", "sort", "__contains__", "__eq__", "__ne__", "__repr__"):
+        value(owner)
+        return _computing(function.__get__(owner), *arguments, **keywords)
+    return _moving(
+        function.__get__(use(owner) if reader().is_outer(owner) else owner), *arguments, **keywords
+    )
+
+
+def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Code that has no hooks."""
+    owner = getattr(function, "__self__", None)
+    maker = (
+        owner
+        if isinstance(owner, type)
+        else function
+        if hasattr(function, "__qualname__")
+        else type(function)
+    )
+    is_ufunc = isinstance(function, np.ufunc) or isinstance(owner, np.ufunc)
+    if not is_ufunc and not is_pure(maker):
+        raise impurity("np.random" if module_of(maker).startswith("numpy.random") else _name(function))
+    if maker is type(function):
+        value(function)
+    if is_in(function, libraries.MUTATORS) and arguments and not is_array(arguments[0]):
+        reader().require_own(arguments[0], f"{_name(function)} on an object that outlives the call")
+        return _computing(functools.partial(function, arguments[0]), *arguments[1:], **keywords)
+    if is_in(function, libraries.CALLERS) and arguments and callable(arguments[0]):
+        arguments = _callback(arguments[0]), *arguments[1:]
+    if is_in(function, libraries.COPIERS) and arguments and is_users_class(type(arguments[0])):
+        lend_to_methods(
+            type(arguments[0]), ["__new__", "__init__", "__copy__", "__reduce_ex__", "__setstate__"]
+        )
+        use(attributes_of(arguments[0]))
+        for each in attributes_of(arguments[0]):
+            if type(each) is dict:
+                use(each)
+        return _moving(function, *arguments, **keywords)
+    if is_in(function, libraries.MOVERS):
+        return _moving(function, *arguments, **keywords)
+    if is_ufunc or package_of(maker) in libraries.NUMPY or is_in(function, FUNCTIONS):
+        return _numpy(function, arguments, keywords)
+    return _computing(function, *arguments, **keywords)
+
+
+def _moving(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*map(use, arguments), **keywords)
+
+
+def _computing(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    def given(item: Any) -> Any:
+        is_function = isinstance(item, FunctionType | MethodType | BuiltinFunctionType | functools.partial)
+        return _callback(item) if is_function or isinstance(item, np.ufunc | type(np.sum)) else value(item)
+
+    if package_of(function) in ("lanewise", "inspect", "typing") or isinstance(
+        function, type | functools.partial
+    ):
+        return _unwatched_call(function, arguments, keywords)
+    return _unwatched_call(function, arguments, keywords, given)
+
+
+def _unwatched_call(function: Function, arguments: Any, keywords: Any, given: Function = value) -> Any:
+    arguments, keywords = [*map(given, arguments)], {key: given(item) for key, item in keywords.items()}
+    try:
+        return function(*arguments, **keywords)
+    except TypeError as error:  # which the real array might not have raised
+        if isinstance(error, LanewiseError) or not is_traced([*arguments, *keywords.values()]):
+            raise
+        raise unsupported(f"{_name(function)} of a run-time value", COMPUTE_OUTSIDE) from error
+
+
+def _callback(function: Any) -> Callable[..., Any]:
+    return lambda *arguments, **keywords: use(callee(function)(*arguments, **keywords))
+
+
+def _numpy(function: Function, arguments: Any, keywords: Any) -> Any:
+    def given(item: Any) -> Any:
+        is_builtin = isinstance(item, BuiltinFunctionType) or (is_users(item) or isinstance(item, MethodType))
+        return _callback(item) if is_builtin else value(item)
+
+    if function in (np.asarray, np.array) and arguments and is_array(arguments[0]):
+        active = reader()  # these two see a subclass as a plain array
+        first = active.captures.array(active, arguments[0]) if active.is_outer(arguments[0]) else arguments[0]
+        arguments = first, *arguments[1:]
+    arguments, keywords = [*map(given, arguments)], {key: given(item) for key, item in keywords.items()}
+    traced = is_traced([*arguments, *keywords.values()]) or is_in(function, ALWAYS_TRACED)
+    traced |= getattr(function, "__name__", None) == "at"  # it would write even to a snapshot
+    return _adopted(call(function, *arguments, **keywords) if traced else function(*arguments, **keywords))
+
+
+def _adopted(result: Any) -> Any:
+    """Arrays that NumPy made from constants become the kernel's own."""
+    if isinstance(result, np.ndarray) and not reader().is_outer(result):
+        require_plain(result)
+        return Array(of_data(result), frozen="" if result.flags.writeable else "a read-only view")
+    if type(result) in (tuple, list) and any(isinstance(part, np.ndarray) for part in result):
+        return type(result)(map(_adopted, result))
+    return result

@@ -1,0 +1,160 @@
+"""Outer arrays and numbers: which are compiled in, and which the program takes at each call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.ir.expr import Buffer
+from lanewise.ir.index import as_index
+from lanewise.ir.types import ELEMENT_TYPES, float64
+from lanewise.trace.array import Array
+from lanewise.trace.inputs import new_input
+from lanewise.trace.signature import ArrayArgument, ScalarArgument
+from lanewise.trace.source import unsupported
+from lanewise.trace.state import Holds, Laid, OfType, atom_key
+from lanewise.trace.table import Traceable
+from lanewise.trace.value import of_data
+from lanewise.trace.watch.reader import Reader
+
+LARGEST_COMPILED_IN = 2048  # bytes, which each call compares. A table of 256 entries fits.
+CAPTURED = "a captured array"
+
+_NOT_NUMBERS = "SUMmc"  # the kinds of array that are of use only while tracing
+
+
+class Changes:
+    """How often each captured value has differed between the traces of one kernel."""
+
+    def __init__(self) -> None:
+        self._last: dict[Hashable, int] = {}
+        self._counts: Counter[Hashable] = Counter()
+
+    def count(self, path: Hashable, contents: Hashable) -> int:
+        digest = hash(contents)
+        self._counts[path] += self._last.get(path, digest) != digest
+        self._last[path] = digest
+        return self._counts[path]
+
+
+class Watch(NamedTuple):
+    """For a trace whose state is checked at each call."""
+
+    values: Sequence[Any]  # the arguments of one call
+    changes: Changes | None  # without them, all that the kernel captures is compiled in
+
+
+class Input(NamedTuple):
+    place: int
+    path: Hashable
+    argument: ArrayArgument | ScalarArgument
+    is_large: bool
+
+
+def is_constant(item: object) -> bool:
+    """Whether `lanewise.constant` made it. Its class is in a later stage."""
+    return type(item).__module__ == "lanewise.runtime.constant"
+
+
+def is_array(item: object) -> bool:
+    return issubclass(type(item), np.ndarray | np.void) or is_constant(item)
+
+
+def require_plain(array: object) -> None:
+    if type(array) not in (np.ndarray, np.memmap, np.void) and not is_constant(array):
+        raise unsupported(
+            f"A {type(array).__name__}, whose arithmetic may not be an ndarray's,",
+            "Use np.asarray of it, and apply any mask with np.where.",
+        )
+
+
+class Captures:
+    def __init__(self, changes: Changes | None, compiled_in: Collection[Hashable]) -> None:
+        """Without `changes` everything is compiled in, and otherwise at least what has these paths."""
+        self.inputs: dict[Buffer, Input] = {}
+        self._changes, self._compiled_in = changes, compiled_in
+        self._stand_ins: dict[int, Any] = {}
+        self.places: dict[int, int] = {}  # of stand-ins, by id
+
+    def in_the_way(self, wanted: Collection[Buffer]) -> list[Hashable]:
+        """After a failure, the paths to compile in at the next try. `wanted` is what it needed to know."""
+        inputs = [self.inputs[buffer] for buffer in wanted if buffer in self.inputs]
+        if any(buffer.data is None and buffer not in self.inputs for buffer in wanted):
+            inputs = []  # an argument is in the way, unless a number led there
+        small = [each for each in self.inputs.values() if not each.is_large]
+        return [each.path for each in inputs or small or ([] if wanted else self.inputs.values())]
+
+    def stand(self, place: int, stand_in: Any) -> Any:
+        self.places[id(stand_in)] = place
+        self._stand_ins[place] = stand_in
+        return stand_in
+
+    def number(self, reader: Reader, place: int) -> Traceable | None:
+        value = reader.values[place]
+        if type(value) is not float and not (isinstance(value, np.number) and value.dtype in ELEMENT_TYPES):
+            return None
+        if place not in self._stand_ins and self._varies(reader.paths[place], atom_key(value), changes=2):
+            weak = type(value) is float
+            reader.steps.append(OfType(place, type(value)))
+            self._take_at_each_call(reader, place, ScalarArgument(float64 if weak else value.dtype, weak))
+        return self._stand_ins.get(place)
+
+    def array(self, reader: Reader, item: Any) -> Any:
+        place = reader.fix(item)
+        if place in self._stand_ins:
+            return self._stand_ins[place]
+        data = np.asarray(item)
+        _note_layout(reader, place, data)
+        is_record, is_large = isinstance(item, np.void), data.nbytes > LARGEST_COMPILED_IN
+        path, is_plain = reader.paths[place], data.dtype.kind not in _NOT_NUMBERS and not is_record
+        if is_plain and (self._is_open(path) if is_large else self._varies(path, data.tobytes(), changes=1)):
+            shape, strides = (tuple(map(as_index, each)) for each in (data.shape, data.strides))
+            argument = ArrayArgument(shape, data.dtype, strides, is_constant(item))
+            return self._take_at_each_call(reader, place, argument, is_large=is_large)
+
+        snapshot = self.snapshot(reader, item)
+        if data.dtype.kind in _NOT_NUMBERS:
+            return self.stand(place, snapshot)
+        value, is_odd = of_data(snapshot, reader.names[place]), not data.flags.c_contiguous
+        stand_in = Array(value, scalar=is_record, frozen=CAPTURED, permuted=is_odd, strided=is_odd)
+        return self.stand(place, stand_in)
+
+    def snapshot(self, reader: Reader, item: Any) -> NDArray[Any]:
+        """The array's contents, which later calls must have too."""
+        place, data = reader.fix(item), np.asarray(item)
+        _note_layout(reader, place, data)
+        if is_constant(item) and data.nbytes > LARGEST_COMPILED_IN:
+            reader.pin(item)
+            return data
+        contents = data.tobytes()
+        if reader.is_first("contents", place):
+            reader.steps.append(Holds(place, contents))
+        return np.ndarray(data.shape, data.dtype, contents)
+
+    def _is_open(self, path: Hashable) -> bool:
+        return self._changes is not None and path not in self._compiled_in
+
+    def _varies(self, path: Hashable, contents: Hashable, changes: int) -> bool:
+        return (
+            self._changes is not None
+            and self._changes.count(path, contents) >= changes
+            and self._is_open(path)
+        )
+
+    def _take_at_each_call(
+        self, reader: Reader, place: int, argument: ArrayArgument | ScalarArgument, *, is_large: bool = False
+    ) -> Any:
+        buffer, stand_in = new_input(reader.names[place], argument, CAPTURED)
+        self.inputs[buffer] = Input(place, reader.paths[place], argument, is_large)
+        return self.stand(place, stand_in)
+
+
+def _note_layout(reader: Reader, place: int, data: NDArray[Any]) -> None:
+    if data.dtype.hasobject:
+        raise unsupported("A captured array of objects", "Use a list.")
+    if reader.is_first("layout", place):
+        reader.steps.append(Laid(place, data.dtype, data.shape, data.strides))

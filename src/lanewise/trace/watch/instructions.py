@@ -1,0 +1,213 @@
+"""The hooks. Each takes its instruction's argument and operands, and gives the operands to go on with."""
+
+from __future__ import annotations
+
+import sys
+from types import CellType
+from typing import Any, TypeAlias, TypeVar
+
+from lanewise.errors import LanewiseError, UnsupportedError
+from lanewise.trace.recording import recording, sizes
+from lanewise.trace.source import unsupported
+from lanewise.trace.state import MISSING, entry
+from lanewise.trace.table import Function, Traceable
+from lanewise.trace.watch.attributes import attribute, before_assigning
+from lanewise.trace.watch.builtin import is_instance, item_of, looked_up
+from lanewise.trace.watch.calls import callee
+from lanewise.trace.watch.captures import CAPTURED, is_array
+from lanewise.trace.watch.functions import HOOKS, inherited
+from lanewise.trace.watch.kinds import are_identical, example
+from lanewise.trace.watch.libraries import CONTAINERS, is_users, is_users_class
+from lanewise.trace.watch.objects import use, value
+from lanewise.trace.watch.reader import effect, reader
+
+F = TypeVar("F", bound=Function)
+Operands: TypeAlias = tuple[Any, ...]
+
+
+def hook(function: F) -> F:
+    HOOKS[function.__name__.removeprefix("_on_")] = function
+    return function
+
+
+class Answer:
+    """Takes the place of an operand whose attribute or item is known already."""
+
+    def __init__(self, answer: object) -> None:
+        self.answer = answer
+
+    def __getattribute__(self, _: object) -> Any:
+        return object.__getattribute__(self, "answer")
+
+    __getitem__ = __getattribute__
+
+
+@hook
+def _on_uses(_: object, *operands: Any) -> Operands:
+    return tuple(map(use, operands))
+
+
+@hook
+def _on_values(_: object, *operands: Any) -> Operands:
+    return tuple(each if hasattr(type(each), "__next__") else value(each) for each in map(use, operands))
+
+
+@hook
+def _on_callee(_: object, function: Any) -> Operands:
+    return (callee(function),)
+
+
+@hook
+def _on_name(name: str) -> Operands:
+    active, frame = reader(), sys._getframe(2)
+    active.fix(frame.f_globals, str(frame.f_globals.get("__name__")))
+    active.loaded = active.read_number_too(frame.f_globals, entry, name)
+    if active.loaded is MISSING:
+        active.loaded = active.read(frame.f_builtins, entry, name)
+    return ()
+
+
+@hook
+def _on_cell(name: str, cell: CellType) -> Operands:
+    active, active.loaded = reader(), MISSING
+    if active.is_outer(cell):
+        active.names[active.fix(cell)] = name
+        active.loaded = active.read_number_too(cell, getattr, "cell_contents")
+    return (cell,)
+
+
+@hook
+def _on_loaded(_: object, found: object) -> Operands:
+    return (found if reader().loaded is MISSING else reader().loaded,)
+
+
+@hook
+def _on_imported(name: str, module: Any) -> Operands:
+    if hasattr(module, name):
+        reader().read(module, getattr, name)
+    return (module,)
+
+
+@hook
+def _on_set_global(name: str) -> Operands:
+    raise effect(f"Assigning to the global `{name}`")
+
+
+@hook
+def _on_set_cell(name: str, cell: CellType) -> Operands:
+    reader().require_own(cell, f"Assigning to the nonlocal `{name}`")
+    return (cell,)
+
+
+@hook
+def _on_attribute(name: str, item: Any) -> Operands:
+    return (Answer(attribute(item, name)),)
+
+
+@hook
+def _on_super_attribute(name: str, function: Any, kind: type, item: object) -> Operands:
+    if function is not super:
+        return function, kind, item
+    answer = Answer(attribute(super(kind, item), name))
+    return lambda *_: answer, kind, item
+
+
+@hook
+def _on_set_attribute(name: str, item: Any) -> Operands:
+    before_assigning(item, name)
+    return (item,)
+
+
+@hook
+def _on_item(_: object, container: Any, key: Any) -> Operands:
+    return Answer(item_of(container, key)), None
+
+
+def _to_change(container: Any) -> Any:
+    if is_array(container) and reader().is_outer(container):
+        raise unsupported(f"Writing to {CAPTURED}", "Work on a .copy(), and return the result.")
+    if not is_users(inherited(type(container), "__setitem__")):
+        reader().require_own(container, f"Changing a {type(container).__name__} that outlives the call")
+    return container if type(container) in (list, dict) else use(container)
+
+
+@hook
+def _on_set_item(_: object, new: Any, container: Any, key: Any) -> Operands:
+    container = _to_change(container)
+    computes = isinstance(container, Traceable) or is_array(container)
+    return value(new) if computes else use(new) if type(key) is slice else new, container, value(key)
+
+
+@hook
+def _on_set_slice(_: object, new: Any, container: Any, *ends: Any) -> Operands:
+    return *_on_set_item(None, new, container, slice(None))[:2], *map(use, ends)
+
+
+@hook
+def _on_delete_item(_: object, container: Any, key: Any) -> Operands:
+    return _to_change(container), value(key)
+
+
+@hook
+def _on_operator(symbol: str, left: Any, right: Any) -> Operands:
+    if symbol.endswith("=") and isinstance(left, CONTAINERS) and not isinstance(left, tuple | frozenset):
+        reader().require_own(left, f"`{symbol}` on a {type(left).__name__} that outlives the call")
+    moves = all(isinstance(each, (*CONTAINERS, int)) or is_users_class(type(each)) for each in (left, right))
+    if moves or (symbol.endswith("=") and isinstance(left, CONTAINERS)):
+        return use(left), use(right)
+    return value(left), value(right)
+
+
+@hook
+def _on_contains(_: object, item: Any, container: Any) -> Operands:
+    if inherited(type(container), "__contains__") is inherited(dict, "__contains__"):
+        return None, () if looked_up(container, item) is MISSING else (None,)
+    return value(item), value(container)
+
+
+@hook
+def _on_identity(_: object, first: Any, second: Any) -> Operands:
+    return True, are_identical(first, second)
+
+
+@hook
+def _on_match_class(count: int, subject: Any, kind: Any, names: tuple[str, ...]) -> Operands:
+    """The instruction is given an object that has the answers."""
+    if not isinstance(kind, type) or not is_instance(subject, kind):
+        return example(subject), kind, names
+    positional = getattr(kind, "__match_args__", None)
+    if positional is None and count != 1:
+        positional = ()
+    try:
+        found = [subject] if positional is None else [attribute(subject, each) for each in positional[:count]]
+        found += [attribute(subject, each) for each in names]
+    except AttributeError:
+        return None, Answer, names
+    labels = tuple(f"field{number}" for number in range(len(found)))
+    answers = type("Answers", (), {"__match_args__": labels[: len(found) - len(names)]})
+    instance = answers()
+    vars(instance).update(zip(labels, found, strict=True))
+    return instance, answers, labels[len(found) - len(names) :]
+
+
+@hook
+def _on_caught(_: object, error: BaseException) -> Operands:
+    """A handler may have only what the function would raise outside a kernel too."""
+    if type(error) is UnsupportedError or isinstance(error, RecursionError | MemoryError | KeyboardInterrupt):
+        raise error
+    if _is_the_tracers(error) and error is not sizes().handlers.raised:
+        if not isinstance(error, LanewiseError | ArithmeticError | AttributeError | LookupError):
+            raise unsupported(f"Catching this {type(error).__name__} ({error})") from error
+        for size in recording().run_time_sizes:  # at others it may not be raised
+            sizes().specialise(size.index)
+    return (error,)
+
+
+def _is_the_tracers(error: BaseException) -> bool:
+    trail = error.__traceback__
+    while trail and trail.tb_next:
+        trail = trail.tb_next
+    module = str(trail.tb_frame.f_globals.get("__name__")) if trail else ""
+    return module.startswith("lanewise.") and not module.startswith(
+        ("lanewise.trace.watch.", "lanewise.torch.")
+    )

@@ -1,0 +1,122 @@
+"""Whose code is whose, and which of the code that runs unwatched gives the same answer each time."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import dataclasses
+import functools
+import heapq
+import itertools
+import operator
+import sys
+from array import array
+from bisect import insort_left, insort_right
+from types import FunctionType, MappingProxyType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def _members(module: object, names: str) -> set[Any]:
+    return {getattr(module, name) for name in names.split()}
+
+
+NUMPY = ("numpy", "ml_dtypes")
+
+# Any other part of the standard library, and any other extension module, is refused.
+PURE = _words(
+    "__future__ abc array base64 binascii bisect blake2 builtins cmath collections collections_abc "
+    "contextlib copy dataclasses decimal enum fractions functools hashlib heapq inspect itertools json "
+    "lanewise math ml_dtypes numbers numpy operator re sre statistics string struct textwrap types typing "
+    "unicodedata zlib"
+)
+# These hold the user's functions and objects out of sight, so their Python code is watched like the user's.
+WATCHED = frozenset(["collections", "collections_abc", "contextlib"])
+
+IMPURE: set[Any] = {print, input, open, eval, exec, breakpoint, operator.methodcaller}
+IMPURE |= _members(np, "load loadtxt genfromtxt fromfile fromregex memmap save savez savez_compressed")
+IMPURE |= _members(np, "savetxt datetime64 info seterr geterr seterrcall set_printoptions get_printoptions")
+IMPURE |= {np.setbufsize, np.lib.format.open_memmap}
+IMPURE_METHODS = _words("tofile dump setflags resize")  # of an ndarray
+
+# They change their first argument.
+MUTATORS: set[Any] = {insort_left, insort_right, functools.update_wrapper}
+MUTATORS |= _members(heapq, "heappush heappop heapify heapreplace heappushpop")
+MUTATORS |= _members(operator, "setitem delitem iconcat iadd isub imul ior iand ixor")
+
+# They only move what their arguments hold, or show it to a function, and so needn't be given stand-ins.
+MOVERS: set[Any] = {list, tuple, dict, zip, enumerate, reversed, iter, next, map, filter, bool, slice}
+MOVERS |= {functools.partial, functools.wraps, functools.update_wrapper, staticmethod, classmethod, property}
+MOVERS |= {SimpleNamespace, collections.OrderedDict, collections.defaultdict, collections.deque}
+MOVERS |= {dataclasses.fields, tuple.__new__, object.__new__, type.__new__}
+MOVERS |= _members(itertools, "chain cycle islice pairwise product repeat zip_longest")
+COPIERS: set[Any] = {copy.copy, dataclasses.replace}  # they move an object's attributes
+# They call their first argument, which may be a class.
+CALLERS: set[Any] = {map, filter, itertools.starmap, collections.defaultdict, functools.reduce}
+
+SEQUENCES = (list, tuple, set, frozenset, collections.deque, bytearray, array)
+DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+CONTAINERS = (*SEQUENCES, dict, MappingProxyType, *DICT_VIEWS)
+# The methods of containers that change nothing.
+READERS = _words(
+    "get keys values items copy index count union intersection difference symmetric_difference issubset "
+    "issuperset isdisjoint tolist tobytes hex decode find startswith endswith __getitem__ __len__ __iter__ "
+    "__reversed__ __contains__ __eq__ __ne__ __add__ __mul__ __or__ __repr__ __hash__"
+)
+
+
+def is_in(item: object, functions: Any) -> bool:
+    """Without running a `__hash__` of the user's, or failing for the lack of one."""
+    return not isinstance(type(item).__hash__, FunctionType | None) and item in functions
+
+
+def module_of(item: Any) -> str:
+    """Of a function or a class."""
+    if isinstance(item, FunctionType):
+        return str(item.__globals__.get("__name__"))
+    return str(getattr(item, "__module__", None))
+
+
+def package_of(item: Any) -> str:
+    return module_of(item).partition(".")[0].lstrip("_")
+
+
+def is_users(function: object) -> bool:
+    """Whether it is Python code that must be watched. The PyTorch back end's operators are."""
+    if not isinstance(function, FunctionType) or function is collections.namedtuple:
+        return False
+    module, package = module_of(function), package_of(function)
+    if package == "lanewise":
+        return module.startswith("lanewise.torch.")
+    return package in WATCHED or not (package in NUMPY or _is_standard(function))
+
+
+def _is_standard(item: Any) -> bool:
+    """A module of the user's may have the name of a standard one, such as `code` or `select`."""
+    name = module_of(item).partition(".")[0]
+    if name not in sys.stdlib_module_names:
+        return False
+    path = getattr(sys.modules.get(name), "__file__", None)
+    return path is None or path.startswith((sys.base_prefix, sys.base_exec_prefix))
+
+
+def is_pure(item: Any) -> bool:
+    """Of a function or a class that isn't the user's."""
+    is_random = module_of(item).startswith("numpy.random")
+    return package_of(item) in PURE and not is_random and not is_in(item, IMPURE)
+
+
+def is_users_class(kind: type) -> bool:
+    immutable, made_by_class_statement = 1 << 8, 1 << 9
+    is_python = kind.__flags__ & (immutable | made_by_class_statement) == made_by_class_statement
+    return is_python and package_of(kind) not in NUMPY and not _is_standard(kind)
+
+
+def impure_base(kind: type) -> type | None:
+    """One that may keep state where no attribute shows it, as a random generator or a file does."""
+    return next((base for base in kind.__mro__ if not is_users_class(base) and not is_pure(base)), None)

@@ -1,0 +1,173 @@
+"""Objects on their way into code that has no hooks. What it may read of them is recorded first."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import OrderedDict
+from collections.abc import Iterator
+from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from lanewise.trace.state import Equals, entry, is_atom
+from lanewise.trace.table import Traceable
+from lanewise.trace.watch.captures import is_array, require_plain
+from lanewise.trace.watch.functions import inherited, lend_hooks, lend_to_methods
+from lanewise.trace.watch.libraries import CONTAINERS, DICT_VIEWS, SEQUENCES, impure_base, is_users_class
+from lanewise.trace.watch.reader import impurity, reader
+
+_OF_CLASSES = ("__init__", "__new__", "__init_subclass__", "__del__", "__setattr__", "__delattr__")
+FEW = 8  # More atoms than this in a container are compared together.
+
+
+def use(item: Any) -> Any:
+    """For code that looks at the item itself, and no more than moves what it holds."""
+    if isinstance(item, Traceable) or is_atom(item):
+        return item
+    if is_array(item):
+        return _array(item)
+    _open(item, set())
+    return item
+
+
+def value(item: Any) -> Any:
+    """For code that may compute with anything that the item holds."""
+    if isinstance(item, Traceable) or is_atom(item):
+        return item
+    if is_array(item):
+        return _array(item)
+    if type(item) in (tuple, list) and all(part is not item for part in _parts(item)):
+        parts = [value(part) for part in item]
+        return item if all(map(operator.is_, parts, item)) else type(item)(parts)
+    if type(item) is slice:
+        _expose(item, set())
+        return slice(*map(value, (item.start, item.stop, item.step)))
+    if isinstance(item, Iterator):
+        return map(value, use(item))
+    _expose(item, set())
+    return item
+
+
+def _array(item: Any) -> Any:
+    if not reader().is_outer(item):
+        return item
+    require_plain(item)
+    return reader().captures.array(reader(), item)
+
+
+def require_transparent(item: object) -> None:
+    """Refuses an outer object whose state no read can show."""
+    kind = type(item)
+    if isinstance(item, type | ModuleType | tuple) or not reader().is_outer(item):
+        return
+    if base := impure_base(kind):
+        raise impurity(f"Using a {base.__module__.lstrip('_')}.{base.__qualname__}")
+    if hasattr(kind, "__next__") and not is_users_class(kind):
+        raise impurity("Taking from an iterator that outlives the call")
+
+
+def _open(item: Any, seen: set[int]) -> None:
+    if id(item) in seen or is_atom(item):
+        return
+    seen.add(id(item))
+    require_transparent(item)
+    _lend_to_operators(type(item))
+    for part in _parts(item):
+        if isinstance(part, tuple | list):  # as `dict` takes pairs
+            _open(part, seen)
+
+
+def _lend_to_operators(kind: type) -> None:
+    if not kind.__flags__ & 1 << 8 and reader().is_first("operators", id(kind)):  # its class can change
+        names = {name: None for base in kind.__mro__[:-1] for name in vars(base) if name.startswith("__")}
+        lend_to_methods(reader().values[reader().fix(kind)], [n for n in names if n not in _OF_CLASSES])
+
+
+def _keys(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple((OrderedDict if isinstance(mapping, OrderedDict) else dict).__iter__(mapping))
+
+
+def _values(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple(dict.values(mapping))
+
+
+def _elements(items: Any) -> tuple[Any, ...]:
+    return tuple(next(base for base in SEQUENCES if isinstance(items, base)).__iter__(items))
+
+
+def _pairs(mapping: Any) -> tuple[Any, ...]:
+    return tuple(mapping.items())
+
+
+def _parts(item: Any) -> tuple[Any, ...]:
+    """What a container holds."""
+    if not isinstance(item, CONTAINERS):
+        return ()
+    active = reader()
+    is_outer = active.is_outer(item)
+    if isinstance(item, dict):
+        if not is_outer:
+            return (*_keys(item), *_values(item))
+        keys = _read_all(item, tuple if type(item) is dict else _keys)
+        if len(keys) > FEW and is_atom(_values(item)):
+            return (*keys, *active.read(item, _values))
+        return (*keys, *(active.read(item, entry, key) for key in keys))
+    if is_outer and type(item) in (tuple, list) and not (len(item) > FEW and is_atom(tuple(item))):
+        return tuple(active.read(item, operator.getitem, place) for place in range(active.read(item, len)))
+    is_plain = type(item) in SEQUENCES or isinstance(item, DICT_VIEWS)
+    whole = _pairs if isinstance(item, MappingProxyType) else tuple if is_plain else _elements
+    return _parts(reader().read(item, whole)) if is_outer else whole(item)
+
+
+def _read_all(holder: object, whole: Any) -> tuple[Any, ...]:
+    """Keys, which later calls must have themselves."""
+    active = reader()
+    place = active.fetch(holder, whole)
+    if active.is_first("take", place):
+        active.steps.append(Equals(place, active.values[place]))
+    for key in active.values[place]:
+        if not is_atom(key):
+            active.fix(key)
+    keys: tuple[Any, ...] = active.values[place]
+    return keys
+
+
+def attributes_of(item: Any) -> list[Any]:
+    """All that an instance holds. Its dict comes as one."""
+    kind, active = type(item), reader()
+    members = (pair for base in kind.__mro__ if is_users_class(base) for pair in vars(base).items())
+    names = [name for name, member in members if isinstance(member, MemberDescriptorType)]
+    names += ["__dict__"] if kind.__dictoffset__ and not isinstance(item, FunctionType) else []
+    if isinstance(item, functools.partial):
+        names += ["func", "args", "keywords"]
+    names += {MethodType: ["__func__", "__self__"], slice: ["start", "stop", "step"]}.get(kind, [])
+    if active.is_outer(item):
+        return [active.read(item, object.__getattribute__, name) for name in names]
+    return [getattr(item, name, None) for name in names]
+
+
+def _expose(item: Any, seen: set[int]) -> None:
+    if id(item) in seen or isinstance(item, Traceable | ModuleType) or is_atom(item):
+        return
+    seen.add(id(item))
+    active, kind = reader(), type(item)
+    if isinstance(item, type):
+        return _lend_to_operators(kind)
+    if is_array(item):
+        if active.is_outer(item):
+            require_plain(item)
+            active.captures.snapshot(active, item)
+        return None
+    require_transparent(item)
+    _lend_to_operators(kind)
+    lend_hooks(item)
+    if is_users_class(kind):
+        names = {name: None for base in kind.__mro__ if is_users_class(base) for name in vars(base)}
+        lend_to_methods(
+            kind, [n for n in names if n in _OF_CLASSES or isinstance(inherited(kind, n), property)]
+        )
+    if not isinstance(item, CONTAINERS) and not isinstance(inherited(kind, "__eq__"), FunctionType):
+        active.pin(item)  # it compares by identity, or by what no attribute shows
+    for part in (*_parts(item), *attributes_of(item)):
+        _expose(part, seen)
+    return None

@@ -1,0 +1,234 @@
+"""What would happen once and not at each call is refused with its line, and leaves Python's state alone."""
+
+import pickle
+
+import numpy as np
+import pytest
+from calling import assert_same
+
+import lanewise as lw
+
+X = np.arange(1, 5, dtype=np.float32)
+
+PRELUDE = """
+import bisect, collections, contextlib, copy, dataclasses, datetime, functools, heapq, io, itertools, logging
+import operator, os, pathlib, random, secrets, sys, time, types, uuid, warnings
+import numpy as np
+from random import random as draw
+from time import perf_counter
+
+G, L, D, S, Q = 1, [0], {"a": 0, "list": []}, set(), collections.deque()
+T, W, Z = np.ones(4), np.ones((600, 4)), np.ones(4, complex)
+c, counts = types.SimpleNamespace(a=0, inner=types.SimpleNamespace()), collections.defaultdict(list)
+append, numbers, generator = L.append, itertools.count(), (n for n in range(9))
+rng, old_rng, python_rng = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+holder, log, stream, environ = types.SimpleNamespace(rng=rng), logging.getLogger(), io.StringIO(), os.environ
+
+class Own:
+    def __init__(self, *notes):
+        L.extend(notes) if notes else None
+    def __add__(self, other):
+        L.append(other)
+    __radd__ = __add__
+    def __enter__(self):
+        self.start = time.time()
+    def __exit__(self, *_):
+        pass
+    def __next__(self):
+        self.count = 1
+    @property
+    def noisy(self):
+        return random.random()
+    @noisy.setter
+    def noisy(self, value):
+        D["a"] = value
+
+own = Own()
+
+@contextlib.contextmanager
+def timed():
+    yield time.time()
+
+def counter():
+    count = 0
+    def step():
+        nonlocal count
+        count += 1
+    return step
+
+step = counter()
+"""
+
+REFUSED = """
+global G; G = x
+global G; del G
+global NEW; NEW = x
+globals()["G"] = x
+step()
+c.a = x
+c.a += 1
+c.inner.b = x
+del c.a
+setattr(c, "a", x)
+object.__setattr__(c, "a", x)
+vars(c)["a"] = x
+c.__dict__.update(a=x)
+Own.a = x
+np.extra = x
+kernel.calls = 1
+Own().noisy = x
+Own(x)
+own + x
+sum([own])
+next(own)
+L.append(x)
+append(x)
+list.append(L, x)
+list(map(L.append, [x]))
+L[0] = x
+L[:] = [x]
+del L[0]
+alias = L; alias += [x]
+L.sort()
+D["a"] = x
+D["list"].append(x)
+[each for each in D.values()][1].append(x)
+copy.copy(D)["list"].append(x)
+D.setdefault("b", x)
+D.pop("a")
+counts[1].append(x)
+S.add(1)
+Q.append(x)
+heapq.heappush(L, 1)
+bisect.insort(L, 1)
+operator.setitem(L, 0, x)
+argument.append(x)
+T[0] = 2
+W[0] = x
+alias = T; alias += x
+np.add(x, x, out=T)
+np.copyto(W, x)
+T.fill(2)
+T.sort()
+T.shape = (2, 2)
+T.resize(8)
+np.add.at(T, [0], 1)
+np.add.at(Z, [0], 1)
+Z[0] = 2
+print(x)
+print("here")
+list(map(print, [1]))
+sys.stdout.write("here")
+stream.write("here")
+log.info("here")
+logging.info("here")
+warnings.warn("here")
+np.seterr(all="ignore")
+next(numbers)
+next(generator)
+list(zip(range(2), generator))
+[n for n in generator]
+np.random.rand(4)
+np.random.default_rng().random(4)
+np.random.seed(0)
+rng.random(4)
+holder.rng.normal(size=4)
+copy.deepcopy(rng)
+old_rng.rand(4)
+python_rng.random()
+random.random()
+random.gauss(0, 1)
+random.Random().random()
+draw()
+sorted([1, 2], key=lambda _: draw())
+own.noisy
+secrets.randbits(8)
+os.urandom(4)
+uuid.uuid4()
+time.time()
+perf_counter()
+time.sleep(0)
+datetime.datetime.now()
+datetime.date.today()
+np.datetime64("now")
+with Own(): pass
+with timed(): pass
+os.environ.get("HOME")
+os.environ["HOME"]
+"HOME" in environ
+os.getenv("HOME")
+os.getpid()
+open("absent")
+pathlib.Path("absent").read_text()
+np.load("absent.npy")
+np.save("absent.npy", T)
+T.tofile("absent")
+eval("G")
+raise ValueError(x)
+"""
+
+
+def defined(tmp_path, statement):
+    source = f"{PRELUDE}\ndef kernel(x, argument):\n    {statement}\n    return x + 1\n"
+    (path := tmp_path / "notebook.py").write_text(source)
+    exec(compile(source, str(path), "exec"), notebook := {"__name__": "notebook"})
+    return notebook
+
+
+def state_of(notebook):
+    names = ["G", "L", "D", "S", "Q", "T", "W", "Z", "c", "counts", "rng", "python_rng", "stream"]
+    others = [vars(notebook[name]) for name in ("own", "kernel")], sorted(notebook), dir(notebook["Own"])
+    return pickle.dumps(([notebook[name] for name in names], others))
+
+
+@pytest.mark.parametrize("statement", REFUSED.strip().splitlines())
+def test_it_is_refused_with_its_line_and_nothing_changes(statement, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    notebook, argument = defined(tmp_path, statement), []
+    before = state_of(notebook)
+    with pytest.raises(lw.UnsupportedError, match=r"notebook\.py:\d+ "):
+        lw.jit(notebook["kernel"])(X, argument)
+    assert state_of(notebook) == before
+    assert (argument, capsys.readouterr().out, list(tmp_path.glob("absent*"))) == ([], "", [])
+    assert next(notebook["numbers"]) == next(notebook["generator"]) == 0
+
+
+ALLOWED = """
+parts = []; parts.append(x); parts += [x]; parts[0] = T; x = sum(parts)
+parts = list(L); parts.append(x); x = parts.pop()
+entries = dict(D); entries["a"] = x; entries.update(b=x); x = entries["a"] + entries["b"]
+entries = collections.defaultdict(list); entries[0].append(x); x = entries[0][0]
+mine = Own(); mine.a = x; setattr(mine, "b", x); x = mine.a * mine.b
+mine = copy.copy(c); mine.a = x; x = mine.a
+mine = types.SimpleNamespace(a=x); mine.a = mine.a * 2; x = mine.a
+mine = counter(); mine(); mine()
+mine = T.copy(); mine[0] = 5; x = x * mine
+mine = copy.deepcopy(x * 2); other = copy.copy(mine); other[0] = 0; x = mine + other
+mine = itertools.count(); x = x * next(mine) + next(mine)
+heap = [2]; heapq.heappush(heap, 1); x = x * heap[0]
+x = collections.namedtuple("Pair", "a b")(x, 1).a
+x = dataclasses.make_dataclass("Pair", ["a"], frozen=True)(x).a
+x = x * sys.float_info.epsilon * (sys.byteorder == "little") * np.finfo(x.dtype).eps
+with np.errstate(all="ignore"): x = x * 2
+import math; from math import pi; x = x * math.sqrt(pi)
+"""
+
+
+@pytest.mark.parametrize("statement", ALLOWED.strip().splitlines())
+def test_a_kernel_may_change_what_it_made(statement, tmp_path):
+    function = defined(tmp_path, statement)["kernel"]
+    assert_same(lw.jit(function)(X, None), function(X, None))
+
+
+def test_a_method_that_keeps_an_average():
+    class Average:
+        mean = np.zeros(4, np.float32)
+
+        def step(self, x):
+            self.mean = 0.5 * self.mean + 0.5 * x
+            return self.mean
+
+    average = Average()
+    with pytest.raises(lw.UnsupportedError, match=r"(?s)attribute `mean`.*self\.mean = 0\.5"):
+        lw.jit(average.step)(X)
+    assert vars(average) == {}
