@@ -44,10 +44,10 @@ def interpreted(compiled, arguments, expected, vscale=1, workers=1):
     """Its results, in the form of `expected`: an array, several, or a Reference."""
     expected = expected.expected if isinstance(expected, Reference) else expected
     is_several = isinstance(expected, tuple | list)
-    only = compiled._specialisation
+    only, values, captured, sizes = compiled._prepared(compiled._bind(arguments, {}))
     module = only.build.module
-    values, sizes = compiled._conformed(compiled._parameters.bind(arguments, {}))
     assert bind_sizes(only.patterns, values) == sizes
+    values += captured
     inputs = [*map(np.asarray, values), *(buffer.data for buffer in module.inputs[len(values) :])]
     if gpu.all_launches(module):
         outputs = gpu_interpreter.interpret(module, inputs, sizes)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -95,11 +95,11 @@ def _measure(
     ours = best_seconds(partial(compiled, *given), KERNEL_SECONDS)
 
     step("Measuring the compute limit")
-    only = compiled._specialisation
+    only, _, captured, run_sizes = compiled._prepared(compiled._bind(given, {}))
     threads = only.threads or usable_cores()
     cores = min(threads, usable_cores())
-    run_sizes: dict[Any, int] = compiled._conformed(compiled._parameters.bind(given, {}))[1]
-    passed = [np.asarray(each).nbytes for each in values if isinstance(each, np.ndarray | np.generic | float)]
+    arrays = [each for each in values if isinstance(each, np.ndarray | np.generic | float)]
+    passed = [np.asarray(each).nbytes for each in (*arrays, *captured)]
     work = work_of(only.build.combined, target, run_sizes, passed)
     parts = [(count, peak_rate(target, operands, cores)) for operands, count in work.operations.items()]
     basis = " and ".join(f"{scaled(n, 'OP')} at {scaled(at.value, 'OP/s')} ({at.name})" for n, at in parts)

@@ -58,7 +58,9 @@ def compile_kernel(
         raise ArgumentError(f"-o {output} is for SPIR-V. Name a Vulkan target, as in --target vulkan1.3.")
     specs = parse_arguments(found, arguments or [], sizes or [])
     with running_user_code(f"Compiling {found.name}"):
-        compiled = found.kernel.compile(*specs, target=target)
+        # A file that runs elsewhere must hold all that the kernel captures.
+        kernel = found.kernel._as_snapshot() if output else found.kernel
+        compiled = kernel.compile(*specs, target=target)
 
     if output and show is Level.BINARY:
         write_file(output, compiled.binary)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -49,8 +49,8 @@ class StaticPattern:
     key: Hashable
 
     @staticmethod
-    def of(value: object) -> "StaticPattern":
-        return StaticPattern(value, atom_key(value) if is_atom(value) else type(value))
+    def of(value: Any) -> "StaticPattern":
+        return StaticPattern(value, atom_key(value if is_atom(value) else type(value)))
 
     def fits(self, value: object) -> bool:
         return StaticPattern.of(value) == self

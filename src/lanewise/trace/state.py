@@ -5,12 +5,11 @@ Values are known by their places in one list: the function, its arguments, and t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, EllipsisType, NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lanewise.frozen import frozen
 from lanewise.ir.node import node
@@ -32,7 +31,7 @@ def is_atom(value: object) -> bool:
     return kind in _ATOMS or (issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void))
 
 
-def atom_key(value: Any) -> Hashable:
+def atom_key(value: Any) -> Any:
     """Tells 1 from 1.0 and True, 0.0 from -0.0, and NaNs by their bits. Other objects count by identity."""
     kind = type(value)
     if kind is tuple or kind is frozenset:
@@ -115,7 +114,7 @@ class Holds:
     place: int
     data: bytes  # in C order
 
-    def passes(self, value: NDArray[Any]) -> bool:
+    def passes(self, value: Any) -> bool:
         return np.asarray(value).tobytes() == self.data
 
 

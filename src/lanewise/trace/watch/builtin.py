@@ -83,7 +83,7 @@ for _base in (object, type):
 
 @replaces(vars)
 def _vars(*items: Any) -> Any:
-    return attribute(*items, "__dict__") if items else sys._getframe(1).f_locals
+    return attribute(items[0], "__dict__") if items else sys._getframe(1).f_locals
 
 
 @replaces(globals)

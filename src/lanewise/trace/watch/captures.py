@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import as_index
-from lanewise.ir.types import ELEMENT_TYPES, float64
+from lanewise.ir.types import ELEMENT_TYPES
 from lanewise.trace.array import Array
 from lanewise.trace.inputs import new_input
 from lanewise.trace.signature import ArrayArgument, ScalarArgument
@@ -57,7 +57,7 @@ class Input(NamedTuple):
 
 def is_constant(item: object) -> bool:
     """Whether `lanewise.constant` made it. Its class is in a later stage."""
-    return type(item).__module__ == "lanewise.runtime.constant"
+    return any(base.__module__ == "lanewise.runtime.constant" for base in type(item).__mro__)
 
 
 def is_array(item: object) -> bool:
@@ -100,7 +100,7 @@ class Captures:
         if place not in self._stand_ins and self._varies(reader.paths[place], atom_key(value), changes=2):
             weak = type(value) is float
             reader.steps.append(OfType(place, type(value)))
-            self._take_at_each_call(reader, place, ScalarArgument(float64 if weak else value.dtype, weak))
+            self._take_at_each_call(reader, place, ScalarArgument(np.asarray(value).dtype, weak))
         return self._stand_ins.get(place)
 
     def array(self, reader: Reader, item: Any) -> Any:

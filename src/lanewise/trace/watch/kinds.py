@@ -20,7 +20,8 @@ def example(item: Any) -> Any:
     if place is not None and active.values[place] is not MISSING:
         if active.is_first("type", place):
             active.steps.append(OfType(place, type(active.values[place])))
-        return active.values[place]
+        given = active.values[place]  # a copy in native byte order has a class of ours
+        return np.asarray(given) if type(given).__name__ == "SwappedArray" else given
     if isinstance(item, Number):
         return np.int64() if isinstance(item, NumpyInteger) else item.python_type()
     if isinstance(item, Array):

@@ -60,7 +60,7 @@ COPIERS: set[Any] = {copy.copy, dataclasses.replace}  # they move an object's at
 CALLERS: set[Any] = {map, filter, itertools.starmap, collections.defaultdict, functools.reduce}
 
 SEQUENCES = (list, tuple, set, frozenset, collections.deque, bytearray, array)
-DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 CONTAINERS = (*SEQUENCES, dict, MappingProxyType, *DICT_VIEWS)
 # The methods of containers that change nothing.
 READERS = _words(
