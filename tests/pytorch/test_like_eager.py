@@ -1,4 +1,6 @@
-"""Long sums, constant rows, and the calls that eager refuses."""
+"""Long sums, constant rows, 16-bit operands, and the calls that eager refuses."""
+
+import operator
 
 import pytest
 import torch
@@ -67,6 +69,29 @@ def test_a_norm_is_accurate_after_a_first_element_far_from_the_rest():
     x[:, 0] = 1e4
     exact = CENTRED["layer"](x.double()).float()
     torch.testing.assert_close(Compiled(CENTRED["layer"])(x), exact, rtol=2e-6, atol=2e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod"])
+def test_operands_are_rounded_to_16_bits_where_eager_rounds_them(name, dtype):
+    def both_ways(x, *others):
+        apply = getattr(operator, name)
+        return [(apply(x, other), apply(other, x)) for other in (0.1, 2049, 70000.0, *others)]
+
+    x = (torch.randn(1024) * 3).to(dtype)
+    arguments = x, x.flip(0), torch.tensor(1.7, dtype=torch.float64), torch.randint(1, 5000, (1024,))
+    actual = Compiled(both_ways)(*arguments)
+    torch.testing.assert_close(actual, both_ways(*arguments), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_exponents_and_alpha_are_rounded_to_16_bits_too(dtype):
+    def several(x, counts):
+        return x**1.7, 1.7 ** (x / 20), torch.add(x, x, alpha=-0.9), torch.addcmul(x, x / 100, counts)
+
+    arguments = torch.linspace(1, 300, 1024).to(dtype), torch.randint(1, 5000, (1024,))
+    actual = Compiled(several)(*arguments)
+    torch.testing.assert_close(actual, several(*arguments), rtol=torch.finfo(dtype).eps, atol=0)
 
 
 def ones(dtype, *shape):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.types import DType, is_float, is_integer
+from lanewise.ir.types import HALVES, DType, is_float, is_integer
 from lanewise.torch.operators.table import Function, Kind, Types, maps, require
 from lanewise.trace import erf
 
@@ -19,10 +19,21 @@ def converted(x: Any, dtype: DType) -> Any:
     return (x.astype(np.int32) if wraps else x).astype(dtype)
 
 
+def _rounded(x: Any, dtype: DType) -> Any:
+    """Eager gives an operand, even a Python number, the result's 16-bit type before it widens it."""
+    if dtype not in HALVES:
+        return x
+    return np.asarray(x).astype(np.float32).astype(dtype).astype(np.float32)
+
+
+def _factor(x: Any, dtype: DType) -> Any:
+    """One number that multiplies or divides is the exception."""
+    return x if np.ndim(x) == 0 else _rounded(x, dtype)
+
+
 ARITHMETIC: dict[str, Function] = {
-    "mul.Tensor mul.Scalar": lambda a, b: a * b,
-    "div.Tensor div.Scalar": lambda a, b: a / b,
-    "pow.Tensor_Scalar": lambda a, b: 1 / np.sqrt(a) if b == -0.5 else a**b,  # they differ at -0 and -inf
+    "mul.Tensor mul.Scalar": lambda a, b, *, dtype: _rounded(a, dtype) * _factor(b, dtype),
+    "div.Tensor div.Scalar": lambda a, b, *, dtype: _rounded(a, dtype) / _factor(b, dtype),
     "neg": lambda x: -x,
     "abs": lambda x: np.abs(x),
     "reciprocal": lambda x: 1 / x,
@@ -46,8 +57,6 @@ ARITHMETIC: dict[str, Function] = {
     "maximum clamp_min clamp_min.Tensor": lambda a, b: np.maximum(a, b),
     "minimum clamp_max clamp_max.Tensor": lambda a, b: np.minimum(a, b),
     "clamp clamp.Tensor": lambda x, low=None, high=None: np.clip(x, low, high),
-    "addcmul": lambda x, a, b, value=1: x + value * a * b,
-    "addcdiv": lambda x, a, b, value=1: x + value * a / b,
     "bitwise_and.Tensor bitwise_and.Scalar": lambda a, b: a & b,
     "bitwise_or.Tensor bitwise_or.Scalar": lambda a, b: a | b,
     "bitwise_xor.Tensor bitwise_xor.Scalar": lambda a, b: a ^ b,
@@ -91,29 +100,47 @@ for name in "eq", "ne", "lt", "le", "gt", "ge":
     maps(f"{name}.Tensor {name}.Scalar", Kind.ELEMENTWISE, Types.COMMON)(_comparison(getattr(operator, name)))
 
 
-def scaled(x: Any, factor: Any) -> Any:
-    return x if factor == 1 else x * factor
+def _term(x: Any, alpha: Any, dtype: DType) -> Any:
+    return _rounded(x, dtype) if alpha == 1 else _rounded(x, dtype) * _rounded(alpha, dtype)
 
 
 @maps("add.Tensor add.Scalar", Kind.ELEMENTWISE, Types.RESULT)
-def add(a: Any, b: Any, alpha: Any = 1) -> Any:
-    return a + scaled(b, alpha)
+def add(a: Any, b: Any, alpha: Any = 1, *, dtype: DType) -> Any:
+    return _rounded(a, dtype) + _term(b, alpha, dtype)
 
 
 @maps("sub.Tensor sub.Scalar", Kind.ELEMENTWISE, Types.RESULT)
-def subtract(a: Any, b: Any, alpha: Any = 1) -> Any:
-    return a - scaled(b, alpha)
+def subtract(a: Any, b: Any, alpha: Any = 1, *, dtype: DType) -> Any:
+    return _rounded(a, dtype) - _term(b, alpha, dtype)
 
 
 @maps("rsub.Tensor rsub.Scalar", Kind.ELEMENTWISE, Types.RESULT)
-def subtract_from(a: Any, b: Any, alpha: Any = 1) -> Any:
-    return b - scaled(a, alpha)
+def subtract_from(a: Any, b: Any, alpha: Any = 1, *, dtype: DType) -> Any:
+    return subtract(b, a, alpha, dtype=dtype)
+
+
+def _adding(combine: Function) -> Function:
+    def added(x: Any, a: Any, b: Any, value: Any = 1, *, dtype: DType) -> Any:
+        return _rounded(x, dtype) + combine(value * _rounded(a, dtype), _rounded(b, dtype))
+
+    return added
+
+
+maps("addcmul", Kind.ELEMENTWISE, Types.RESULT)(_adding(operator.mul))
+maps("addcdiv", Kind.ELEMENTWISE, Types.RESULT)(_adding(operator.truediv))
+
+
+@maps("pow.Tensor_Scalar", Kind.ELEMENTWISE, Types.RESULT)
+def constant_power(base: Any, exponent: Any, *, dtype: DType) -> Any:
+    if exponent == -0.5:  # which differs from a power at -0 and -inf
+        return 1 / np.sqrt(base)
+    return base ** _rounded(exponent, dtype)
 
 
 @maps("pow.Tensor_Tensor pow.Scalar", Kind.ELEMENTWISE, Types.RESULT)
-def power(base: Any, exponent: Any) -> Any:
+def power(base: Any, exponent: Any, *, dtype: DType) -> Any:
     require(is_float(exponent.dtype), "integer exponents may be negative")
-    return base**exponent
+    return _rounded(base, dtype) ** _rounded(exponent, dtype)
 
 
 def _require_no_zero(dtype: DType, divisor: Any) -> None:
@@ -124,13 +151,14 @@ def _require_no_zero(dtype: DType, divisor: Any) -> None:
 @maps("floor_divide", Kind.ELEMENTWISE, Types.RESULT)
 def floor_divide(a: Any, b: Any, *, dtype: DType) -> Any:
     _require_no_zero(dtype, b)
-    return a // b
+    require(dtype not in HALVES or np.ndim(b) == 0, "it rounds each of its steps to 16 bits")
+    return _rounded(a, dtype) // b
 
 
 @maps("remainder.Tensor remainder.Scalar", Kind.ELEMENTWISE, Types.RESULT)
 def remainder(a: Any, b: Any, *, dtype: DType) -> Any:
     _require_no_zero(dtype, b)
-    return a % b
+    return _rounded(a, dtype) % _rounded(b, dtype)
 
 
 @maps("gelu", Kind.ELEMENTWISE, Types.RESULT)

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 
 from lanewise.ir.types import is_float
-from lanewise.torch.operators.elementwise import scaled
 from lanewise.torch.operators.table import Function, Kind, Types, maps, require
+
+
+def scaled(x: Any, factor: Any) -> Any:
+    return x if factor == 1 else x * factor
 
 
 @maps("mm bmm mv dot _int_mm", Kind.PRODUCT, Types.RESULT)
