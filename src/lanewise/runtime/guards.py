@@ -40,7 +40,8 @@ class GuardWriter:
         return value
 
     def leave(self, result: str) -> None:
-        self.call("void", "release", "ptr %held")
+        if self._held:
+            self.call("void", "release", "ptr %held")
         self.do(f"ret ptr {result}")
 
     def do(self, instruction: str) -> None:

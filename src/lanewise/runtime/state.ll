@@ -1,7 +1,4 @@
-; How an entry reads Python's state. state_guards.py writes the calls.
-;
-; Each fetch gives a new reference: to the value, or to Missing if there is none. It gives null, and leaves
-; the exception set, for one that doesn't mean "there is none", such as a KeyboardInterrupt.
+; What an entry needs to read Python's state. state_guards.py writes the calls.
 
 %Tuple = type { %Head, i64, [0 x ptr] }
 
@@ -13,13 +10,10 @@ declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare i32 @PyObject_IsTrue(ptr)
 declare i32 @memcmp(ptr, ptr, i64)
 
-; For what a function of Python's gave that returns a new reference.
-define ptr @fetched(ptr %value) nounwind {
+; After a fetch gave null: a new reference to Missing, if that was because there is nothing to find.
+; Any other exception, such as a KeyboardInterrupt, stays set, and this gives null.
+define ptr @absence() nounwind {
 entry:
-  %absent = icmp eq ptr %value, null
-  br i1 %absent, label %ask, label %done
-
-ask:
   %exception = call ptr @PyErr_Occurred()
   %raised = icmp ne ptr %exception, null
   br i1 %raised, label %match, label %missing
@@ -27,15 +21,15 @@ ask:
 match:
   %matches = call i32 @PyErr_ExceptionMatches(ptr @Absences)
   %expected = icmp ne i32 %matches, 0
-  br i1 %expected, label %missing, label %done
+  br i1 %expected, label %missing, label %fail
 
 missing:
   call void @PyErr_Clear()
   call void @Py_IncRef(ptr @Missing)
   ret ptr @Missing
 
-done:
-  ret ptr %value
+fail:
+  ret ptr null
 }
 
 ; Whether the Python function %test passes %value. If it raises, the exception stays set.

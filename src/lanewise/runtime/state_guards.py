@@ -2,15 +2,29 @@
 
 import ctypes
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.guards import GuardWriter
-from lanewise.trace.state import Equals, Fetch, Holds, Is, Laid, OfType, Shared, State, entry, itself
+from lanewise.trace.state import (
+    MISSING,
+    Equals,
+    Fetch,
+    Holds,
+    Is,
+    Laid,
+    OfType,
+    Shared,
+    State,
+    Step,
+    entry,
+    itself,
+)
 
 # A PyObject ends with its type. Counting in words from its start:
 HEAD_WORDS = object.__basicsize__ // 8
@@ -23,8 +37,17 @@ PY_EQ = 2
 
 _FIXED_ATTRIBUTES = {FunctionType: ("__globals__", "__closure__"), MethodType: ("__func__", "__self__")}
 _FETCHERS: Mapping[Any, str] = {getattr: "PyObject_GetAttr", operator.getitem: "PyObject_GetItem"}
-# Python 3.13 can run without the GIL, where another thread might free what is only borrowed.
-_HAS_GET_ITEM_REF = hasattr(ctypes.pythonapi, "PyDict_GetItemRef")
+# Quicker ways, which lend a reference. They give null for None.
+_LENDERS = {
+    (FunctionType, "__code__"): "PyFunction_GetCode",
+    (FunctionType, "__globals__"): "PyFunction_GetGlobals",
+    (FunctionType, "__closure__"): "PyFunction_GetClosure",
+    (FunctionType, "__defaults__"): "PyFunction_GetDefaults",
+    (FunctionType, "__kwdefaults__"): "PyFunction_GetKwDefaults",
+    (MethodType, "__func__"): "PyMethod_Function",
+    (MethodType, "__self__"): "PyMethod_Self",
+}
+_CAN_BORROW = "t" not in sys.abiflags  # without the GIL, another thread might free what is only lent
 
 
 class StateWriter(GuardWriter):
@@ -72,6 +95,7 @@ class StateWriter(GuardWriter):
         """Gives the object at each place. `examples` are those of a call for which the state holds."""
         objects = [self.reference(examples[0]), *arguments]
         known = {0}  # the places that hold their examples at every call
+        lasting = _lasting(state.steps, len(objects)) | set(state.inputs)
         for step in state.steps:
             example = examples[step.place]
             if isinstance(step, Fetch):
@@ -79,7 +103,7 @@ class StateWriter(GuardWriter):
                     known.add(len(objects))
                     objects.append(self.reference(examples[len(objects)]))
                 else:
-                    objects.append(self._fetch(step, objects[step.place], example))
+                    objects.append(self._fetch(step, objects[step.place], example, len(objects) in lasting))
             elif isinstance(step, Laid | Holds):
                 self._guard_array(step, objects[step.place], example)
             elif isinstance(step, Shared):
@@ -90,29 +114,37 @@ class StateWriter(GuardWriter):
                 known |= {step.place} if isinstance(step, Is) else set()
         return objects
 
-    def _fetch(self, step: Fetch, holder: str, example: object) -> str:
+    def _fetch(self, step: Fetch, holder: str, example: object, lasts: bool) -> str:
+        if _CAN_BORROW and (value := self._borrow(step, holder, example)):
+            if lasts:
+                self.call("void", "Py_IncRef", f"ptr {self.hold(value)}")
+            return value
         operands = [f"ptr {holder}", *(f"ptr {self.reference(each)}" for each in step.arguments)]
-        name = step.arguments[0] if step.function is getattr else None
-        if name == "__code__" and type(example) is FunctionType:
-            return self.hold(self._owned(self.call("ptr", "PyFunction_GetCode", operands[0])))
-        if step.function is entry and _HAS_GET_ITEM_REF:
-            result = self.on_stack([None])
-            self.call("i32", "PyDict_GetItemRef", *operands, f"ptr {result}")
-            value = self.load("ptr", result, 0)
-        elif step.function is entry:
-            value = self._owned(self.call("ptr", "PyDict_GetItemWithError", *operands))
+        if type(example) is CellType:
+            value = self.call("ptr", "PyCell_Get", operands[0])
         elif step.function in _FETCHERS and len(operands) == 2:
             value = self.call("ptr", _FETCHERS[step.function], *operands)
         else:
             passed = f"ptr {self.on_stack(operands)}", f"i64 {len(operands)}", "ptr null"
             value = self.call("ptr", "PyObject_Vectorcall", f"ptr {self.reference(step.function)}", *passed)
-        value = self.call("ptr", "fetched", f"ptr {value}")
+        result = self.on_stack([f"ptr {value}"])
+        with self.unless(f"icmp ne ptr {value}, null"):
+            self.do(f"store ptr {self.call('ptr', 'absence')}, ptr {result}")
+        value = self.load("ptr", result, 0)
         self.require(f"icmp ne ptr {value}, null")
         return self.hold(value)
 
-    def _owned(self, borrowed: str) -> str:
-        self.call("void", "Py_IncRef", f"ptr {borrowed}")  # it takes null too
-        return borrowed
+    def _borrow(self, step: Fetch, holder: str, example: object) -> str | None:
+        key = step.arguments[0] if step.arguments else None
+        if step.function is entry and type(key) in (str, int):  # which can't fail to compare with its like
+            value = self.call("ptr", "PyDict_GetItemWithError", f"ptr {holder}", f"ptr {self.reference(key)}")
+            absent = MISSING
+        elif step.function is getattr and (name := _LENDERS.get((type(example), str(key)))):
+            value, absent = self.call("ptr", name, f"ptr {holder}"), None
+        else:
+            return None
+        is_null = self.let(f"icmp eq ptr {value}, null")
+        return self.let(f"select i1 {is_null}, ptr {self.reference(absent)}, ptr {value}")
 
     def _guard_object(self, step: Is | OfType | Equals, value: str, example: object) -> None:
         match step:
@@ -136,6 +168,20 @@ class StateWriter(GuardWriter):
             for actual, extent in zip(self.extents(array, field, len(expected)), expected, strict=True):
                 self.bind(extent, actual)
         return self.guard_equal(self.load("ptr", array, DTYPE), step.dtype)
+
+
+def _lasting(steps: Sequence[Step], count: int) -> set[int]:
+    """The places that are used after another fetch, which may run Python. There are `count` at first."""
+    lasting, pinned = set(), set()
+    for step in steps:
+        if isinstance(step, Is):
+            pinned.add(step.place)
+        if step.place not in pinned and (isinstance(step, Fetch) or step.place != count - 1):
+            lasting.add(step.place)
+        if isinstance(step, Shared):
+            lasting.add(step.other)
+        count += isinstance(step, Fetch)
+    return lasting
 
 
 def _is_fixed(step: Fetch, holder: object) -> bool:

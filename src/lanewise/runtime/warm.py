@@ -17,7 +17,7 @@ from lanewise.trace.state import ABSENCES, MISSING
 
 METH_FASTCALL, METH_KEYWORDS = 0x80, 0x2
 NUMPY_FUNCTIONS = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94}  # places in NumPy's C API table
-HELPERS = ("destination", "execute", "deliver", "fetched", "passes", "same_items", "release")
+HELPERS = ("destination", "execute", "deliver", "absence", "passes", "same_items", "release")
 
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
