@@ -1,11 +1,14 @@
 """Element by element, floats have NumPy's bits, and math functions are within 4 ULP."""
 
+import re
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, finfo
 from numpy import float16, float32, float64
 
 import lanewise as lw
+from differential import interpreted
 
 TARGETS = ["x86-64", "x86-64-v3", "neoverse-n1", "a64fx", "sm_80"]
 
@@ -177,3 +180,34 @@ def test_approx_takes_liberties(function, instruction):
     result = compiled.emulate(x, y)
     assert (result != function(x, y)).any()
     np.testing.assert_allclose(result, function(x, y), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("target", "dividends", "instruction"),
+    [
+        ("x86-64-v3", np.int16, "vfnmadd"),
+        ("znver4", float32, "vfnmadd"),
+        ("znver4", float64, "vfnmadd"),
+        ("neoverse-n1", float32, "fmls"),
+        ("neoverse-n1", float64, "fmls"),
+        ("a64fx", float32, "fmls|fmsb"),
+    ],
+)
+def test_a_reciprocal_and_two_fmas_give_the_exact_quotient(target, dividends, instruction):
+    """Beside ordinary numbers, quotients that lie next to a tie, and those at each end of the range."""
+    rng, dtype = np.random.default_rng(0), float64 if dividends == float64 else float32
+    facts = finfo(dtype)
+    sizes = [1, 1, 1, 1e-20, 1e20, -1, 0, np.inf, *(facts.tiny * 2.0 ** np.array([-9, 0, 26, 27, 28]))]
+    sizes += [float(facts.max) / 2.0**power for power in (1, 25, 28, 29, 30)]
+    by = (rng.uniform(1, 2, len(sizes)) * sizes).astype(dtype)[:, None]
+    by[0], by[1] = 49, 2 - facts.eps
+    with np.errstate(all="ignore"):
+        near_ties = (rng.uniform(1, 2, 256).astype(dtype).astype(np.longdouble) + facts.eps / 2) * by
+        scales = [1, facts.tiny / 99, facts.tiny, facts.tiny * 2**22, facts.tiny * 2**27, facts.max / 2]
+        blocks = [near_ties * scale for scale in scales] + [near_ties / by * scale for scale in scales]
+        x = np.hstack([*blocks, np.zeros_like(near_ties), -np.zeros_like(near_ties)]).astype(dtype)
+        x = rng.integers(-999, 999, x.shape).astype(dividends) if dividends == np.int16 else x
+        compiled = lw.jit(lambda x, by: x / by).compile(x, by, target=target)
+        assert re.search(instruction, compiled.asm)
+        assert_same_bits(compiled.emulate(x, by), x / by)
+        assert_same_bits(interpreted(compiled, [x, by], [x / by])[0], x / by)

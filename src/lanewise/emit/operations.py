@@ -27,6 +27,7 @@ SPELLINGS: dict[str, tuple[str, str, str]] = {
     "min": ("@minimum", "@smin", "@umin"),
     "max": ("@maximum", "@smax", "@umax"),
     "muladd": ("@fmuladd", "", ""),
+    "fma": ("@fma", "", ""),
     "abs": ("@fabs", "", ""),
     "sqrt": ("@sqrt", "", ""),
     "rint": ("@roundeven", "", ""),

@@ -5,7 +5,9 @@ primitive operations, or `mathlib` expands them; it always expands the others.
 """
 
 import math
+import sys
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,19 @@ def _cast(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
     return np.where(too_high, dtype.type(high), np.where(too_high, 0, np.maximum(wide, low)).astype(dtype))
 
 
+def _fma(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> Any:
+    def rounded(x: float, y: float, z: float) -> float:
+        exact = Fraction(x) * Fraction(y) + Fraction(z) if all(map(math.isfinite, (x, y, z))) else 0
+        if not 0 < abs(exact) <= sys.float_info.max:
+            return x * y + z
+        nearest = float(exact)
+        if a.itemsize < 8 and nearest != exact and nearest / math.ulp(nearest) % 2 == 0:
+            return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)  # no false tie
+        return nearest
+
+    return np.frompyfunc(rounded, 3, 1)(*(side.astype(np.float64) for side in (a, b, c)))
+
+
 def _join(low: NDArray[Any], high: NDArray[Any], dtype: DType) -> Any:
     return low.astype(dtype) | high.astype(dtype) << 8 * low.itemsize
 
@@ -42,6 +57,7 @@ OPERATIONS: dict[str, Operation] = {
     "sub": Operation(np.subtract),
     "mul": Operation(np.multiply),
     "muladd": Operation(lambda a, b, c: a * b + c),  # floats; fused where the target can
+    "fma": Operation(_fma),  # only for targets that fuse
     "neg": Operation(np.negative),
     "abs": Operation(np.abs),
     "absdiff": Operation(lambda a, b: np.maximum(a, b) - np.minimum(a, b)),  # unsigned integers

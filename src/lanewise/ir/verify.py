@@ -17,7 +17,7 @@ OPERAND_TYPES = {
     name: types
     for names, types in [
         (("add", "sub", "mul", "neg", "abs", "bitcast"), NUMBERS),
-        (("muladd", "div", "sqrt", "rint", "floor", "ceil", "trunc", "convert", "narrow"), FLOATS),
+        (("muladd", "fma", "div", "sqrt", "rint", "floor", "ceil", "trunc", "convert", "narrow"), FLOATS),
         (("quot", "shl", "shr"), INTEGERS),
         (("and", "or", "xor"), (boolean, *INTEGERS)),
         (("absdiff", "popcount", "join"), tuple(dtype for dtype in INTEGERS if not is_signed(dtype))),

@@ -17,6 +17,7 @@ from lanewise.lower.builder import Builder
 from lanewise.lower.edges import inside_and_at_edges
 from lanewise.lower.lanes import Lanes, fewest_lanes, sweep, sweep_overlapping, widest_type
 from lanewise.lower.prefetch import prefetch_for_later, prefetch_streams
+from lanewise.lower.reciprocals import with_reciprocals
 from lanewise.lower.reductions import Reducer
 from lanewise.lower.squares import transpose
 from lanewise.lower.values import Scope
@@ -68,7 +69,10 @@ def lower_passes(cpu: Cpu, stage: Rows) -> None:
 
 
 def lower_nest(cpu: Cpu, nest: Nest) -> None:
-    value = cpu.legal(nest.value)
+    value = nest.value
+    if nest.vectorised and not nest.square:
+        value = with_reciprocals(value, nest.axes[-1], cpu.target, cpu.registers)
+    value = cpu.legal(value)
     along = (value.along,) if isinstance(value, Scan) else ()
     for _ in cpu.builder.unless_empty((*nest.axes, *along)):
         _loops(cpu, cpu.scope(for_later=nest.prefetch), nest, value, nest.axes)

@@ -63,7 +63,8 @@ class Scope:
 
         def opens(part: Expr) -> bool:
             entered = all(at_least(axis.extent, 1) for axis in part.binds)
-            return entered and not (_is_lazy(part) or part in self.known or part.axes.isdisjoint(changing))
+            is_settled = part in self.known or part.axes.isdisjoint(changing)
+            return entered and not (isinstance(part, Guard) or is_settled)
 
         self.compute(*(part for part in nodes(*exprs, into=opens) if part.axes.isdisjoint(changing)))
 

@@ -1,0 +1,52 @@
+"""Exact division by a divisor that a loop doesn't change: a product and two fused multiply-adds.
+
+With a correctly rounded reciprocal they give the correctly rounded quotient, barring underflow and overflow.
+"""
+
+import math
+
+from lanewise.combine import simplify
+from lanewise.combine.reductions import as_integer
+from lanewise.ir.expr import Expr, Guard, Op, op
+from lanewise.ir.index import Axis, shortest
+from lanewise.ir.walk import rewrite
+from lanewise.isa import Registers
+from lanewise.mathlib.floats import LAYOUTS, select
+from lanewise.plan.select import nominal
+from lanewise.targets import Target
+
+QUICK_DIVIDERS = ("apple",)  # cores that divide a register in a cycle
+FEWEST_REGISTERS = 4  # of dividends, to pay for a reciprocal
+
+
+def with_reciprocals(value: Expr, along: Axis, target: Target, registers: Registers) -> Expr:
+    """For a loop over `along`. Nothing is lifted out of a guard, so what one holds is left."""
+    if not (target.arch == "aarch64" or "fma" in target.features) or target.cpu.startswith(QUICK_DIVIDERS):
+        return value
+    checks_cheaply = target.arch == "aarch64" or registers.predicated  # AVX2's check costs what it saves
+
+    def divide(expr: Expr) -> Expr | None:
+        match expr:
+            case Op("div", (dividend, divisor), dtype) if along in dividend.axes - divisor.axes:
+                is_long = nominal(along.extent) >= FEWEST_REGISTERS * shortest(registers.lanes(dtype))
+                if (is_long or not divisor.axes) and (checks_cheaply or as_integer(dividend)):
+                    return _by_reciprocal(dividend, divisor)
+        return None
+
+    return rewrite(value, before=lambda expr: expr if isinstance(expr, Guard) else None, after=divide)
+
+
+def _by_reciprocal(dividend: Expr, divisor: Expr) -> Expr:
+    layout = LAYOUTS[divisor.dtype]
+    least = 2.0 ** (layout.fraction_bits + 4 - layout.bias)  # from here up, the remainder is exact
+    is_usual = simplify((divisor > least) & (divisor < 1 / least))
+    reciprocal = simplify(select(is_usual, 1 / divisor, math.nan))
+    rough = dividend * reciprocal
+    # In this form a zero keeps its sign, since the divisor is positive. Overflow gives NaN.
+    quotient = op("fma", -op("fma", rough, divisor, -dividend), reciprocal, rough)
+    if as_integer(dividend):
+        is_unsure = ~is_usual
+    else:
+        is_large = op("abs", quotient) >= op("max", reciprocal, 1) * least
+        is_unsure = ~(is_large | op("eq", dividend, reciprocal * 0))  # nothing equals an unusual one's NaN
+    return op("rarely", is_unsure, dividend / divisor, quotient)
