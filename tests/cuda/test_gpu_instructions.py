@@ -103,9 +103,18 @@ def test_a_paired_row(row):
     x, y = random(np.random.default_rng(0), row.dtype, 2, 64)
     x[3] = y[6] = np.nan
     with np.errstate(invalid="ignore"):
-        compiled = checked(lw.jit(PAIRED[row.operation]), [x, y], least_target(row))
+        kernel = lw.jit(PAIRED[row.operation], approx=row.operation == "muladd")
+        compiled = checked(kernel, [x, y], least_target(row))
     assert row.name in compiled.asm
     assert row.name in compiled.explain()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64])
+def test_the_assembler_may_not_fuse_a_product(dtype):
+    """ptxas contracts a `mul` and an `add` unless they name their rounding."""
+    x, y = random(np.random.default_rng(0), dtype, 2, 64)
+    ptx = checked(lw.jit(lambda x, y: x * y + x), [x, y], "sm_90").asm
+    assert set(re.findall(r"\b(fma|mul|add)(\.rn|)\.b?f\d", ptx)) == {("mul", ".rn"), ("add", ".rn")}
 
 
 @pytest.mark.parametrize("target", ["sm_50", "sm_70", "sm_75+ptx63", "sm_80"])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import ml_dtypes
 import numpy as np
@@ -28,18 +28,15 @@ class Exponents(NamedTuple):
         return other.low <= self.low and self.high < other.high
 
 
-_known: WeakKeyDictionary[Expr, Exponents] = WeakKeyDictionary()
+_known: dict[ref[Expr], Exponents] = {}
 
 
 def exponents(expr: Expr) -> Exponents:
-    for part in nodes(expr, into=lambda part: is_float(part.dtype) and part not in _known):
-        if not is_float(part.dtype):
-            _known[part] = Exponents(0, _bits_to_count(magnitude(value_range(part))))
-        elif part not in _known:
-            widest = _of_type(part.dtype)
-            low, high = _before_rounding(part) or widest
-            _known[part] = Exponents(max(low, widest.low), min(high, widest.high))
-    return _known[expr]
+    if ref(expr) not in _known:
+        for part in nodes(expr, into=lambda part: is_float(part.dtype) and ref(part) not in _known):
+            if ref(part) not in _known:  # parts come first, so a long chain never recurses
+                _known[ref(part, _known.pop)] = _rounded(part)
+    return _known[ref(expr)]
 
 
 def is_exact_in(expr: Expr, dtype: DType) -> bool:
@@ -76,6 +73,14 @@ def _of_numbers(numbers: Iterable[float]) -> Exponents:
     return Exponents(min(lows, default=0), max(highs, default=0))
 
 
+def _rounded(expr: Expr) -> Exponents:
+    if not is_float(expr.dtype):
+        return Exponents(0, _bits_to_count(magnitude(value_range(expr))))
+    widest = _of_type(expr.dtype)
+    low, high = _before_rounding(expr) or widest
+    return Exponents(max(low, widest.low), min(high, widest.high))
+
+
 def _before_rounding(expr: Expr) -> Exponents | None:
     match expr:
         case Const(value):
@@ -83,11 +88,11 @@ def _before_rounding(expr: Expr) -> Exponents | None:
         case Read() if (table := table_of(expr)) is not None and table.size <= 256:
             return _of_numbers(table.astype(np.float64).ravel().tolist())
         case Op("cast" | "narrow" | "neg" | "abs", (source,)):
-            return _known[source]
+            return exponents(source)
         case Op("mul", (a, b)):
             return _multiplied(a, b)
         case Op("div", (a, b), dtype):
-            top, bottom = _known[a], _known[b]
+            top, bottom = exponents(a), exponents(b)
             return Exponents(top.low - bottom.high - finfo(dtype).nmant, top.high - bottom.low)
         case Op("add" | "sub", (a, b)):
             low, high = _either(a, b)
@@ -95,15 +100,17 @@ def _before_rounding(expr: Expr) -> Exponents | None:
         case Op("min" | "max" | "select", (*_, a, b)) | Guard(_, a, b):
             return _either(a, b)
         case Reduce("add", over, body):
-            return _summed(_known[body], over)
+            return _summed(exponents(body), over)
         case PartialReduce(over, a, b):
             return _summed(_multiplied(a, b), over)
     return None
 
 
 def _multiplied(a: Expr, b: Expr) -> Exponents:
-    return Exponents(_known[a].low + _known[b].low, _known[a].high + _known[b].high)
+    first, second = exponents(a), exponents(b)
+    return Exponents(first.low + second.low, first.high + second.high)
 
 
 def _either(a: Expr, b: Expr) -> Exponents:
-    return Exponents(min(_known[a].low, _known[b].low), max(_known[a].high, _known[b].high))
+    first, second = exponents(a), exponents(b)
+    return Exponents(min(first.low, second.low), max(first.high, second.high))

@@ -37,7 +37,8 @@ def _cast(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 def _fma(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> Any:
     def rounded(x: float, y: float, z: float) -> float:
-        exact = Fraction(x) * Fraction(y) + Fraction(z) if all(map(math.isfinite, (x, y, z))) else 0
+        is_finite = all(map(math.isfinite, (x, y, z)))
+        exact = Fraction(x) * Fraction(y) + Fraction(z) if is_finite else Fraction(0)
         if not 0 < abs(exact) <= sys.float_info.max:
             return x * y + z
         nearest = float(exact)

@@ -9,7 +9,7 @@ from lanewise.combine import simplify
 from lanewise.combine.reductions import as_integer
 from lanewise.ir.expr import Expr, Guard, Op, op
 from lanewise.ir.index import Axis, shortest
-from lanewise.ir.walk import rewrite
+from lanewise.ir.walk import inner_axes, rewrite
 from lanewise.isa import Registers
 from lanewise.mathlib.floats import LAYOUTS, select
 from lanewise.plan.select import nominal
@@ -24,10 +24,13 @@ def with_reciprocals(value: Expr, along: Axis, target: Target, registers: Regist
     if not (target.arch == "aarch64" or "fma" in target.features) or target.cpu.startswith(QUICK_DIVIDERS):
         return value
     checks_cheaply = target.arch == "aarch64" or registers.predicated  # AVX2's check costs what it saves
+    changing = {along, *inner_axes(value)}
 
     def divide(expr: Expr) -> Expr | None:
         match expr:
-            case Op("div", (dividend, divisor), dtype) if along in dividend.axes - divisor.axes:
+            case Op("div", (dividend, divisor), dtype) if along in dividend.axes and divisor.axes.isdisjoint(
+                changing
+            ):
                 is_long = nominal(along.extent) >= FEWEST_REGISTERS * shortest(registers.lanes(dtype))
                 if (is_long or not divisor.axes) and (checks_cheaply or as_integer(dividend)):
                     return _by_reciprocal(dividend, divisor)
