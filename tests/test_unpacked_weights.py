@@ -9,6 +9,7 @@ from differential import interpreted
 from emulators import marks_for
 from guarded import guarded
 
+TARGETS = [pytest.param(name, marks=marks_for(name)) for name in ["native", "x86-64", "neoverse-v1"]]
 rng = np.random.default_rng(0)
 
 
@@ -22,11 +23,14 @@ def convolve(image, filters):
     return np.einsum("yxcrs,ocrs->yxo", patches, filters)
 
 
-@pytest.mark.parametrize("shape", [(32, 16, 3, 3), (21, 13, 3, 2), (3, 9, 2, 2), (40, 8, 5, 1)])
-def test_filters_whose_taps_are_innermost(shape):
-    kernel, image, filters = lw.jit(convolve), whole(9, 8, shape[1]), whole(*shape)
+@pytest.mark.parametrize("shape", [(32, 16, 3, 3), (21, 13, 3, 2), (18, 9, 2, 2), (5, 3, 5, 1)])
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_filters_whose_taps_are_innermost(shape, target, dtype):
+    image, filters = (guarded(whole(*each).astype(dtype)) for each in ((9, 8, shape[1]), shape))
     for passed in filters, lw.constant(filters):
-        np.testing.assert_array_equal(kernel(image, passed), convolve(image, filters), strict=True)
+        actual = lw.jit(convolve).compile(image, passed, target=target).emulate(image, passed)
+        np.testing.assert_array_equal(actual, convolve(image, filters), strict=True)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 7, 16, 37, 100])
@@ -53,9 +57,7 @@ GEMVS = {
 
 
 @pytest.mark.parametrize("name", GEMVS)
-@pytest.mark.parametrize(
-    "target", [pytest.param(name, marks=marks_for(name)) for name in ["native", "x86-64", "neoverse-v1"]]
-)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("count", [1024, 1263])
 def test_a_gemv_in_streams(name, target, count):
     arguments = [guarded(each) for each in (whole(count, 260), whole(2, 260), whole(count))]
