@@ -57,6 +57,18 @@ def test_another_argument_may_be_viewed():
         np.testing.assert_array_equal(kernel(SWAPPED, NATIVE), added(SWAPPED, NATIVE), strict=True)
 
 
+def test_what_is_converted_to_another_type_may_be_viewed():
+    def widened(x):
+        return (x.astype(np.uint32) << 16).view(np.float32)
+
+    np.testing.assert_array_equal(lw.jit(widened)(SWAPPED), widened(SWAPPED), strict=True)
+
+
+def test_a_view_as_the_arguments_own_dtype_is_refused():
+    with pytest.raises(lw.UnsupportedError, match="other byte order"):
+        lw.jit(lambda x, raw: x + raw.view(x.dtype))(SWAPPED, NATIVE.view(np.uint8))
+
+
 def test_a_field_that_is_an_array_is_converted_too():
     records = SWAPPED.view([("pair", SWAPPED.dtype, 2)])
     np.testing.assert_array_equal(lw.jit(lambda x: x["pair"] + 1)(records), records["pair"] + 1, strict=True)

@@ -39,13 +39,17 @@ def _is_native(dtype: DType) -> bool:
     return all(_is_native(dtype[name].base) for name in dtype.names) if dtype.names else dtype.isnative
 
 
-def require_bytes_unseen(traced: Traced, passed: Sequence[object]) -> None:
-    """NumPy hands a byte order on to copies and `zeros_like`, so only another argument is safe to view."""
-    swapped = [
-        buffer for buffer, value in zip(traced.program.inputs, passed, strict=False) if is_swapped(value)
-    ]
-    for viewed, refusal in traced.views if swapped else ():
-        if viewed is None or viewed in swapped:
-            raise UnsupportedError(
-                f"The argument `{swapped[0].name}` is in the other byte order, so {refusal}"
-            )
+def _types_in(dtype: DType) -> set[DType]:
+    fields = (_types_in(dtype[name].base) for name in dtype.names or ())
+    return {dtype}.union(*fields) if dtype.itemsize > 1 else set()
+
+
+def require_bytes_unseen(traced: Traced, passed: Sequence[Any]) -> None:
+    """NumPy hands a byte order on with a dtype, as to a copy, so any array of that dtype may have it."""
+    for buffer, value in zip(traced.program.inputs, passed, strict=False):
+        for view in traced.views if is_swapped(value) else ():
+            is_other_argument = view.argument not in (None, buffer)
+            if _types_in(value.dtype) & {view.result, *([] if is_other_argument else [view.source])}:
+                raise UnsupportedError(
+                    f"The argument `{buffer.name}` is in the other byte order, so {view.refusal}"
+                )

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Size
 from lanewise.ir.program import Check
+from lanewise.ir.types import DType
 from lanewise.trace.assumptions import Assumptions
 from lanewise.trace.source import located, unsupported
 
 MAX_OPERATIONS = 5_000
+
+
+class Reinterpretation(NamedTuple):
+    """A `view` as a new dtype, which an argument in the other byte order would make wrong."""
+
+    argument: Buffer | None  # that is viewed, if one is
+    source: DType
+    result: DType
+    refusal: str
 
 
 @dataclass
@@ -21,7 +32,7 @@ class Recording:
     run_time_sizes: tuple[Size, ...] = ()
     checks: list[Check] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
-    views: list[tuple[Buffer | None, str]] = field(default_factory=list)
+    views: list[Reinterpretation] = field(default_factory=list)
     operations: int = 0
     wanted: tuple[Buffer, ...] = ()  # the inputs whose contents a refusal was for the lack of
 

@@ -15,7 +15,7 @@ from lanewise.ir.types import DType, bits, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
 from lanewise.trace.elements import from_bits, is_opaque, join_bits, storable_dtype, to_bits, unsigned
-from lanewise.trace.recording import recording, sizes
+from lanewise.trace.recording import Reinterpretation, recording, sizes
 from lanewise.trace.shapes import reshaped
 from lanewise.trace.source import located
 from lanewise.trace.table import implements
@@ -89,10 +89,12 @@ def _view(array: Array, dtype: Any = None) -> Array:
         if not array.ndim:
             raise ShapeError(located(problem))
         sizes().require(array.extents[-1] * array.itemsize % kind.itemsize, "==", problem)
-    if dtype is not None and array.itemsize > 1:
+    if dtype is not None:
         base, fix = array.value.base, 'Convert it before the call, with x.astype(x.dtype.newbyteorder("=")).'
         argument = base if isinstance(base, Buffer) and base.data is None and array.frozen else None
-        recording().views.append((argument, located("this view can't be compiled.", fix)))
+        recording().views.append(
+            Reinterpretation(argument, array.dtype, kind, located("this view can't be compiled.", fix))
+        )
     result = array.viewed(
         lambda value: reinterpreted(value, kind),
         lambda parent, value: reshaped(reinterpreted(value, parent.dtype), parent.shape),

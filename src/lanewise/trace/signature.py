@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Atom, Index, Size
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
+from lanewise.trace.recording import Reinterpretation
 from lanewise.trace.state import State
 
 
@@ -85,4 +85,4 @@ class Traced:
     warnings: tuple[str, ...]  # NumPy's traps, for the caller to emit or raise
     state: State  # what a call must find in Python's state
     captured: tuple[Any, ...]  # the state's inputs, as the trace found them
-    views: tuple[tuple[Buffer | None, str], ...] = ()  # of bytes: the argument, if it is one, and a refusal
+    views: tuple[Reinterpretation, ...] = ()
