@@ -81,6 +81,21 @@ def test_a_kernel_that_comes_again_keeps_its_code():
     assert not kernel._specialisations
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_kernel_that_comes_again_has_the_state_that_came_with_it(compiled):
+    scale, w = 1, np.ones((100, 32))
+    kernel = lw.jit(lambda x: x.astype(np.float64) @ w.T * scale)
+    sent = kernel.compile(X) if compiled else kernel
+    tasks = []
+    for scale, w[0] in (1, 1), (5, 1), (5, 2):  # noqa: B007
+        tasks.append((cloudpickle.dumps(sent), kernel.py_func(X)))
+    pickling._living.clear()
+    loaded = [(pickle.loads(data), expected) for data, expected in tasks]
+    for copy, expected in loaded * 3:
+        np.testing.assert_array_equal(copy(X), expected)
+    assert len(copy._families.members) == 2
+
+
 def test_cloudpickle_sends_closures_and_modules_by_value():
     w = lw.constant(W)
     closure = lw.jit(lambda x: decorated(x, w) + 1)

@@ -12,7 +12,7 @@ X = np.arange(1, 5, dtype=np.float32)
 
 PRELUDE = """
 import bisect, collections, contextlib, copy, dataclasses, datetime, functools, heapq, io, itertools, logging
-import operator, os, pathlib, random, secrets, sys, time, types, uuid, warnings
+import operator, os, statistics, pathlib, random, secrets, sys, time, types, uuid, warnings
 import numpy as np
 from random import random as draw
 from time import perf_counter
@@ -140,8 +140,10 @@ random.random()
 random.gauss(0, 1)
 random.Random().random()
 draw()
+next(iter(draw, None))
 sorted([1, 2], key=lambda _: draw())
 own.noisy
+statistics.NormalDist().samples(1)
 secrets.randbits(8)
 os.urandom(4)
 uuid.uuid4()
@@ -176,7 +178,7 @@ def defined(tmp_path, statement):
 
 
 def state_of(notebook):
-    names = ["G", "L", "D", "S", "Q", "T", "W", "Z", "c", "counts", "rng", "python_rng", "stream"]
+    names = ["G", "L", "D", "S", "Q", "T", "W", "Z", "c", "counts", "rng", "python_rng"]
     others = [vars(notebook[name]) for name in ("own", "kernel")], sorted(notebook), dir(notebook["Own"])
     return pickle.dumps(([notebook[name] for name in names], others))
 
@@ -190,6 +192,7 @@ def test_it_is_refused_with_its_line_and_nothing_changes(statement, tmp_path, mo
         lw.jit(notebook["kernel"])(X, argument)
     assert state_of(notebook) == before
     assert (argument, capsys.readouterr().out, list(tmp_path.glob("absent*"))) == ([], "", [])
+    assert notebook["stream"].getvalue() == ""
     assert next(notebook["numbers"]) == next(notebook["generator"]) == 0
 
 

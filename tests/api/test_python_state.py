@@ -1,19 +1,11 @@
 """What a kernel reads of Python's state is read as it is at each call."""
 
-import collections
-import contextlib
-import copy
 import dataclasses
-import enum
-import functools
 import gc
-import math
-import operator
 import sys
 import threading
 import types
 import weakref
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -23,6 +15,7 @@ import lanewise as lw
 from lanewise.api import families
 
 X = np.arange(1, 5, dtype=np.float32)
+MODULES = "collections, contextlib, contextvars, copy, enum, fractions, functools, math, operator, re"
 
 
 def agrees(kernel, *arguments, function=None):
@@ -31,9 +24,9 @@ def agrees(kernel, *arguments, function=None):
         assert_same(kernel(*arguments), (function or kernel.py_func)(*arguments))
 
 
-def run(source, **names):
-    namespace = {**globals(), "__name__": "notebook", **names}
-    exec(source, namespace)
+def run(source):
+    namespace = {**globals(), "__name__": "notebook"}
+    exec(f"import {MODULES}\nfrom typing import NamedTuple\n{source}", namespace)
     return namespace
 
 
@@ -154,6 +147,27 @@ CASES = [
     ("L = []", "x * (2 if L else 3) + len(L)", ["L.append(0)", "L.append(0)"]),
     ("L = [3, 1]", "x * sorted(L)[0] * max(L) * L[1:][0]", ["L[1] = 2"]),
     ("L = [2, 2]", "x.reshape(*L)", ["L[:] = [4, 1]"]),
+    ("F = fractions.Fraction(1, 2)", "x * float(F * 2)", ["F /= 2"]),
+    ("B = bytearray(4)\nM = memoryview(B)", "x * M[0]", ["B[0] = 5"]),
+    (
+        "R = re.compile('[0-9]')\nN = 'b3'",
+        "x * int(R.search(N)[0])",
+        ["N = 'b4'", "N = 'b41'; R = re.compile('1')"],
+    ),
+    ("V = contextvars.ContextVar('v', default=2)", "x * V.get() * V.get(1)", ["V.set(3)"]),
+    ("T = threading.local()\nT.a = 2", "x * T.a", ["T.a = 3"]),
+    (CLASS + "c = C()\nr = weakref.ref(c)", "x * r().a", ["c.a = 3"]),
+    (
+        "class A:\n    def __array__(self, *_, **__): return T\nT = np.ones(4)\na = A()",
+        "x * a",
+        ["T[0] = 3", "T[0] = 4"],
+    ),
+    ("T = np.array([1, 'a'], object)", "x * T[0]", ["T[0] = 2"]),
+    (
+        "def g(a):\n    def f():\n        class A: b = a\n        return A.b\n    return f\nf = g(2.0)",
+        "x * f()",
+        [f"f.__closure__[0].cell_contents = {n}.0" for n in (3, 4, 5)],
+    ),
     ("S = {1}", "x * (2 in S)", ["S.add(2)"]),
     ("Q = collections.deque([1])", "x * Q[0]", ["Q.appendleft(2)"]),
     ("B = bytearray(b'abcd')", "x * np.frombuffer(B, np.uint8)", ["B[0] = 1"]),
@@ -330,6 +344,27 @@ def test_numbers_that_keep_changing_are_taken_at_each_call(make):
     assert len(kernel._specialisations) <= 3
 
 
+def test_an_int_that_keeps_changing_is_a_run_time_size():
+    cache = types.SimpleNamespace()
+    kernel = lw.jit(lambda x: x[: cache.position] * (cache.position * 2**40) if cache.position % 7 else -x)
+    for cache.position in range(40):
+        frames, result = python_frames_in(lambda: kernel(np.arange(64.0)))
+        assert_same(result, kernel.py_func(np.arange(64.0)))
+    assert frames == []
+    assert len(kernel._specialisations) <= 7
+    for cache.position in (-3, 2**40, 2**70, True, 3):
+        agrees(kernel, np.arange(64.0))
+
+
+def test_code_for_old_values_of_an_int_that_must_be_known_is_freed(monkeypatch):
+    monkeypatch.setattr(families, "MOST_STALE", 2)
+    count = 0
+    kernel = lw.jit(lambda x: sum(x for _ in range(count)) + len(f"{count}"))
+    for count in range(1, 12):  # noqa: B007
+        agrees(kernel, X)
+    assert len(kernel._specialisations) == 3
+
+
 def test_code_for_old_values_is_freed(monkeypatch):
     monkeypatch.setattr(families, "MOST_STALE", 2)
     monkeypatch.setattr(families, "MOST_FAMILIES", 2)
@@ -397,6 +432,3 @@ def test_the_users_functions_are_left_as_they_were():
     with pytest.raises(lw.UnsupportedError):
         lw.jit(notebook["f"])(X)
     assert all(vars(notebook["V"])[name].__code__ is code for name, code in codes.items())
-
-
-USED_BY_THE_CASES = collections, contextlib, copy, enum, functools, math, operator, NamedTuple

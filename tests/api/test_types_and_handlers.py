@@ -79,6 +79,8 @@ isinstance(np.add, np.ufunc) + isinstance(np.float32, type) + callable(x)
 hasattr(s, "shape") + 2 * hasattr(x, "shape") + 4 * hasattr(x, "value") + 8 * hasattr(n, "__len__")
 getattr(n, "index", 5) + getattr(x, "scalar", 2) + getattr(s, "ndim", 7)
 ACTIVATION is np.tanh
+[np.exp, np.tanh].index(ACTIVATION) + len(str(ACTIVATION))
+np.isscalar(x) + 2 * np.isscalar(s) + 4 * np.isscalar(x[0]) + 8 * np.iterable(x) + 16 * np.iterable(n)
 int is type(1)
 x is y
 x is TABLE

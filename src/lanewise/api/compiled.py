@@ -24,6 +24,7 @@ from lanewise.runtime.memory import Array
 from lanewise.runtime.patterns import ArrayPattern, Extent, Pattern, ScalarPattern, Sizes, StaticPattern
 from lanewise.targets import SCALABLE_BITS
 from lanewise.trace import Watch
+from lanewise.trace.state import Captured
 
 
 class Compiled(WarmCallable):
@@ -56,7 +57,7 @@ class Compiled(WarmCallable):
         ]
         self._spelling = now.spelling
 
-    def _found(self, values: Sequence[Any]) -> tuple[Specialisation, Sequence[Any]]:
+    def _found(self, values: Sequence[Any]) -> tuple[Specialisation, Captured]:
         """The code for Python's state as it is now, and what it captures."""
         family = self._families[tuple(self._patterns)]
         if found := next(family.current(self._function, values), None):
@@ -130,7 +131,7 @@ class Compiled(WarmCallable):
         self._specialisation = member
         if broken := member.broken_condition(sizes):
             raise failure(f"{broken.message}\nIn this call, {_spelled(sizes)}.", ShapeError)
-        return member, values, captured, sizes
+        return member, values, captured.inputs, sizes
 
     def _conformed(self, arguments: Arguments) -> tuple[list[Any], Sizes]:
         """Values that fit the patterns, and the run-time sizes."""

@@ -9,6 +9,7 @@ from lanewise.api.matching import bind_sizes
 from lanewise.api.specialisation import Specialisation
 from lanewise.runtime.patterns import Sizes
 from lanewise.trace import Changes
+from lanewise.trace.state import Captured
 
 # Code for earlier states of Python's, and for other compile-time arguments, is kept in case they come back.
 MOST_STALE = 64
@@ -29,7 +30,7 @@ class Family:
         self.history = History()
         self.members: tuple[Specialisation, ...] = ()
 
-    def current(self, function: object, values: Sequence[Any]) -> Iterator[tuple[Specialisation, list[Any]]]:
+    def current(self, function: object, values: Sequence[Any]) -> Iterator[tuple[Specialisation, Captured]]:
         """The members whose state holds, each with what it captures."""
         for member in self.members:
             if (captured := member.traced.state.captured(function, values)) is not None:
@@ -38,10 +39,11 @@ class Family:
     def find(self, function: object, values: Sequence[Any]) -> Found | None:
         for member in self.members:
             sizes = bind_sizes(member.patterns, values)
-            if sizes is None or member.broken_condition(sizes):
+            if sizes is None or (captured := member.traced.state.captured(function, values)) is None:
                 continue
-            if (captured := member.traced.state.captured(function, values)) is not None:
-                return Found(member, sizes, captured)
+            sizes |= captured.sizes
+            if not member.broken_condition(sizes):
+                return Found(member, sizes, captured.inputs)
         return None
 
     def add(self, new: Specialisation, function: object, values: Sequence[Any]) -> None:

@@ -115,12 +115,14 @@ class Kernel(WarmCallable):
         assert sizes is not None
         watch = Watch(values, None if self._settings.snapshot else self._families.changes)
         member = Specialisation(self._function, arguments.spelling, patterns, sizes, self._settings, watch)
+        captured = member.first_captured()
+        sizes |= captured.sizes
         if broken := member.broken_condition(sizes):
             raise failure(broken.message, ShapeError)
         family.add(member, self._function, values)
         family.history.record(exact)
         self._drop_dead_entries()
-        return Found(member, sizes, member.first_captured())
+        return Found(member, sizes, captured.inputs)
 
 
 def _to_upload(arguments: Arguments, settings: Settings) -> Arguments:

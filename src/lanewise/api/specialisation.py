@@ -43,6 +43,7 @@ from lanewise.trace.signature import (
     ScalarArgument,
     StaticArgument,
 )
+from lanewise.trace.state import Captured
 
 if TYPE_CHECKING:
     from lanewise.pipeline import AnyBuild
@@ -75,7 +76,7 @@ class Specialisation:
         self._emulators: dict[int | None, Executor] = {}
         with COMPILER_LOCK, keeping_interrupts():
             traced = trace(function, *spelling.split([argument_for(p) for p in patterns]), hints, watch)
-            self.traced, self._first_captured = replace(traced, captured=()), traced.captured
+            self.traced, self._first_captured = replace(traced, captured=Captured()), traced.captured
             report(self.traced.warnings, strict=settings.strict)
             choices = settings.options, settings.strict
             if target.arch == "nvptx":  # its executor works through the launches, which the cache leaves out
@@ -103,9 +104,9 @@ class Specialisation:
             self._emulators[vector_bits] = emulator_for(self.code, self.threads, vector_bits)
         return self._emulators[vector_bits]
 
-    def first_captured(self) -> Sequence[Any]:
+    def first_captured(self) -> Captured:
         """For the call that was traced, and only once, so that these aren't kept alive."""
-        captured, self._first_captured = self._first_captured, ()
+        captured, self._first_captured = self._first_captured, Captured()
         return captured
 
     def broken_condition(self, sizes: Sizes) -> Condition | None:

@@ -36,11 +36,13 @@ def write_entry(
     writer = _EntryWriter(usage, executor)
     writer.guard_form()
     arguments = writer.guard_arguments(patterns)
-    for condition in traced.conditions:
-        writer.require_condition(condition)
     if signature:
         writer.guard_state(*signature, ())
     objects = writer.guard_state(traced.state, examples, arguments)
+    for size, place in traced.state.sizes:
+        writer.bind(size, writer.read_int(objects[place]))
+    for condition in traced.conditions:
+        writer.require_condition(condition)
     writer.take_captured([(objects[place], type(examples[place])) for place in traced.state.inputs])
     results = writer.run(traced.structure.results)
     writer.give(results, as_tuple=traced.structure.is_tuple)
@@ -98,12 +100,6 @@ class _EntryWriter(StateWriter):
         for buffer in self.executor.code.module.inputs[len(self.inputs) :]:
             self.arrays.append(self.reference(buffer.data))
             self.inputs.append(self.load("ptr", self.arrays[-1], DATA))
-
-    def read_int(self, value: str) -> str:
-        overflow = self.on_stack([None])
-        number = self.call("i64", "PyLong_AsLongLongAndOverflow", f"ptr {value}", f"ptr {overflow}")
-        self.require(f"icmp eq i32 {self.load('i32', overflow, 0)}, 0")
-        return number
 
     def take_array(self, argument: str, kind: type, pattern: ArrayPattern) -> None:
         array = self.array_of(argument, kind)

@@ -17,6 +17,7 @@ from lanewise.trace.state import (
     Fetch,
     Holds,
     Is,
+    IsInt64,
     Laid,
     OfType,
     Shared,
@@ -79,6 +80,12 @@ class StateWriter(GuardWriter):
         verdict = self.call("i1", "passes", f"ptr {self.reference(passes)}", f"ptr {value}")
         self.require(f"or i1 {verdict}, false")
 
+    def read_int(self, value: str) -> str:
+        overflow = self.on_stack([None])
+        number = self.call("i64", "PyLong_AsLongLongAndOverflow", f"ptr {value}", f"ptr {overflow}")
+        self.require(f"icmp eq i32 {self.load('i32', overflow, 0)}, 0")
+        return number
+
     def extents(self, array: str, field: int, rank: int) -> list[str]:
         self.require(f"icmp eq i32 {self.load('i32', array, RANK)}, {rank}")
         values = self.load("ptr", array, field)
@@ -95,7 +102,7 @@ class StateWriter(GuardWriter):
         """Gives the object at each place. `examples` are those of a call for which the state holds."""
         objects = [self.reference(examples[0]), *arguments]
         known = {0}  # the places that hold their examples at every call
-        lasting = _lasting(state.steps, len(objects)) | set(state.inputs)
+        lasting = _lasting(state.steps, len(objects)) | {*state.inputs, *(place for _, place in state.sizes)}
         for step in state.steps:
             example = examples[step.place]
             if isinstance(step, Fetch):
@@ -146,12 +153,14 @@ class StateWriter(GuardWriter):
         is_null = self.let(f"icmp eq ptr {value}, null")
         return self.let(f"select i1 {is_null}, ptr {self.reference(absent)}, ptr {value}")
 
-    def _guard_object(self, step: Is | OfType | Equals, value: str, example: object) -> None:
+    def _guard_object(self, step: Is | OfType | IsInt64 | Equals, value: str, example: object) -> None:
         match step:
             case Is(_, expected):
                 self.require(f"icmp eq ptr {value}, {self.reference(expected)}")
             case OfType(_, kind):
                 self.guard_type(value, kind)
+            case IsInt64():
+                self.guard_type(value, int)  # `read_int` sees to the rest
             case Equals():
                 self.guard_atom(value, example, step.passes)
 

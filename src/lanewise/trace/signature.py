@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from lanewise.frozen import frozen
 from lanewise.ir.index import Atom, Index, Size
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
 from lanewise.trace.recording import Reinterpretation
-from lanewise.trace.state import State
+from lanewise.trace.state import Captured, State
 
 
 @frozen
@@ -84,5 +84,5 @@ class Traced:
     structure: Structure
     warnings: tuple[str, ...]  # NumPy's traps, for the caller to emit or raise
     state: State  # what a call must find in Python's state
-    captured: tuple[Any, ...]  # the state's inputs, as the trace found them
+    captured: Captured  # as the trace found it
     views: tuple[Reinterpretation, ...] = ()

@@ -5,13 +5,14 @@ Values are known by their places in one list: the function, its arguments, and t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, EllipsisType, NoneType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lanewise.frozen import frozen
+from lanewise.ir.index import Size
 from lanewise.ir.node import node
 from lanewise.ir.types import DType
 
@@ -85,6 +86,14 @@ class OfType:
 
 
 @node
+class IsInt64:
+    place: int
+
+    def passes(self, value: Any) -> bool:
+        return type(value) is int and -(2**63) <= value < 2**63
+
+
+@node
 class Equals:
     place: int
     expected: object
@@ -127,13 +136,21 @@ class Shared:
     expected: bool
 
 
-Step: TypeAlias = Fetch | Is | OfType | Equals | Laid | Holds | Shared
+Step: TypeAlias = Fetch | Is | OfType | IsInt64 | Equals | Laid | Holds | Shared
+
+
+class Captured(NamedTuple):
+    """What a program takes from Python's state at one call."""
+
+    inputs: Sequence[Any] = ()
+    sizes: Mapping[Size, int] = {}
 
 
 @frozen
 class State:
     steps: tuple[Step, ...] = ()
     inputs: tuple[int, ...] = ()  # the places of the program's inputs that follow its arguments
+    sizes: tuple[tuple[Size, int], ...] = ()  # the run-time sizes that are captured ints, and their places
 
     def read(self, function: object, arguments: Sequence[object]) -> list[Any] | None:
         """The value at each place. None if something has changed that the trace relied on."""
@@ -148,10 +165,14 @@ class State:
                 return None
         return values
 
-    def captured(self, function: object, arguments: Sequence[object]) -> list[Any] | None:
-        """The same for `inputs` alone."""
+    def captured(self, function: object, arguments: Sequence[object]) -> Captured | None:
         values = self.read(function, arguments)
-        return None if values is None else [values[place] for place in self.inputs]
+        return None if values is None else self.picked(values)
+
+    def picked(self, values: Sequence[Any]) -> Captured:
+        return Captured(
+            [values[place] for place in self.inputs], {size: values[place] for size, place in self.sizes}
+        )
 
     @property
     def nbytes(self) -> int:

@@ -58,25 +58,30 @@ def trace(
     compiled_in: set[Hashable] = set()
 
     def run(assumptions: Assumptions) -> Traced:
-        state, captures = Recording(assumptions), Captures(changes, compiled_in)
+        state, captures = Recording(assumptions), Captures(changes, compiled_in, hints is not None)
         watching = Reader(function, values, captures)
         try:
-            return contextvars.copy_context().run(_run, function, arguments, keywords, state, watching)
+            traced = contextvars.copy_context().run(_run, function, arguments, keywords, state, watching)
         except Exception as error:
             if error is not assumptions.handlers.raised:
                 suspects.extend(captures.in_the_way(state.wanted))
             raise
         finally:
             watching.take_hooks_back()
+        needed.extend(captures.fixed_ints(assumptions))
+        return traced
 
     while True:  # Code may need the contents of what it could otherwise take at each call.
         suspects: list[Hashable] = []
+        needed: list[Hashable] = []
         try:
-            return follow(run, hints, fixed)
+            traced = follow(run, hints, fixed)
+            if not needed:
+                return traced
         except Exception:
             if not suspects:
                 raise
-            compiled_in.update(suspects)
+        compiled_in.update(needed or suspects)
 
 
 def _value(argument: Argument) -> Any:
@@ -110,7 +115,7 @@ def _run(
     program = Program(
         name,
         inputs=(*buffers, *captured, *(buffer for buffer in read if buffer.data is not None)),
-        sizes=state.run_time_sizes,
+        sizes=(*state.run_time_sizes, *watching.captures.ints),
         results=results,
         checks=tuple(state.checks),
         fixed=frozenset(state.sizes.fixed),
@@ -120,13 +125,14 @@ def _run(
         tuple(Result(array.extents, array.dtype, array.scalar) for array in arrays), is_tuple
     )
     places = tuple(each.place for each in captured.values())
+    reads = State(tuple(watching.steps), places, tuple(watching.captures.ints.items()))
     return Traced(
         program,
         tuple(state.sizes.conditions),
         structure,
         tuple(state.warnings),
-        State(tuple(watching.steps), places),
-        tuple(watching.values[place] for place in places),
+        reads,
+        reads.picked(watching.values),
         tuple(state.views),
     )
 

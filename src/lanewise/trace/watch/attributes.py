@@ -14,8 +14,8 @@ from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import example
 from lanewise.trace.watch.libraries import IMPURE_METHODS, is_users, is_users_class
-from lanewise.trace.watch.objects import require_transparent, use, value
-from lanewise.trace.watch.reader import effect, impurity, reader
+from lanewise.trace.watch.objects import use, value
+from lanewise.trace.watch.reader import effect, reader
 
 
 def attribute(item: Any, name: str) -> Any:
@@ -51,11 +51,10 @@ def plain_attribute(item: Any, name: str) -> Any:
     active, kind = reader(), type(item)
     if isinstance(item, ModuleType):
         return _of_module(item, name)
-    require_transparent(item)
     member = inherited(kind, name)
     if isinstance(item, type) and not hasattr(type(member), "__set__") and _runs_code(inherited(item, name)):
         return _bound(active.read(item, inherited, name), None, item)
-    own_entries = object.__getattribute__(item, "__dict__") if kind.__dictoffset__ else {}
+    own_entries: Any = object.__getattribute__(item, "__dict__") if kind.__dictoffset__ else {}
     comes_from_class = hasattr(type(member), "__set__") or name not in own_entries
     if comes_from_class and _runs_code(member):
         if active.is_outer(item) and kind.__dictoffset__ and not hasattr(type(member), "__set__"):
@@ -115,8 +114,6 @@ def _implementation(method: functools.singledispatchmethod[Any], kind: type) -> 
 
 def _of_module(module: ModuleType, name: str) -> Any:
     active = reader()
-    if module.__name__ == "os" and name in ("environ", "environb"):
-        raise impurity("Reading the environment")
     if type(module) is ModuleType and name in vars(module):
         active.fix(vars(module), module.__name__)
         return active.read_number_too(vars(module), entry, name)

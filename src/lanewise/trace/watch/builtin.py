@@ -6,13 +6,16 @@ import builtins
 import operator
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
+
+import numpy as np
 
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import Function, Traceable, call, constants_of
 from lanewise.trace.watch.attributes import attribute, before_assigning, plain_attribute
-from lanewise.trace.watch.calls import METHOD_REPLACEMENTS, REPLACEMENTS, callee
+from lanewise.trace.watch.calls import METHOD_REPLACEMENTS, REPLACEMENTS, callee, repeated
 from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import are_identical, example
@@ -44,6 +47,16 @@ def _type(item: Any, /, *others: Any, **keywords: Any) -> type:
 def is_instance(item: Any, kinds: Any, /) -> bool:
     lend_to_methods(type(kinds), ["__instancecheck__"])
     return isinstance(example(item), use(kinds))
+
+
+@replaces(np.isscalar)
+def _is_scalar(element: Any) -> bool:
+    return np.isscalar(example(element))
+
+
+@replaces(np.iterable)
+def _is_iterable(y: Any) -> bool:
+    return bool(getattr(y, "ndim", 0)) if isinstance(y, Traceable) else np.iterable(use(y))
 
 
 @replaces(getattr)
@@ -128,6 +141,14 @@ def _get(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
 
 
 METHOD_REPLACEMENTS[dict, "get"] = _get
+
+
+def _context_value(variable: ContextVar[Any], *default: Any) -> Any:
+    found = reader().read(variable, ContextVar.get, MISSING)
+    return found if found is not MISSING else default[0] if default else repeated(ContextVar.get, variable)
+
+
+METHOD_REPLACEMENTS[ContextVar, "get"] = _context_value
 
 
 @replaces(operator.getitem)

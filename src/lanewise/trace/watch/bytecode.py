@@ -15,6 +15,7 @@ from lanewise.trace.source import unsupported
 VERSION = sys.version_info[:2]
 NEWEST = (3, 13)
 EXTRA_STACK = 3
+HOOKED = object()  # the last constant of code that has hooks
 
 # The instructions that look into operands at the top of the stack: their hook, and how many they show it.
 _BEFORE = {
@@ -22,7 +23,7 @@ _BEFORE = {
     "LOAD_SUPER_ATTR": ("super_attribute", 3),
     "STORE_ATTR DELETE_ATTR": ("set_attribute", 1),
     "STORE_GLOBAL DELETE_GLOBAL": ("set_global", 0),
-    "LOAD_NAME": ("name", 0),
+    "LOAD_NAME LOAD_FROM_DICT_OR_GLOBALS": ("name", 0),
     "IMPORT_FROM": ("imported", 1),
     "BINARY_SUBSCR": ("item", 2),
     "STORE_SUBSCR": ("set_item", 3),
@@ -43,6 +44,7 @@ _BEFORE = {
     "POP_JUMP_FORWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE": ("uses", 1),
 }
 BEFORE = {name: hook for names, hook in _BEFORE.items() for name in names.split()}
+_CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 
 
 @node
@@ -112,10 +114,13 @@ class _Editor:
         if name == "LOAD_GLOBAL":
             is_callee = argument & 1
             return self.hook("name", 0, this.argval), [] if is_callee else self.hook("loaded", 1)
-        if name == "LOAD_DEREF" and this.argval in self.code.co_freevars:
-            return [cell, *self.hook("cell", 1, this.argval), _op("POP_TOP")], self.hook("loaded", 1)
+        if name in _CELL_LOADS and this.argval in self.code.co_freevars:
+            after = self.hook("loaded", 1) if name == "LOAD_DEREF" else []
+            return [cell, *self.hook("cell", 1, this.argval), _op("POP_TOP")], after
         if name in ("STORE_DEREF", "DELETE_DEREF") and this.argval in self.code.co_freevars:
             return [cell, *self.hook("set_cell", 1, this.argval), _op("POP_TOP")], []
+        if name == "RETURN_VALUE" or (name == "YIELD_VALUE" and previous != "SEND"):
+            return self.hook("returned", 1), []
         if name == "PUSH_EXC_INFO":
             return [], self.hook("caught", 1)
         if name == "CALL_FUNCTION_EX":
@@ -156,7 +161,7 @@ def with_hooks(code: CodeType, make_hook: Callable[[str, Any], object]) -> CodeT
     ]
     return code.replace(
         co_code=b"".join(map(_encoded, ops)),
-        co_consts=tuple(editor.constants),
+        co_consts=(*editor.constants, HOOKED),
         co_stacksize=code.co_stacksize + EXTRA_STACK,
         co_exceptiontable=_exception_table(handlers),
         co_linetable=bytes(_line_table(code.co_firstlineno, positions, starts)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import weakref
 from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
@@ -44,6 +45,7 @@ from lanewise.trace.watch.reader import READER, effect, impurity, reader
 REPLACEMENTS: dict[Any, Function] = {}  # for built-in functions
 METHOD_REPLACEMENTS: dict[tuple[type, str], Function] = {}  # for built-in methods, by their base and name
 
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
 _CACHED = type(functools.cache(len))
 _DISPATCHING = getattr(functools.singledispatch(len), "__code__")  # noqa: B009
 
@@ -74,6 +76,8 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(inner), *use(arguments), **use(keywords))
     if kind is _CACHED:
         return functools.partial(_cached, function)
+    if kind is weakref.ref and active.is_outer(function):
+        return functools.partial(repeated, function)
     if isinstance(function, type):
         return _constructor(function)
     if isinstance(function, MethodDescriptorType | WrapperDescriptorType):
@@ -118,6 +122,15 @@ def _called(function: Function, names: tuple[str, ...], *values: Any) -> Any:
     return function(*values[:count], **dict(zip(names, values[count:], strict=True)))
 
 
+def repeated(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    """A call that only looks something up, and that each later call of the kernel makes again."""
+    given = *arguments, *keywords.values()
+    for each in given:
+        reader().pin(each)
+    result = unwatched(reader().read, function, _called, tuple(keywords), *given)
+    return unwatched(_called, function, tuple(keywords), *given) if result is MISSING else result
+
+
 def _cached(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """What a cache holds is state like any other."""
     active = reader()
@@ -125,10 +138,9 @@ def _cached(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     is_kept = active.is_outer(function) and function.cache_parameters()["maxsize"] != 0
     if not is_kept or not all(is_atom(each) or active.is_outer(each) for each in given):
         return callee(_part(function, "__wrapped__"))(*arguments, **keywords)
-    for each in given:
-        active.pin(each)
-    result = unwatched(active.read, function, _called, tuple(keywords), *given)
-    return unwatched(_called, function, tuple(keywords), *given) if result is MISSING else result
+    return repeated(
+        function, *given[: len(arguments)], **dict(zip(keywords, given[len(arguments) :], strict=True))
+    )
 
 
 def _constructor(kind: type) -> Any:
@@ -154,61 +166,48 @@ def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: A
     """A method that is written in C."""
     if replacement := METHOD_REPLACEMENTS.get((base, name)):
         return replacement(owner, *arguments, **keywords)
-    function = getattr(base, name)
+    if name in libraries.IMPURE_METHODS:
+        raise effect(f"{_name(base)}.{name}")
     if is_array(owner) or isinstance(owner, Traceable):
-        if name in libraries.IMPURE_METHODS:
-            raise effect(f"ndarray.{name}")
-        stand_in = use(owner)
-        if isinstance(stand_in, Traceable):
-            return _unwatched_call(getattr(stand_in, name), arguments, keywords)
-        return _unwatched_call(function, (stand_in, *arguments), keywords)
+        return _computing(getattr(use(owner), name), *arguments, **keywords)
     require_transparent(owner)
     if not is_pure(base):
         raise impurity(f"{_name(base)}.{name}")
-    if not isinstance(owner, libraries.CONTAINERS):
-        moves = name in ("__init__", "__init_subclass__", "send", "throw")
-        if not moves:
-            value(owner)
-        return (_moving if moves else _computing)(function.__get__(owner), *arguments, **keywords)
-    if name not in libraries.READERS:
-        reader().require_own(owner, f"`{name}` on a {type(owner).__name__} that outlives the call")
-    if name in ("index", "count", "remove", "sort", "__contains__", "__eq__", "__ne__", "__repr__"):
-        value(owner)
-        return _computing(function.__get__(owner), *arguments, **keywords)
-    return _moving(
-        function.__get__(use(owner) if reader().is_outer(owner) else owner), *arguments, **keywords
+    method, is_container = (
+        functools.partial(getattr(base, name), owner),
+        isinstance(owner, libraries.CONTAINERS),
     )
+    if name not in libraries.READERS and (is_container or name == "__init__"):
+        reader().require_own(owner, f"`{name}` on a {type(owner).__name__} that outlives the call")
+    if name in libraries.COMPARERS or not (is_container or name in libraries.MOVING_METHODS):
+        value(owner)
+        return _computing(method, *arguments, **keywords)
+    if reader().is_outer(owner):
+        use(owner)
+    return _moving(method, *arguments, **keywords)
 
 
 def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """Code that has no hooks."""
-    owner = getattr(function, "__self__", None)
-    maker = (
-        owner
-        if isinstance(owner, type)
-        else function
-        if hasattr(function, "__qualname__")
-        else type(function)
-    )
-    is_ufunc = isinstance(function, np.ufunc) or isinstance(owner, np.ufunc)
+    is_ufunc = isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc)
+    maker = _maker(function)
     if not is_ufunc and not is_pure(maker):
         raise impurity("np.random" if module_of(maker).startswith("numpy.random") else _name(function))
     if maker is type(function):
         value(function)
-    if is_in(function, libraries.MUTATORS) and arguments and not is_array(arguments[0]):
-        reader().require_own(arguments[0], f"{_name(function)} on an object that outlives the call")
-        return _computing(functools.partial(function, arguments[0]), *arguments[1:], **keywords)
-    if is_in(function, libraries.CALLERS) and arguments and callable(arguments[0]):
-        arguments = _callback(arguments[0]), *arguments[1:]
-    if is_in(function, libraries.COPIERS) and arguments and is_users_class(type(arguments[0])):
-        lend_to_methods(
-            type(arguments[0]), ["__new__", "__init__", "__copy__", "__reduce_ex__", "__setstate__"]
-        )
-        use(attributes_of(arguments[0]))
-        for each in attributes_of(arguments[0]):
+    first = arguments[0] if arguments else None
+    if is_in(function, libraries.MUTATORS) and arguments and not is_array(first):
+        reader().require_own(first, f"{_name(function)} on an object that outlives the call")
+        return _moving(function, *arguments, **keywords)
+    if is_in(function, libraries.CALLERS) and len(arguments) > (place := libraries.CALLERS[function]):
+        called = arguments[place]
+        if callable(called) and (function is not iter or len(arguments) > 1):
+            arguments = *arguments[:place], _callback(called), *arguments[place + 1 :]
+    if is_in(function, libraries.COPIERS) and not isinstance(first, Traceable):
+        lend_to_methods(type(first), ["__new__", "__init__", "__copy__", "__reduce_ex__", "__setstate__"])
+        for each in attributes_of(first):
             if type(each) is dict:
                 use(each)
-        return _moving(function, *arguments, **keywords)
     if is_in(function, libraries.MOVERS):
         return _moving(function, *arguments, **keywords)
     if is_ufunc or package_of(maker) in libraries.NUMPY or is_in(function, FUNCTIONS):
@@ -216,24 +215,20 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return _computing(function, *arguments, **keywords)
 
 
+def _maker(function: Any) -> Any:
+    """The function or the class whose module says where the code is from."""
+    if isinstance(function, BuiltinFunctionType) and isinstance(function.__self__, type):
+        return function.__self__
+    return function if isinstance(function, (type, *_FUNCTIONS)) else type(function)
+
+
 def _moving(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     return function(*map(use, arguments), **keywords)
 
 
 def _computing(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
-    def given(item: Any) -> Any:
-        is_function = isinstance(item, FunctionType | MethodType | BuiltinFunctionType | functools.partial)
-        return _callback(item) if is_function or isinstance(item, np.ufunc | type(np.sum)) else value(item)
-
-    if package_of(function) in ("lanewise", "inspect", "typing") or isinstance(
-        function, type | functools.partial
-    ):
-        return _unwatched_call(function, arguments, keywords)
-    return _unwatched_call(function, arguments, keywords, given)
-
-
-def _unwatched_call(function: Function, arguments: Any, keywords: Any, given: Function = value) -> Any:
-    arguments, keywords = [*map(given, arguments)], {key: given(item) for key, item in keywords.items()}
+    arguments = tuple(map(value, arguments))
+    keywords = {key: _keyword(key, item) for key, item in keywords.items()}
     try:
         return function(*arguments, **keywords)
     except TypeError as error:  # which the real array might not have raised
@@ -242,23 +237,37 @@ def _unwatched_call(function: Function, arguments: Any, keywords: Any, given: Fu
         raise unsupported(f"{_name(function)} of a run-time value", COMPUTE_OUTSIDE) from error
 
 
+def _keyword(key: str, item: Any) -> Any:
+    return _callback(item) if key in ("key", "func") and callable(item) else value(item)
+
+
 def _callback(function: Any) -> Callable[..., Any]:
     return lambda *arguments, **keywords: use(callee(function)(*arguments, **keywords))
 
 
 def _numpy(function: Function, arguments: Any, keywords: Any) -> Any:
     def given(item: Any) -> Any:
-        is_builtin = isinstance(item, BuiltinFunctionType) or (is_users(item) or isinstance(item, MethodType))
-        return _callback(item) if is_builtin else value(item)
+        return _callback(item) if isinstance(item, BuiltinFunctionType | MethodType) else value(item)
 
-    if function in (np.asarray, np.array) and arguments and is_array(arguments[0]):
-        active = reader()  # these two see a subclass as a plain array
-        first = active.captures.array(active, arguments[0]) if active.is_outer(arguments[0]) else arguments[0]
-        arguments = first, *arguments[1:]
-    arguments, keywords = [*map(given, arguments)], {key: given(item) for key, item in keywords.items()}
+    if is_in(function, libraries.CONVERTERS) and arguments:
+        arguments = _as_plain_array(arguments[0]), *arguments[1:]
+    arguments, keywords = (
+        [*map(given, arguments)],
+        {key: _keyword(key, item) for key, item in keywords.items()},
+    )
     traced = is_traced([*arguments, *keywords.values()]) or is_in(function, ALWAYS_TRACED)
     traced |= getattr(function, "__name__", None) == "at"  # it would write even to a snapshot
     return _adopted(call(function, *arguments, **keywords) if traced else function(*arguments, **keywords))
+
+
+def _as_plain_array(item: Any) -> Any:
+    """For a captured subclass, or a tensor of another library's."""
+    active = reader()
+    if not active.is_outer(item) or not hasattr(type(item), "__array__"):
+        return item
+    if not is_array(item) and libraries.impure_base(type(item)):
+        item = unwatched(active.read, item, np.asarray)
+    return active.captures.array(active, item) if is_array(item) and not item.dtype.hasobject else item
 
 
 def _adopted(result: Any) -> Any:

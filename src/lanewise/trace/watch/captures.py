@@ -10,18 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import as_index
+from lanewise.ir.index import Size, as_index
 from lanewise.ir.types import ELEMENT_TYPES
 from lanewise.trace.array import Array
+from lanewise.trace.assumptions import Assumptions
 from lanewise.trace.inputs import new_input
+from lanewise.trace.recording import sizes
+from lanewise.trace.scalars import Integer
 from lanewise.trace.signature import ArrayArgument, ScalarArgument
 from lanewise.trace.source import unsupported
-from lanewise.trace.state import Holds, Laid, OfType, atom_key
+from lanewise.trace.state import Holds, IsInt64, Laid, OfType, atom_key
 from lanewise.trace.table import Traceable
 from lanewise.trace.value import of_data
 from lanewise.trace.watch.reader import Reader
 
 LARGEST_COMPILED_IN = 2048  # bytes, which each call compares. A table of 256 entries fits.
+# After so many changes, a value is taken at each call. An int is often a size, which is best left exact.
+ARRAY_CHANGES, FLOAT_CHANGES, INT_CHANGES = 1, 2, 4
 CAPTURED = "a captured array"
 
 _NOT_NUMBERS = "SUMmc"  # the kinds of array that are of use only while tracing
@@ -33,12 +38,16 @@ class Changes:
     def __init__(self) -> None:
         self._last: dict[Hashable, int] = {}
         self._counts: Counter[Hashable] = Counter()
+        self._numbers: dict[Hashable, int] = {}
 
     def count(self, path: Hashable, contents: Hashable) -> int:
         digest = hash(contents)
         self._counts[path] += self._last.get(path, digest) != digest
         self._last[path] = digest
         return self._counts[path]
+
+    def number(self, path: Hashable) -> int:
+        return self._numbers.setdefault(path, len(self._numbers))
 
 
 class Watch(NamedTuple):
@@ -73,10 +82,12 @@ def require_plain(array: object) -> None:
 
 
 class Captures:
-    def __init__(self, changes: Changes | None, compiled_in: Collection[Hashable]) -> None:
+    def __init__(self, changes: Changes | None, compiled_in: Collection[Hashable], takes_ints: bool) -> None:
         """Without `changes` everything is compiled in, and otherwise at least what has these paths."""
         self.inputs: dict[Buffer, Input] = {}
-        self._changes, self._compiled_in = changes, compiled_in
+        self.ints: dict[Size, int] = {}  # with their places
+        self._changes, self._compiled_in, self._takes_ints = changes, compiled_in, takes_ints
+        self._int_paths: dict[Size, Hashable] = {}
         self._stand_ins: dict[int, Any] = {}
         self.places: dict[int, int] = {}  # of stand-ins, by id
 
@@ -85,8 +96,21 @@ class Captures:
         inputs = [self.inputs[buffer] for buffer in wanted if buffer in self.inputs]
         if any(buffer.data is None and buffer not in self.inputs for buffer in wanted):
             inputs = []  # an argument is in the way, unless a number led there
-        small = [each for each in self.inputs.values() if not each.is_large]
-        return [each.path for each in inputs or small or ([] if wanted else self.inputs.values())]
+        if inputs:
+            return [each.path for each in inputs]
+        small = [
+            *(each.path for each in self.inputs.values() if not each.is_large),
+            *self._int_paths.values(),
+        ]
+        return small or ([] if wanted else [each.path for each in self.inputs.values()])
+
+    def fixed_ints(self, assumptions: Assumptions) -> list[Hashable]:
+        """The paths of those that the kernel needed to know after all."""
+        return [
+            path
+            for size, path in self._int_paths.items()
+            if assumptions.simplify(size.index).value is not None
+        ]
 
     def stand(self, place: int, stand_in: Any) -> Any:
         self.places[id(stand_in)] = place
@@ -95,12 +119,29 @@ class Captures:
 
     def number(self, reader: Reader, place: int) -> Traceable | None:
         value = reader.values[place]
+        if type(value) is int:
+            return self._int(reader, place)
         if type(value) is not float and not (isinstance(value, np.number) and value.dtype in ELEMENT_TYPES):
             return None
-        if place not in self._stand_ins and self._varies(reader.paths[place], atom_key(value), changes=2):
+        if place not in self._stand_ins and self._varies(reader.paths[place], atom_key(value), FLOAT_CHANGES):
             weak = type(value) is float
             reader.steps.append(OfType(place, type(value)))
             self._take_at_each_call(reader, place, ScalarArgument(np.asarray(value).dtype, weak))
+        return self._stand_ins.get(place)
+
+    def _int(self, reader: Reader, place: int) -> Traceable | None:
+        value, path, test = reader.values[place], reader.paths[place], IsInt64(place)
+        if (
+            self._changes
+            and self._takes_ints
+            and self._varies(path, hex(value), INT_CHANGES)
+            and test.passes(value)
+        ):
+            size = Size(f"captured{self._changes.number(path)}", None)
+            if size not in self.ints:
+                sizes().hints[size], self.ints[size], self._int_paths[size] = value, place, path
+                reader.steps.append(test)
+                self.stand(place, Integer(size.index))
         return self._stand_ins.get(place)
 
     def array(self, reader: Reader, item: Any) -> Any:
@@ -111,7 +152,9 @@ class Captures:
         _note_layout(reader, place, data)
         is_record, is_large = isinstance(item, np.void), data.nbytes > LARGEST_COMPILED_IN
         path, is_plain = reader.paths[place], data.dtype.kind not in _NOT_NUMBERS and not is_record
-        if is_plain and (self._is_open(path) if is_large else self._varies(path, data.tobytes(), changes=1)):
+        if is_plain and (
+            self._is_open(path) if is_large else self._varies(path, data.tobytes(), ARRAY_CHANGES)
+        ):
             shape, strides = (tuple(map(as_index, each)) for each in (data.shape, data.strides))
             argument = ArrayArgument(shape, data.dtype, strides, is_constant(item))
             return self._take_at_each_call(reader, place, argument, is_large=is_large)
@@ -155,6 +198,6 @@ class Captures:
 
 def _note_layout(reader: Reader, place: int, data: NDArray[Any]) -> None:
     if data.dtype.hasobject:
-        raise unsupported("A captured array of objects", "Use a list.")
+        raise unsupported("This use of a captured array of objects", "Use a list.")
     if reader.is_first("layout", place):
         reader.steps.append(Laid(place, data.dtype, data.shape, data.strides))

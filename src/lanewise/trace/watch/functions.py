@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from lanewise.trace.state import entry
-from lanewise.trace.watch.bytecode import with_hooks
+from lanewise.trace.watch.bytecode import HOOKED, with_hooks
 from lanewise.trace.watch.libraries import is_users
 from lanewise.trace.watch.reader import READER, reader
 
@@ -25,8 +25,8 @@ class Hook:
         return (operands if READER.get() is None else self._function(self._detail, *operands))[::-1]
 
 
-def _has_hooks(code: CodeType) -> bool:
-    return bool(code.co_consts) and isinstance(code.co_consts[-1], Hook)
+def has_hooks(code: CodeType) -> bool:
+    return bool(code.co_consts) and code.co_consts[-1] is HOOKED
 
 
 def _entered(function: FunctionType) -> CodeType:
@@ -54,7 +54,7 @@ def _entered(function: FunctionType) -> CodeType:
 
 def watched(function: FunctionType) -> FunctionType:
     """A copy with hooks. A function that the kernel defined has them already."""
-    if _has_hooks(function.__code__):
+    if has_hooks(function.__code__):
         return function
     parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
     copy = FunctionType(_entered(function), *parts)
@@ -67,7 +67,7 @@ def lend_hooks(function: object) -> None:
 
     It has the hooks until the trace ends. They do nothing in other threads.
     """
-    if isinstance(function, FunctionType) and is_users(function) and not _has_hooks(function.__code__):
+    if isinstance(function, FunctionType) and is_users(function) and not has_hooks(function.__code__):
         code = _entered(function)
         reader().lent[function] = function.__code__
         function.__code__ = code

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from inspect import CO_OPTIMIZED
 from types import CellType
 from typing import Any, TypeAlias, TypeVar
 
@@ -15,7 +16,7 @@ from lanewise.trace.watch.attributes import attribute, before_assigning
 from lanewise.trace.watch.builtin import is_instance, item_of, looked_up
 from lanewise.trace.watch.calls import callee
 from lanewise.trace.watch.captures import CAPTURED, is_array
-from lanewise.trace.watch.functions import HOOKS, inherited
+from lanewise.trace.watch.functions import HOOKS, has_hooks, inherited
 from lanewise.trace.watch.kinds import are_identical, example
 from lanewise.trace.watch.libraries import CONTAINERS, is_users, is_users_class
 from lanewise.trace.watch.objects import use, value
@@ -57,22 +58,29 @@ def _on_callee(_: object, function: Any) -> Operands:
     return (callee(function),)
 
 
+def _load(holder: object, fetch: Function, key: str) -> Any:
+    """In a function, `_on_loaded` follows. In a class's body the name may be another's, so nothing does."""
+    active, in_function = reader(), sys._getframe(3).f_code.co_flags & CO_OPTIMIZED
+    active.loaded = (active.read_number_too if in_function else active.read)(holder, fetch, key)
+    return active.loaded
+
+
 @hook
 def _on_name(name: str) -> Operands:
-    active, frame = reader(), sys._getframe(2)
-    active.fix(frame.f_globals, str(frame.f_globals.get("__name__")))
-    active.loaded = active.read_number_too(frame.f_globals, entry, name)
-    if active.loaded is MISSING:
-        active.loaded = active.read(frame.f_builtins, entry, name)
+    frame = sys._getframe(2)
+    reader().fix(frame.f_globals, str(frame.f_globals.get("__name__")))
+    if _load(frame.f_globals, entry, name) is MISSING:
+        _load(frame.f_builtins, entry, name)
     return ()
 
 
 @hook
 def _on_cell(name: str, cell: CellType) -> Operands:
-    active, active.loaded = reader(), MISSING
+    active = reader()
+    active.loaded = MISSING
     if active.is_outer(cell):
         active.names[active.fix(cell)] = name
-        active.loaded = active.read_number_too(cell, getattr, "cell_contents")
+        _load(cell, getattr, "cell_contents")
     return (cell,)
 
 
@@ -191,6 +199,17 @@ def _on_match_class(count: int, subject: Any, kind: Any, names: tuple[str, ...])
 
 
 @hook
+def _on_returned(_: object, item: Any) -> Operands:
+    """Code without hooks may have called a method such as `__array__`, to compute with what it gives."""
+    active, frame = reader(), sys._getframe(2)
+    if is_array(item) and active.is_outer(item) and (caller := frame.f_back) and not has_hooks(caller.f_code):
+        is_lent = any(function.__code__ is frame.f_code for function in active.lent)
+        if is_lent and caller.f_globals is not attribute.__globals__:
+            active.captures.snapshot(active, item)
+    return (item,)
+
+
+@hook
 def _on_caught(_: object, error: BaseException) -> Operands:
     """A handler may have only what the function would raise outside a kernel too."""
     if type(error) is UnsupportedError or isinstance(error, RecursionError | MemoryError | KeyboardInterrupt):
@@ -198,7 +217,7 @@ def _on_caught(_: object, error: BaseException) -> Operands:
     if _is_the_tracers(error) and error is not sizes().handlers.raised:
         if not isinstance(error, LanewiseError | ArithmeticError | AttributeError | LookupError):
             raise unsupported(f"Catching this {type(error).__name__} ({error})") from error
-        for size in recording().run_time_sizes:  # at others it may not be raised
+        for size in (*recording().run_time_sizes, *reader().captures.ints):  # at others it may not be raised
             sizes().specialise(size.index)
     return (error,)
 

@@ -30,10 +30,10 @@ NUMPY = ("numpy", "ml_dtypes")
 
 # Any other part of the standard library, and any other extension module, is refused.
 PURE = _words(
-    "__future__ abc array base64 binascii bisect blake2 builtins cmath collections collections_abc "
-    "contextlib copy dataclasses decimal enum fractions functools hashlib heapq inspect itertools json "
+    "__future__ abc array base64 binascii bisect builtins cmath collections collections_abc "
+    "contextlib copy dataclasses decimal enum fractions functools heapq inspect itertools json "
     "lanewise math ml_dtypes numbers numpy operator re sre statistics string struct textwrap types typing "
-    "unicodedata zlib"
+    "unicodedata"
 )
 # These hold the user's functions and objects out of sight, so their Python code is watched like the user's.
 WATCHED = frozenset(["collections", "collections_abc", "contextlib"])
@@ -42,22 +42,27 @@ IMPURE: set[Any] = {print, input, open, eval, exec, breakpoint, operator.methodc
 IMPURE |= _members(np, "load loadtxt genfromtxt fromfile fromregex memmap save savez savez_compressed")
 IMPURE |= _members(np, "savetxt datetime64 info seterr geterr seterrcall set_printoptions get_printoptions")
 IMPURE |= {np.setbufsize, np.lib.format.open_memmap}
-IMPURE_METHODS = _words("tofile dump setflags resize")  # of an ndarray
+RANDOM = _words("rand randn samples")  # in np.matlib and statistics
+IMPURE_METHODS = _words("tofile dump setflags resize cache_clear cache_info")
 
 # They change their first argument.
 MUTATORS: set[Any] = {insort_left, insort_right, functools.update_wrapper}
 MUTATORS |= _members(heapq, "heappush heappop heapify heapreplace heappushpop")
 MUTATORS |= _members(operator, "setitem delitem iconcat iadd isub imul ior iand ixor")
 
+COPIERS: set[Any] = {copy.copy, dataclasses.replace}  # they move an object's attributes
 # They only move what their arguments hold, or show it to a function, and so needn't be given stand-ins.
 MOVERS: set[Any] = {list, tuple, dict, zip, enumerate, reversed, iter, next, map, filter, bool, slice}
 MOVERS |= {functools.partial, functools.wraps, functools.update_wrapper, staticmethod, classmethod, property}
 MOVERS |= {SimpleNamespace, collections.OrderedDict, collections.defaultdict, collections.deque}
+MOVERS |= {functools.reduce, itertools.starmap, operator.call, *COPIERS}
 MOVERS |= {dataclasses.fields, tuple.__new__, object.__new__, type.__new__}
 MOVERS |= _members(itertools, "chain cycle islice pairwise product repeat zip_longest")
-COPIERS: set[Any] = {copy.copy, dataclasses.replace}  # they move an object's attributes
-# They call their first argument, which may be a class.
-CALLERS: set[Any] = {map, filter, itertools.starmap, collections.defaultdict, functools.reduce}
+# They call the argument at this place.
+CALLERS: dict[Any, int] = {itertools.accumulate: 1, itertools.groupby: 1}
+CALLERS |= dict.fromkeys([map, filter, iter, operator.call, collections.defaultdict, functools.reduce], 0)
+CALLERS |= dict.fromkeys(_members(itertools, "starmap takewhile dropwhile filterfalse"), 0)
+CONVERTERS = _members(np, "array asarray ascontiguousarray")  # they make a plain array of any other
 
 SEQUENCES = (list, tuple, set, frozenset, collections.deque, bytearray, array)
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -68,6 +73,8 @@ READERS = _words(
     "issuperset isdisjoint tolist tobytes hex decode find startswith endswith __getitem__ __len__ __iter__ "
     "__reversed__ __contains__ __eq__ __ne__ __add__ __mul__ __or__ __repr__ __hash__"
 )
+COMPARERS = _words("index count remove sort __contains__ __eq__ __ne__ __repr__")  # they look at the items
+MOVING_METHODS = _words("__init__ __init_subclass__ send throw")
 
 
 def is_in(item: object, functions: Any) -> bool:
@@ -87,13 +94,16 @@ def package_of(item: Any) -> str:
 
 
 def is_users(function: object) -> bool:
-    """Whether it is Python code that must be watched. The PyTorch back end's operators are."""
+    """Whether it is Python code that must be watched, as the PyTorch back end's operators must."""
     if not isinstance(function, FunctionType) or function is collections.namedtuple:
         return False
-    module, package = module_of(function), package_of(function)
-    if package == "lanewise":
-        return module.startswith("lanewise.torch.")
-    return package in WATCHED or not (package in NUMPY or _is_standard(function))
+    return package_of(function) in WATCHED or not _is_library(function)
+
+
+def _is_library(item: Any) -> bool:
+    if package_of(item) == "lanewise":
+        return not module_of(item).startswith("lanewise.torch.")
+    return package_of(item) in NUMPY or _is_standard(item)
 
 
 def _is_standard(item: Any) -> bool:
@@ -107,14 +117,14 @@ def _is_standard(item: Any) -> bool:
 
 def is_pure(item: Any) -> bool:
     """Of a function or a class that isn't the user's."""
-    is_random = module_of(item).startswith("numpy.random")
+    is_random = module_of(item).startswith("numpy.random") or getattr(item, "__name__", "") in RANDOM
     return package_of(item) in PURE and not is_random and not is_in(item, IMPURE)
 
 
 def is_users_class(kind: type) -> bool:
     immutable, made_by_class_statement = 1 << 8, 1 << 9
     is_python = kind.__flags__ & (immutable | made_by_class_statement) == made_by_class_statement
-    return is_python and package_of(kind) not in NUMPY and not _is_standard(kind)
+    return is_python and not _is_library(kind)
 
 
 def impure_base(kind: type) -> type | None:

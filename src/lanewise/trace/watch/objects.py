@@ -9,11 +9,20 @@ from collections.abc import Iterator
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from lanewise.trace.state import Equals, entry, is_atom
 from lanewise.trace.table import Traceable
 from lanewise.trace.watch.captures import is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_hooks, lend_to_methods
-from lanewise.trace.watch.libraries import CONTAINERS, DICT_VIEWS, SEQUENCES, impure_base, is_users_class
+from lanewise.trace.watch.libraries import (
+    CONTAINERS,
+    DICT_VIEWS,
+    SEQUENCES,
+    impure_base,
+    is_users,
+    is_users_class,
+)
 from lanewise.trace.watch.reader import impurity, reader
 
 _OF_CLASSES = ("__init__", "__new__", "__init_subclass__", "__del__", "__setattr__", "__delattr__")
@@ -52,6 +61,9 @@ def _array(item: Any) -> Any:
     if not reader().is_outer(item):
         return item
     require_plain(item)
+    if item.dtype == object:
+        use(reader().read(item, np.ndarray.tolist))
+        return np.broadcast_to(item, item.shape)  # which is read-only
     return reader().captures.array(reader(), item)
 
 
@@ -71,10 +83,13 @@ def _open(item: Any, seen: set[int]) -> None:
         return
     seen.add(id(item))
     require_transparent(item)
+    if not isinstance(item, (*CONTAINERS, FunctionType, MethodType)) and not is_users_class(type(item)):
+        return _expose(item, set())  # its operators are a library's
     _lend_to_operators(type(item))
     for part in _parts(item):
         if isinstance(part, tuple | list):  # as `dict` takes pairs
             _open(part, seen)
+    return None
 
 
 def _lend_to_operators(kind: type) -> None:
@@ -135,7 +150,7 @@ def _read_all(holder: object, whole: Any) -> tuple[Any, ...]:
 def attributes_of(item: Any) -> list[Any]:
     """All that an instance holds. Its dict comes as one."""
     kind, active = type(item), reader()
-    members = (pair for base in kind.__mro__ if is_users_class(base) for pair in vars(base).items())
+    members = (pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
     names = [name for name, member in members if isinstance(member, MemberDescriptorType)]
     names += ["__dict__"] if kind.__dictoffset__ and not isinstance(item, FunctionType) else []
     if isinstance(item, functools.partial):
@@ -152,6 +167,7 @@ def _expose(item: Any, seen: set[int]) -> None:
     seen.add(id(item))
     active, kind = reader(), type(item)
     if isinstance(item, type):
+        lend_to_methods(item, ["__new__", "__init__"])
         return _lend_to_operators(kind)
     if is_array(item):
         if active.is_outer(item):
@@ -161,12 +177,14 @@ def _expose(item: Any, seen: set[int]) -> None:
     require_transparent(item)
     _lend_to_operators(kind)
     lend_hooks(item)
+    if kind is memoryview and active.is_outer(item):
+        active.read(item, bytes)
     if is_users_class(kind):
         names = {name: None for base in kind.__mro__ if is_users_class(base) for name in vars(base)}
         lend_to_methods(
             kind, [n for n in names if n in _OF_CLASSES or isinstance(inherited(kind, n), property)]
         )
-    if not isinstance(item, CONTAINERS) and not isinstance(inherited(kind, "__eq__"), FunctionType):
+    if not isinstance(item, (*CONTAINERS, MethodType)) and not is_users(inherited(kind, "__eq__")):
         active.pin(item)  # it compares by identity, or by what no attribute shows
     for part in (*_parts(item), *attributes_of(item)):
         _expose(part, seen)

@@ -70,7 +70,8 @@ class Reader:
         source, key = self.fix(holder), atom_key(arguments)
         if (source, function, key) not in self._fetched:
             step = Fetch(source, function, arguments)
-            name = next((each for each in arguments if isinstance(each, str)), self.names[source])
+            names = (each for each in arguments if isinstance(each, str) and each != "cell_contents")
+            name = next(names, self.names[source])
             path = self.paths[source], function, key
             self._fetched[source, function, key] = self._append(step, step.value(self.values), path, name)
         return self._fetched[source, function, key]
