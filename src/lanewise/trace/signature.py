@@ -9,7 +9,6 @@ from lanewise.frozen import frozen
 from lanewise.ir.index import Atom, Index, Size
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
-from lanewise.trace.recording import Reinterpretation
 from lanewise.trace.state import Captured, State
 
 
