@@ -129,7 +129,8 @@ class Specialisation:
                 f"A tensor is on cuda:{outputs.device}, and this call runs on the CPU. "
                 "Call a kernel with target='cuda', or move the tensor to the CPU."
             )
-        executor.run(Call(inputs, outputs.arrays, sizes, constants))
+        with keeping_interrupts():  # a GPU's buffers have finalisers
+            executor.run(Call(inputs, outputs.arrays, sizes, constants))
         return outputs.deliver()
 
 
