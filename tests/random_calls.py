@@ -95,12 +95,14 @@ def compare(kernel, arguments, story):
         expected = Reference(kernel.py_func, arguments)
     except (ArithmeticError, IndexError, ValueError) as error:
         expected = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        if "C long" in str(error):  # NumPy's word for an index or a number that is far out of range
+            expected = (expected, lw.BoundsError)
     try:
         actual = kernel(*arguments)
     except Exception as error:
-        assert isinstance(expected, type) and isinstance(error, expected), f"{error!r}\n{story}"
+        assert not isinstance(expected, Reference) and isinstance(error, expected), f"{error!r}\n{story}"
     else:
-        assert not isinstance(expected, type), f"Python raises {expected.__name__}\n{story}"
+        assert isinstance(expected, Reference), f"Python raises {expected}\n{story}"
         assert (problem := disagreement(actual, expected)) is None, f"{problem}\n{story}"
 
 

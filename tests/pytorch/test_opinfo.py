@@ -18,10 +18,9 @@ from torch.utils import _pytree as pytree
 from lanewise.torch.graph import compile_graph
 from lanewise.torch.operators import OPERATORS
 from lanewise.torch.options import BackendOptions
-from lanewise.torch.tensors import DTYPES
-from scoreboard.measure import TOLERANCES
 
 SAMPLES = int(os.environ.get("LANEWISE_OPINFO_SAMPLES", 1))  # of each OpInfo, in each dtype
+NUDGES = 8
 TESTED = [torch.float32, *([torch.bfloat16, torch.int64, torch.uint8, torch.bool] if SAMPLES > 1 else [])]
 
 # OpInfos that reach a mapped operator under another name.
@@ -70,16 +69,25 @@ def graph_of(function, tensors):
     return module
 
 
-def assert_agrees(actual, expected, label):
+def nudged(tensor, generator):
+    """A few last places away. Zeros, infinities and the strides stay."""
+    if not tensor.is_floating_point() or 0 in tensor.stride():
+        return tensor
+    noise = torch.randn(tensor.shape, generator=generator, dtype=torch.float64)
+    places = 2 if tensor.itemsize == 2 else 16
+    return torch.empty_like(tensor).copy_(tensor * (1 + noise * places * torch.finfo(tensor.dtype).eps))
+
+
+def assert_agrees(actual, expected, nearby, label):
+    """Each element is within a few last places, and what nudging the operands does to eager's."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
-    tolerance = TOLERANCES.get(DTYPES[expected.dtype], 0) if expected.is_floating_point() else 0
-    finite = expected[expected.isfinite()].double().abs()
-    # Where the exact result is 0, as in the norm of one element, PyTorch's bfloat16 gives noise of 1e-3.
-    least = 0.1 if expected.dtype == torch.bfloat16 else 0.01
-    scale = max(finite.max().item(), least) if finite.numel() else 0
-    torch.testing.assert_close(
-        actual, expected, rtol=0, atol=tolerance * scale, equal_nan=True, msg=lambda text: f"{label}\n{text}"
-    )
+    wrong = (actual != expected) & ~(actual.isnan() & expected.isnan())
+    if expected.is_floating_point():
+        kind, wanted = torch.finfo(expected.dtype), expected.double()
+        spread = torch.stack([(each.double() - wanted).abs().nan_to_num(0, 0) for each in nearby]).amax(0)
+        allowed = (2 if expected.itemsize == 2 else 8) * kind.eps * (wanted.abs() + kind.tiny) + 2 * spread
+        wrong &= ~((actual.double() - wanted).abs() <= allowed.nan_to_num(0, 0))
+    assert not wrong.any(), f"got {actual[wrong]}, expected {expected[wrong]}\n{label}"
 
 
 def operators_in(module):
@@ -88,8 +96,12 @@ def operators_in(module):
 
 def check_graph(module, tensors, label):
     compiled = compile_graph(module, [], BackendOptions.parse({}))
-    for actual, expected in zip(compiled.module(*tensors), module(*tensors), strict=True):
-        assert_agrees(actual, expected, f"{label}\n{module.code}")
+    generator = torch.Generator().manual_seed(0)
+    nearby = [module(*(nudged(tensor, generator) for tensor in tensors)) for _ in range(NUDGES)]
+    if all(tensor.dtype == torch.bfloat16 for tensor in tensors):  # Eager rounds sums that we keep wide.
+        nearby.append(module(*(tensor.float() for tensor in tensors)))
+    for actual, expected, *others in zip(compiled.module(*tensors), module(*tensors), *nearby, strict=True):
+        assert_agrees(actual, expected, others, f"{label}\n{module.code}")
     compiled_operators.update(
         str(node.target) for node in operators_in(module) if node not in compiled.refusals
     )

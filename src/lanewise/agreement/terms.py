@@ -37,22 +37,23 @@ def is_bounded(factor: Expr) -> bool:
 
 
 def multiplied_out(roots: Sequence[Expr]) -> set[Expr]:
-    """Each `integers * scale + offset` in a term that, multiplied out, leaves exact integer sums."""
-    found = set[Expr]()
-    for total in reached(roots):
-        if isinstance(total, Reduce) and total.operation == "add" and is_float(total.dtype):
-            factors = reached([total.body], SCALINGS)
-            for offset in factors:
-                if isinstance(offset, Op) and offset.name in ("add", "sub") and is_float(offset.dtype):
-                    parts = reached(offset.operands, SCALINGS)
-                    integers = [each for each in parts if not is_float(each.dtype)]
-                    is_scaled = any(isinstance(each, Op) and each.name == "mul" for each in parts)
-                    stays_exact = any(not is_float(each.dtype) for each in factors) or any(
-                        isinstance(each, Reduce) for each in integers
-                    )
-                    if integers and is_scaled and stays_exact:
-                        found.add(offset)
-    return found
+    """Each `integers * scale + offset` that a sum multiplies by integers, which leaves exact integer sums."""
+    sums = [each for each in reached(roots) if isinstance(each, Reduce) and each.operation == "add"]
+    terms = [reached([each.body], SCALINGS) for each in sums if is_float(each.dtype)]
+    return {
+        factor for term in terms if _has_integers(term) for factor in term if _is_scaled_and_offset(factor)
+    }
+
+
+def _has_integers(factors: set[Expr]) -> bool:
+    return not all(is_float(factor.dtype) for factor in factors)
+
+
+def _is_scaled_and_offset(expr: Expr) -> bool:
+    if not (isinstance(expr, Op) and expr.name in ("add", "sub") and is_float(expr.dtype)):
+        return False
+    factors = reached(expr.operands, SCALINGS)
+    return _has_integers(factors) and any(isinstance(each, Op) and each.name == "mul" for each in factors)
 
 
 def slack_of(expr: Op, operands: Sequence[Interval], result: Interval, *, is_multiplied_out: bool) -> Values:
