@@ -154,7 +154,7 @@ def jit(
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Make a kernel of a NumPy function. Use it bare or with options, as `@jit` or `@jit(threads=1)`.
 
-    `threads` defaults to the cores that the process may use. `approx` allows rougher math instructions.
+    `threads` defaults to the cores that the process may use. `approx` gives up NumPy's bits for speed.
     `strict` makes errors of NumPy's traps, and of reductions that miss the target's dot instructions.
     """
     if unknown:

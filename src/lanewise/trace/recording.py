@@ -4,26 +4,16 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Size
 from lanewise.ir.program import Check
-from lanewise.ir.types import DType
 from lanewise.trace.assumptions import Assumptions
+from lanewise.trace.signature import Reinterpretation
 from lanewise.trace.source import located, unsupported
 
 MAX_OPERATIONS = 5_000
-
-
-class Reinterpretation(NamedTuple):
-    """A `view` as a new dtype, which an argument in the other byte order would make wrong."""
-
-    argument: Buffer | None  # that is viewed, if one is
-    source: DType
-    result: DType
-    refusal: str
 
 
 @dataclass

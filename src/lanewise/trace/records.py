@@ -15,8 +15,9 @@ from lanewise.ir.types import DType, bits, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
 from lanewise.trace.elements import from_bits, is_opaque, join_bits, storable_dtype, to_bits, unsigned
-from lanewise.trace.recording import Reinterpretation, recording, sizes
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.shapes import reshaped
+from lanewise.trace.signature import Reinterpretation
 from lanewise.trace.source import located
 from lanewise.trace.table import implements
 from lanewise.trace.value import Place, Value, compute, fresh_axes, from_bytes, place_of

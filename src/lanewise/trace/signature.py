@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from lanewise.frozen import frozen
+from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Atom, Index, Size
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
@@ -74,6 +75,16 @@ class Result:
 class Structure:
     results: tuple[Result, ...]  # one for each of the program's
     is_tuple: bool
+
+
+@frozen
+class Reinterpretation:
+    """A `view` as a new dtype, which an argument in the other byte order would make wrong."""
+
+    argument: Buffer | None  # that is viewed, if one is
+    source: DType
+    result: DType
+    refusal: str
 
 
 @frozen
