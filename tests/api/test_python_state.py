@@ -168,6 +168,12 @@ CASES = [
         "x * f()",
         [f"f.__closure__[0].cell_contents = {n}.0" for n in (3, 4, 5)],
     ),
+    (
+        "class A(np.ndarray): pass\nT = np.ones(4).view(A)\nT.a = 2",
+        "np.asarray(x * T) * T.a",
+        ["T[0] = 3", "T.a = 4"],
+    ),
+    ("T = np.zeros(4, [('a', 'f')]).view(np.recarray)", "x + T.a", ["T.a[0] = 3", "T.a[0] = 4"]),
     ("S = {1}", "x * (2 in S)", ["S.add(2)"]),
     ("Q = collections.deque([1])", "x * Q[0]", ["Q.appendleft(2)"]),
     ("B = bytearray(b'abcd')", "x * np.frombuffer(B, np.uint8)", ["B[0] = 1"]),
@@ -226,6 +232,21 @@ def test_a_change_is_seen_at_the_next_call(setup, result, changes):
         now = function(X).tobytes(), function(X).shape
         assert now != before, "The change must matter."
         before = now
+
+
+def test_a_module_that_the_kernel_imports(monkeypatch):
+    def function(x):
+        from settings_of_a_test import scale
+
+        return x * scale
+
+    kernel = lw.jit(function)
+    for scale in (2, 3):
+        monkeypatch.setitem(
+            sys.modules, "settings_of_a_test", module := types.ModuleType("settings_of_a_test")
+        )
+        for module.scale in (scale, -scale):
+            agrees(kernel, X)
 
 
 def test_old_and_new_shapes_get_the_same_value():

@@ -118,6 +118,23 @@ def test_the_type_of_an_argument_is_the_one_that_was_passed():
         assert kernel(x) == compiled(x) == kernel.py_func(x)
 
 
+def test_a_stand_in_has_the_attributes_of_the_real_thing_and_no_others():
+    def function(x):
+        try:
+            return x.value
+        except AttributeError:
+            return x.__neg__() * (2.5).real
+
+    assert_same(lw.jit(function)(X), function(X))
+
+
+def by_attribute_error(x):
+    try:
+        return x * len(x.__array_interface__)
+    except AttributeError:
+        return x
+
+
 def by_exception(x):
     try:
         return np.sort(x)
@@ -161,7 +178,16 @@ def by_type_error(x):
 
 
 @pytest.mark.parametrize(
-    "function", [by_exception, by_bare_except, by_suppress, by_finally, by_another_error, by_type_error]
+    "function",
+    [
+        by_exception,
+        by_bare_except,
+        by_suppress,
+        by_finally,
+        by_another_error,
+        by_type_error,
+        by_attribute_error,
+    ],
 )
 def test_a_refusal_is_not_swallowed(function):
     with pytest.raises(lw.UnsupportedError, match=r"test_types_and_handlers\.py"):

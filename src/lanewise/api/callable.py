@@ -80,18 +80,24 @@ class WarmCallable:
             arguments.spelling.form, tuple(map(type, arguments.values)), out_types, type(out) is tuple
         )
         for member in specialisations:
-            if (member, usage) not in self._entries and usage.suits(member.traced.structure):
+            if (member, usage) in self._entries or not isinstance(
+                executor := member.executor, NativeExecutor
+            ):
+                continue
+            if usage.suits(member.traced.structure):
                 with COMPILER_LOCK, keeping_interrupts():
-                    self._add_entry(member, usage, arguments)
+                    self._add_entry(member, executor, usage, arguments)
 
-    def _add_entry(self, member: Specialisation, usage: Usage, arguments: Arguments) -> None:
+    def _add_entry(
+        self, member: Specialisation, executor: NativeExecutor, usage: Usage, arguments: Arguments
+    ) -> None:
         from lanewise.runtime.entry import write_entry  # a first call needs neither
         from lanewise.runtime.warm import loaded
 
-        executor, function = member.executor, self._function
+        function = self._function
         examples = member.traced.state.read(function, arguments.values)
         defaults = self._signature.read(function, ())
-        if not isinstance(executor, NativeExecutor) or examples is None or defaults is None:
+        if examples is None or defaults is None:
             return
         if not self._parameters.knows(arguments.spelling):  # another thread has changed the defaults
             return

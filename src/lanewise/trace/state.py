@@ -39,7 +39,7 @@ def atom_key(value: Any) -> Any:
         return kind, *map(atom_key, value)
     if kind is slice or kind is range:
         return kind, atom_key((value.start, value.stop, value.step))
-    if kind is float or kind is complex or issubclass(kind, np.number):
+    if kind is float or kind is complex or (issubclass(kind, np.generic) and kind is not np.void):
         number = np.asarray(value)
         return kind, number.dtype, number.tobytes()
     return kind, value if is_atom(value) else id(value)

@@ -6,11 +6,14 @@ import functools
 from types import FunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
+import numpy as np
+
+from lanewise.trace.array import Array
 from lanewise.trace.scalars import Number
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import COMPUTE_OUTSIDE, Traceable
 from lanewise.trace.watch.calls import callee, unwatched
-from lanewise.trace.watch.captures import is_array
+from lanewise.trace.watch.captures import is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import example
 from lanewise.trace.watch.libraries import IMPURE_METHODS, is_users, is_users_class
@@ -22,6 +25,8 @@ def attribute(item: Any, name: str) -> Any:
     if name == "__class__":
         return type(example(item))
     if is_array(item) or isinstance(item, Traceable):
+        if is_array(item) and not hasattr(np.ndarray, name) and not isinstance(item, np.void):
+            return _of_subclass(item, name)
         return _of_array(use(item), name)
     if type(item) is super:
         return _of_super(item, name)
@@ -38,12 +43,23 @@ def attribute(item: Any, name: str) -> Any:
     return callee(reader().read(kind, inherited, "__getattr__"))(item, name)
 
 
+def _of_subclass(array: Any, name: str) -> Any:
+    require_plain(array)
+    return plain_attribute(array, name)
+
+
 def _of_array(item: Any, name: str) -> Any:
     if name in IMPURE_METHODS:
         raise effect(f"ndarray.{name}")
-    if isinstance(item, Number) and not hasattr(item, name) and hasattr(example(item), name):
-        item = item.constant(f"The `{name}` of a run-time number", COMPUTE_OUTSIDE)
-    return getattr(item, name)
+    if not isinstance(item, Traceable):
+        return getattr(item, name)
+    usual = np.ndarray if isinstance(item, Array) and not item.scalar else np.generic
+    if not isinstance(item, Number) and hasattr(usual, name) and not name.startswith("_"):
+        return getattr(item, name)
+    getattr(example(item), name)  # raises for what only the stand-in has
+    if name.startswith("__") and hasattr(type(item), name):
+        return getattr(item, name)
+    return getattr(item.constant(f"The attribute `{name}` of a run-time value", COMPUTE_OUTSIDE), name)
 
 
 def plain_attribute(item: Any, name: str) -> Any:

@@ -62,8 +62,6 @@ def _is_iterable(y: Any) -> bool:
 @replaces(getattr)
 def _getattr(item: Any, name: str, default: Any = MISSING, /) -> Any:
     try:
-        if isinstance(item, Traceable) and not _hasattr(item, name):  # the stand-in has more
-            return getattr(example(item), name)
         return attribute(item, name)
     except AttributeError:
         if default is MISSING:

@@ -121,6 +121,8 @@ class _Editor:
             return [cell, *self.hook("set_cell", 1, this.argval), _op("POP_TOP")], []
         if name == "RETURN_VALUE" or (name == "YIELD_VALUE" and previous != "SEND"):
             return self.hook("returned", 1), []
+        if name == "IMPORT_NAME":
+            return [], self.hook("module", 1)
         if name == "PUSH_EXC_INFO":
             return [], self.hook("caught", 1)
         if name == "CALL_FUNCTION_EX":

@@ -29,6 +29,8 @@ LARGEST_COMPILED_IN = 2048  # bytes, which each call compares. A table of 256 en
 ARRAY_CHANGES, FLOAT_CHANGES, INT_CHANGES = 1, 2, 4
 CAPTURED = "a captured array"
 
+_HARMLESS = "doc module new init array_finalize array_priority repr str reduce reduce_ex setstate"
+_MEANINGFUL = set(dir(np.ndarray)) - {f"__{name}__" for name in _HARMLESS.split()}
 _NOT_NUMBERS = "SUMmc"  # the kinds of array that are of use only while tracing
 
 
@@ -73,8 +75,14 @@ def is_array(item: object) -> bool:
     return issubclass(type(item), np.ndarray | np.void) or is_constant(item)
 
 
+def has_own_meaning(kind: type) -> bool:
+    """Whether a subclass of ndarray overrides an operator or a method, as a masked array or a matrix does."""
+    bases = (base for base in kind.__mro__ if base not in (np.memmap, np.recarray, *np.ndarray.__mro__))
+    return any(_MEANINGFUL.intersection(vars(base)) for base in bases)
+
+
 def require_plain(array: object) -> None:
-    if type(array) not in (np.ndarray, np.memmap, np.void) and not is_constant(array):
+    if isinstance(array, np.ndarray) and has_own_meaning(type(array)):
         raise unsupported(
             f"A {type(array).__name__}, whose arithmetic may not be an ndarray's,",
             "Use np.asarray of it, and apply any mask with np.where.",

@@ -90,6 +90,12 @@ def _on_loaded(_: object, found: object) -> Operands:
 
 
 @hook
+def _on_module(_: object, module: Any) -> Operands:
+    reader().read(sys.modules, entry, module.__name__)
+    return (module,)
+
+
+@hook
 def _on_imported(name: str, module: Any) -> Operands:
     if hasattr(module, name):
         reader().read(module, getattr, name)
@@ -109,6 +115,10 @@ def _on_set_cell(name: str, cell: CellType) -> Operands:
 
 @hook
 def _on_attribute(name: str, item: Any) -> Operands:
+    if isinstance(item, Traceable) and str(sys._getframe(2).f_globals.get("__name__")).startswith(
+        "lanewise."
+    ):
+        return (item,)  # the PyTorch back end knows a stand-in's own attributes
     return (Answer(attribute(item, name)),)
 
 
