@@ -34,17 +34,17 @@ class Rules:
         return register
 
     def apply(self, root: Expr) -> Expr:
-        settled: set[Expr] = set()
+        settled: dict[Expr, Expr] = {}
 
         def settle(expr: Expr) -> Expr:
-            return rewrite(expr, before=lambda part: part if part in settled else None, after=first_match)
+            return rewrite(expr, before=settled.get, after=first_match)
 
         def first_match(expr: Expr) -> Expr:
-            for rule in self._rules.get(type(expr), ()):
-                if (result := rule(expr)) is not None:
-                    return settle(result)
-            settled.add(expr)
-            return expr
+            if expr not in settled:
+                results = (rule(expr) for rule in self._rules.get(type(expr), ()))
+                result = next((each for each in results if each is not None), None)
+                settled[expr] = expr if result is None else settle(result)
+            return settled[expr]
 
         return settle(root)
 

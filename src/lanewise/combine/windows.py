@@ -11,6 +11,7 @@ from lanewise.ir.walk import nodes
 
 NARROWEST_WINDOW = 3
 FEW_CHANNELS = 8
+FURTHEST_SOURCE = 32  # tensors back; each of a long chain would otherwise walk it all
 
 
 def slides_over_edges(tensor: Tensor, uses: Collection[Load]) -> bool:
@@ -28,7 +29,9 @@ def slides_over_edges(tensor: Tensor, uses: Collection[Load]) -> bool:
 
 def _step(tensor: Tensor, at: int) -> Index:
     """In elements, along that axis of the memory that it comes from, which may be in another order."""
-    while not has_reduction(tensor.body):
+    for _ in range(FURTHEST_SOURCE):
+        if has_reduction(tensor.body):
+            break
         axis = tensor.axes[at]
         match [part for part in nodes(tensor.body) if isinstance(part, Read | Load) and axis in part.axes]:
             case [Read(_, offset, dtype), *_] if (stride := offset.stride(axis)) is not None:

@@ -41,9 +41,9 @@ ATTRIBUTES = 'nounwind "no-builtins" "prefer-vector-width"="512"'
 
 
 def emit(module: Module, target: Target) -> str:
-    unit = _Unit(
-        module, target, [], {}, {function.name: Polls(function.body) for function in module.functions}
-    )
+    polls = {function.name: Polls(function.body) for function in module.functions}
+    scratch = {function.name: _scratch_of(function) for function in module.functions}
+    unit = _Unit(module, target, [], {}, polls, scratch)
     for function in module.functions:
         _entry(unit, function)
     every = (statement for function in module.functions for statement in statements(function.body))
@@ -53,12 +53,28 @@ def emit(module: Module, target: Target) -> str:
 
 
 @frozen
+class _Scratch:
+    starts: dict[Buffer, Index]
+    size: Index
+
+
+def _scratch_of(function: Function) -> _Scratch:
+    starts: dict[Buffer, Index] = {}
+    size = ZERO
+    for group in function.scratch:
+        starts |= dict.fromkeys(group, size)
+        size += greatest(*dict.fromkeys(map(_size, group)))
+    return _Scratch(starts, size)
+
+
+@frozen
 class _Unit:
     module: Module
     target: Target
     functions: list[FunctionText]
     tables: dict[Buffer, str]
     polls: dict[str, Polls]  # for each entry point
+    scratch: dict[str, _Scratch]  # likewise
 
 
 def _size(buffer: Buffer) -> Index:
@@ -166,16 +182,19 @@ class _CpuBody(Body):
         self.bind({WORKERS: self.field(context, WORKER_COUNT, "i64")})
 
     def shared_size(self) -> Index:
-        return total(greatest(*map(_size, group)) for group in self.function.scratch)
+        return self.unit.scratch[self.function.name].size
 
     def advanced(self, pointer: str, offset: str) -> str:
         return self.text.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
 
-    def place_scratch(self, workspace: str) -> None:
-        start = ZERO
-        for group in self.function.scratch:
-            self.pointers |= dict.fromkeys(group, self.advanced(workspace, self.index(start)))
-            start += greatest(*map(_size, group))
+    def place_scratch(self, workspace: str, block: loops.Block) -> None:
+        """Only the buffers that `block` names, so that a stage's code doesn't grow with the others."""
+        starts = self.unit.scratch[self.function.name].starts
+        for statement in statements(block):
+            for field in vars(statement).values():
+                buffer = field.buffer if isinstance(field, loops.Address) else field
+                if isinstance(buffer, Buffer) and buffer in starts and buffer not in self.pointers:
+                    self.pointers[buffer] = self.advanced(workspace, self.index(starts[buffer]))
 
     def _pointer(self, buffer: Buffer) -> str:
         if buffer in self.pointers:
@@ -241,7 +260,7 @@ def _entry(unit: _Unit, function: Function) -> None:
         text.label("allocated")
     for place, pointer in enumerate(["%buffers", "%sizes", "%context", workspace]):
         text.do(f"store ptr {pointer}, ptr {text.value(f'getelementptr ptr, ptr %closure, i64 {place}')}")
-    body.place_scratch(workspace)
+    body.place_scratch(workspace, function.body)
     body.block(function.body)
     text.do("br label %leave")
     text.label("leave")
@@ -287,7 +306,7 @@ def _task(unit: _Unit, function: Function, parallel: loops.Parallel) -> str:
     body = _CpuBody(unit, function, header)
     buffers, sizes, context, workspace = (body.field("%closure", place) for place in range(4))
     body.read_arguments(buffers, sizes, context)
-    body.place_scratch(workspace)
+    body.place_scratch(workspace, parallel.body)
     before = body.text.value(f"mul i64 %worker, {body.index(_private_size(parallel.private))}")
     own = body.advanced(body.advanced(workspace, body.index(body.shared_size())), before)
     for place, buffer in enumerate(parallel.private):

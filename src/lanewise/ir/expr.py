@@ -18,11 +18,19 @@ Operand: TypeAlias = "Expr | int | float"
 MapExpr: TypeAlias = Callable[["Expr"], "Expr"]
 MapIndex: TypeAlias = Callable[[Index], Index]
 
+DEEP = 64  # nodes; a pass that recurses takes a few frames for each
+
 
 class Expr(Numbered, metaclass=Shared):
     """One element's value. A Python number beside an expression takes that expression's type."""
 
     dtype: DType
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.depth: int = 1 + max([part.depth for part in self.parts], default=0)
+        if self.depth > DEEP:
+            _ = self.axes  # remembered now, so that asking never recurses far
 
     @property
     def parts(self) -> tuple[Expr, ...]:
@@ -46,10 +54,6 @@ class Expr(Numbered, metaclass=Shared):
         """The axes that its value depends on."""
         inner = frozenset[Axis]().union(*(p.axes for p in self.parts), *(i.axes for i in self.indices))
         return inner.difference(self.binds)
-
-    @cached_property
-    def depth(self) -> int:
-        return 1 + max((part.depth for part in self.parts), default=0)
 
     def __add__(self, other: Operand) -> Expr:
         return op("add", self, other)
@@ -181,7 +185,7 @@ class Position(Expr):
     index: Index
     dtype = int64
 
-    @property
+    @cached_property
     def parts(self) -> tuple[Expr, ...]:
         return _computed_in(self.indices)
 
@@ -201,7 +205,7 @@ class Read(Expr):
     offset: Index
     dtype: DType
 
-    @property
+    @cached_property
     def parts(self) -> tuple[Expr, ...]:
         return _computed_in(self.indices)
 
@@ -221,7 +225,7 @@ class Load(Expr):
     place: tuple[Index, ...]
     dtype: DType
 
-    @property
+    @cached_property
     def parts(self) -> tuple[Expr, ...]:
         return _computed_in(self.place)
 
@@ -258,7 +262,7 @@ class Guard(Expr):
     above: Expr
     dtype: DType
 
-    @property
+    @cached_property
     def parts(self) -> tuple[Expr, ...]:
         return (self.below, self.above, *_computed_in(self.indices))
 

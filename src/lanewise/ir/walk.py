@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-from lanewise.ir.expr import Computed, Const, Expr, Guard, Load, Position, Read, Scan, Tensor
+from lanewise.ir.expr import DEEP, Computed, Const, Expr, Guard, Load, Position, Read, Scan, Tensor
 from lanewise.ir.index import Atom, Axis, Index, as_index
 from lanewise.ir.node import by_age
 
@@ -80,6 +80,7 @@ def rewrite(
 ) -> Expr:
     """Rebuild `root`. `before` may replace a node unopened; `after` sees it with its parts rebuilt."""
     done: dict[Expr, Expr] = {}
+    early: dict[Expr, Expr | None] = {}  # what `before` made of the deep nodes
     moved = axes or {}
 
     def on_atom(atom: Atom) -> Index | None:
@@ -97,9 +98,14 @@ def rewrite(
             return index
         return index.replace(on_atom)
 
+    def opens(expr: Expr) -> bool:
+        if expr.depth > DEEP:
+            early[expr] = before(expr)
+        return expr.depth > DEEP and early[expr] is None
+
     def on_expr(expr: Expr) -> Expr:
         if expr not in done:
-            result = before(expr)
+            result = early[expr] if expr in early else before(expr)
             if result is None:
                 rebuilt = expr.mapped(on_expr, on_index)
                 # A guard can turn into one of its sides, which `after` has already seen.
@@ -108,6 +114,9 @@ def rewrite(
             done[expr] = result
         return done[expr]
 
+    if root.depth > DEEP:
+        for part in nodes(root, into=opens):
+            on_expr(part)
     return on_expr(root)
 
 

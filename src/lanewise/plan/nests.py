@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import cache
 from typing import Any
 
 from lanewise.combine import simplify
@@ -48,6 +49,7 @@ def tidied(nest: Nest) -> Nest:
 def select_instructions(value: Expr, across: Axis | None, machine: HasInstructions) -> Expr:
     """Settle each reduction that is vectorised along its own axes: their order, and its instruction."""
 
+    @cache
     def settle(expr: Expr) -> Expr | None:
         if isinstance(expr, Dot) or (across is not None and across in expr.axes and expr.binds):
             return expr

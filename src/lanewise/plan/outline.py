@@ -1,6 +1,7 @@
 """Moving part of an expression into a stage of its own, where it would otherwise be computed too often."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from lanewise.combine.inline import WORTH_STORING, cost
@@ -26,18 +27,19 @@ def outline(
     value: Expr, loops: tuple[Axis, ...], wanted: Wanted, store: Store, keep: Expr | None = None
 ) -> Expr:
     """Store the largest parts that are `wanted`. `loops` are the axes round `value`, outermost first."""
+    opened: dict[Expr, Expr] = {}  # a reduction that others share is opened under the first that has it
 
-    def visit(expr: Expr) -> Expr | None:
+    def visit(loops: tuple[Axis, ...], expr: Expr) -> Expr | None:
         if expr is keep or isinstance(expr, Guard):  # what a guard holds may be out of bounds elsewhere
             return expr
         if not isinstance(expr, Scan) and wanted(expr, loops):
             return store([axis for axis in loops if axis in expr.axes], expr)
-        if expr.binds:
-            inner = (*loops, *expr.binds)
-            return expr.mapped(lambda part: outline(part, inner, wanted, store, keep), lambda index: index)
-        return None
+        if expr.binds and expr not in opened:
+            inner = partial(visit, (*loops, *expr.binds))
+            opened[expr] = expr.mapped(lambda part: rewrite(part, before=inner), lambda index: index)
+        return opened.get(expr)
 
-    return rewrite(value, before=visit)
+    return rewrite(value, before=partial(visit, loops))
 
 
 def is_repeated(expr: Expr, loops: tuple[Axis, ...]) -> bool:

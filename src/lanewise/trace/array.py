@@ -60,6 +60,8 @@ class Array(Traceable):
         origin: View | None = None,
     ) -> None:
         recording().count_operation()
+        for size in value.shape:
+            sizes().keep_simple(size)
         self._value = value
         self.scalar = scalar and value.ndim == 0
         self.frozen = frozen

@@ -17,6 +17,7 @@ USUAL_INT = 2**31
 LARGEST_INDEX = 2**62  # in magnitude; a guard can still subtract two in an int64
 LONGEST_AXIS = 2**48  # an address space; an axis up to this costs no condition
 MOST_ATOMS = 200  # in an int; each `n // 3 + n % 7` doubles them
+MOST_ATOMS_IN_A_SIZE = 48
 MOST_FORKS = 100  # on one path; a `while` on a size would never end
 
 _FIX_THE_SIZE = "Give that size as a number, or use np.where."
@@ -132,6 +133,12 @@ class Assumptions:
             for size in sizes_in([index]):
                 self.specialise(size.index)
         return self.simplify(index)
+
+    def keep_simple(self, size: Index) -> None:
+        """Each slice of a slice nests its length once more. A call fixes the sizes before that gets slow."""
+        if size.value is None and self.hints and size.has_more_atoms_than(MOST_ATOMS_IN_A_SIZE):
+            for each in sizes_in([size]):
+                self.specialise(each.index)
 
     def within(self, index: Index, limit: int) -> bool:
         """Assume that its magnitude is at most `limit`, unless the hints say otherwise."""
