@@ -17,7 +17,7 @@ from lanewise.ir.failures import DivisionError, DomainError, RangeError, kind_of
 from lanewise.ir.types import DType, boolean, float64, int64
 from lanewise.trace.assumptions import USUAL_INT
 from lanewise.trace.polynomials import BY_SMALL_COUNT, BY_ZERO, COMPARISONS, on_indices
-from lanewise.trace.recording import sizes
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import (
     Comparison,
     Integer,
@@ -60,7 +60,9 @@ def computed(
     ufunc: Function, operands: Sequence[Any], dtype: DType, hint: Any = None, reach: float = math.inf
 ) -> Number:
     """What NumPy makes of numbers, with no check."""
+    earlier = recording().operations
     result = call(ufunc, *(call(np.asarray, operand, dtype) for operand in operands))
+    recording().operations = earlier + 1  # the arrays in between are ours
     origins = (size for operand in operands if isinstance(operand, Number) for size in operand.origins)
     return Number(result.value.at(()), hint, origins, reach)
 
