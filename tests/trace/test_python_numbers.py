@@ -1,6 +1,7 @@
 """A kernel's Python numbers act as Python's own, whether or not they have become run-time values."""
 
 import contextlib
+import enum
 import functools
 import itertools
 import math
@@ -81,7 +82,7 @@ def with_each(x, values):
         lambda x, n: x * (n / 3) + 7 // n,
         lambda x, n: x * (n > 2.0**53) + (n - 1 < -(2**63)) + (n == 3.0) + (n <= 4.5) + (n != NAN),
         lambda x, n: x * min(n, sys.maxsize) * max(-n, 2),
-        lambda x, n: x * (math.floor(n) % 10) * n.bit_length(),
+        lambda x, n: x * (math.floor(n) % 10) * n.bit_length() * pow(n, 5, 7) * pow(3, abs(n), 7),
         lambda x, n: x * float(n + Fraction(1, 2)),
         lambda x, n: x.astype(np.float32) * (n + 2**29),
     ],
@@ -108,6 +109,15 @@ def test_usual_ints_share_their_code():
     kernel = lw.jit(lambda x, n: x / 2**n + (n & 7) + n * n + min(1, n / 20) / math.sqrt(n))
     assert_like_python(kernel.py_func, with_each(X, range(1, 31)), kernel=kernel)
     assert len(kernel._specialisations) == 2
+
+
+class Level(enum.IntEnum):
+    HIGH = 3
+
+
+@pytest.mark.parametrize("function", [lambda x, n: x * Level.HIGH + n, lambda x, n: x * (n * Level.HIGH)])
+def test_an_enum_promotes_as_in_numpy(function):
+    assert_like_python(function, with_each(I8, [1, 2, 3]))
 
 
 def test_sizes_never_wrap():

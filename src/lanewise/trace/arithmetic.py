@@ -39,6 +39,7 @@ _USE_NUMPY = "Use a float, or NumPy's integers, which wrap."
 
 def operate(ufunc: Function, operands: Sequence[Any]) -> Any:
     """The operator that stands for `ufunc`. At least one operand is a `Number`."""
+    operands = list(map(_plain, operands))
     exact = on_indices(ufunc, operands)
     if all(map(is_python_number, operands)):
         return _on_numbers(ufunc, operands) if exact is None else exact
@@ -106,6 +107,11 @@ def require_int64(estimate: Any) -> None:
     if not reach_of(estimate) < 2**62:
         fault = abs(estimate) >= 2.0**63 - 2**16
         forbid(fault, UnsupportedError, f"{_TOO_LARGE} can't be compiled.", _USE_NUMPY)
+
+
+def _plain(item: Any) -> Any:
+    is_subclass = isinstance(item, int | float) and not isinstance(item, bool | np.generic)
+    return python_type(item)(item) if is_subclass else item
 
 
 def _fixed(number: Any) -> Any:

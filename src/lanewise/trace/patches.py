@@ -49,7 +49,7 @@ class Patched(Value):
         vars(self).update(axes=axes, place=place_of(axes), dtype=under.dtype)
 
     @cached_property
-    def base(self) -> Tensor:  # type: ignore[override]
+    def base(self) -> Tensor:
         everywhere = np.array([(0, ENDLESS if size.value is None else size.value) for size in self.shape])
         body = self._element(np.arange(len(self.patches)), everywhere.reshape(-1, 2))
         return Tensor("assign", self.axes, body, self._source)
@@ -58,10 +58,11 @@ class Patched(Value):
     def is_built(self) -> bool:
         return "base" in vars(self)
 
-    def meeting(self, spans: Spans) -> NDArray[np.bool_]:
+    def meeting(self, spans: Spans) -> list[int]:
+        """The patches that `spans` may overlap."""
         box = _box(spans, self.ndim)
         meets = (self.boxes[..., 0] < box[:, 1]) & (box[:, 0] < self.boxes[..., 1])
-        return np.asarray(meets.all(axis=1))
+        return list(map(int, np.flatnonzero(meets.all(axis=1))))
 
     def _element(self, chosen: NDArray[np.int64], region: Boxes) -> Expr:
         """At a place that is known to lie in `region`, which only the `chosen` patches meet."""
@@ -85,10 +86,10 @@ class Patched(Value):
 
 def read(parent: Value, spans: Spans) -> Value:
     if isinstance(parent, Patched):
-        near = np.flatnonzero(parent.meeting(spans))
+        near = parent.meeting(spans)
         if len(near) == 1 and parent.patches[near[0]].spans == spans:
             return parent.patches[near[0]].value
-        if not len(near):
+        if not near:
             return _view(parent.under, spans)
         if len(near) <= FEW_PATCHES and len(near) < len(parent.patches):
             parent = Patched(parent.under, [parent.patches[at] for at in near], parent.boxes[near])
@@ -98,8 +99,8 @@ def read(parent: Value, spans: Spans) -> Value:
 def write(parent: Value, value: Value, spans: Spans) -> Value:
     patch, box = Patch(spans, _built(value)), _box(spans, parent.ndim)[None]
     if isinstance(parent, Patched):
-        near = np.flatnonzero(parent.meeting(spans))
-        if not parent.is_built and not len(near):
+        near = parent.meeting(spans)
+        if not parent.is_built and not near:
             return Patched(parent.under, [*parent.patches, patch], np.concatenate([parent.boxes, box]))
         if not parent.is_built and len(near) == 1 and parent.patches[near[0]].spans == spans:
             patches = list(parent.patches)

@@ -133,7 +133,8 @@ def forbid(fault: Any, kind: type[LanewiseError], problem: str, fix: str = "") -
 
 
 def is_python_number(item: Any) -> bool:
-    return isinstance(item, Number | int | float) and not isinstance(item, np.generic | NumpyInteger)
+    """To NumPy, a subclass of int or float, such as an enum, is a scalar with a dtype."""
+    return type(item) in (bool, int, float) or (isinstance(item, Number) and type(item) is not NumpyInteger)
 
 
 def python_type(number: Any) -> type:
