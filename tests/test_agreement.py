@@ -113,6 +113,11 @@ RIGHT = {
         lambda q, s: f32(q.sum()) * s,
         [np.int8([2, -1]), f32(np.inf)],
     ),
+    "an offset multiplied out beside integers": (
+        lambda q, p: (q.astype(f32) * f32(0.1) - f32(12.8)) @ (p.astype(f32) - 3),
+        lambda q, p: f32(q @ (p - f64(3))) * f32(0.1) - f32(12.8) * f32((p - f64(3)).sum()),
+        [CODES[0, :20], CODES[1, :20]],
+    ),
     "3 ULP": (lambda a: np.exp(a), lambda a: nudged(wide(np.exp)(a), 3), [A]),
     "a tie after a sum": (lambda a: np.rint(a.sum()).astype(int), lambda a: np.int64(3), [f32([2.1, 0.4])]),
     "a look-up at a tie": (lambda a: TABLE[a.sum().astype(int)], lambda a: f32(4), [f32([2.6, 0.4])]),

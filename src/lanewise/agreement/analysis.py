@@ -14,7 +14,7 @@ from lanewise.agreement.elementwise import flushed, operate
 from lanewise.agreement.interval import Interval, anything, between, exactly, hull
 from lanewise.agreement.liberties import Liberties
 from lanewise.agreement.sums import Summation, float_sum, integer_sum
-from lanewise.agreement.terms import SCALINGS, is_bounded, multiplied_out, reached, slack_of
+from lanewise.agreement.terms import SCALINGS, as_rough_factor, is_bounded, multiplied_out, reached, slack_of
 from lanewise.ir import ops
 from lanewise.ir.evaluate import Scope, State, Values
 from lanewise.ir.expr import Computed, Const, Expr, Guard, Load, Op, Position, Read, Reduce, Scan
@@ -90,6 +90,8 @@ class _Scope(Scope[Interval]):
                 result = operate(name, values, dtype, self.state.liberties)
                 if not is_float(dtype):
                     return result
+                if name in ("mul", "div"):
+                    values = list(map(self._as_factor, values))
                 is_multiplied_out = expr in self.state.multiplied_out
                 return result._replace(
                     slack=slack_of(expr, values, result, is_multiplied_out=is_multiplied_out)
@@ -106,6 +108,9 @@ class _Scope(Scope[Interval]):
                 return self._scan(along, body)
         raise TypeError(f"{type(expr).__name__} isn't part of a traced program")
 
+    def _as_factor(self, x: Interval) -> Interval:
+        return as_rough_factor(x) if self.state.liberties.arithmetic else x
+
     def _sum(self, over: Sequence[Axis], body: Expr) -> Interval:
         """A product's factors stay apart, so that this takes no more memory than NumPy does."""
         inner, extents = self.within(over), self.state.shape(over)
@@ -118,7 +123,7 @@ class _Scope(Scope[Interval]):
 
         how = Summation(total, tuple(range(-inner.rank, -self.rank)), math.prod(extents))
         if isinstance(body, Op) and body.name == "mul":
-            return self._summed(how, body, *map(inner.value, body.operands))
+            return self._summed(how, body, *(self._as_factor(inner.value(x)) for x in body.operands))
         return self._summed(how, body, inner.value(body), exactly(np.ones((), body.dtype)))
 
     def _scan(self, along: Axis, body: Expr) -> Interval:

@@ -10,8 +10,8 @@ from lanewise.agreement.elementwise import CONVERSIONS
 from lanewise.agreement.interval import NO_SLACK, Interval, info, ulp, widest
 from lanewise.agreement.sums import LEAST_MULTIPLE, is_finite
 from lanewise.ir.evaluate import Values
-from lanewise.ir.expr import Expr, Guard, Load, Op, Read, Reduce, Scan
-from lanewise.ir.types import HALVES, bfloat16, is_float
+from lanewise.ir.expr import Const, Expr, Guard, Load, Op, Read, Reduce, Scan
+from lanewise.ir.types import HALVES, bfloat16, float16, is_float
 
 SCALINGS = (*CONVERSIONS, "mul", "div", "neg")
 
@@ -46,7 +46,15 @@ def multiplied_out(roots: Sequence[Expr]) -> set[Expr]:
 
 
 def _has_integers(factors: set[Expr]) -> bool:
-    return not all(is_float(factor.dtype) for factor in factors)
+    return any(map(_is_whole, factors))
+
+
+def _is_whole(expr: Expr) -> bool:
+    """Whether it is an integer, or a sum or difference of some."""
+    if isinstance(expr, Op) and expr.name in ("add", "sub"):
+        sides = (reached([side], CONVERSIONS) for side in expr.operands if not isinstance(side, Const))
+        return all(any(not is_float(part.dtype) for part in side) for side in sides)
+    return not is_float(expr.dtype)
 
 
 def _is_scaled_and_offset(expr: Expr) -> bool:
@@ -78,6 +86,14 @@ def slack_of(expr: Op, operands: Sequence[Interval], result: Interval, *, is_mul
         moved = x.slack / least if expr.name == "div" else x.slack * y.magnitude + y.slack * x.magnitude
         slack = slack + np.where(np.isinf(x.slack + y.slack), np.inf, np.nan_to_num(moved))
     return slack if is_finite(result) else np.where(_may_be_finite(expr, x, y, result), np.inf, slack)
+
+
+def as_rough_factor(x: Interval) -> Interval:
+    """With `approx=True` any factor may leave a sum, and an extreme one then over- or underflows."""
+    if not is_float(x.dtype) or x.dtype == float16:
+        return x
+    size, limit = x.magnitude, float(info(x.dtype).max) ** 0.5
+    return x._replace(slack=np.where((size > limit) | (size > 0) & (size < 1 / limit), np.inf, x.slack))
 
 
 def _may_be_finite(expr: Op, x: Interval, y: Interval, result: Interval) -> Values:
