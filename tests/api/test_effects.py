@@ -49,6 +49,11 @@ own = Own()
 def timed():
     yield time.time()
 
+def registering():
+    @L.append
+    def inner():
+        pass
+
 def counter():
     count = 0
     def step():
@@ -80,6 +85,8 @@ Own().noisy = x
 Own(x)
 own + x
 sum([own])
+registering()
+np.frompyfunc(lambda _: draw(), 1, 1)([1])
 next(own)
 L.append(x)
 append(x)

@@ -174,6 +174,22 @@ CASES = [
         ["T[0] = 3", "T.a = 4"],
     ),
     ("T = np.zeros(4, [('a', 'f')]).view(np.recarray)", "x + T.a", ["T.a[0] = 3", "T.a[0] = 4"]),
+    ("G = 2\n@np.errstate(all='ignore')\ndef f(x): return np.float32(G) * x", "f(x)", ["G = 3"]),
+    (
+        "G = 2\ndef deco(f): return lambda x, g=G: f(x) * g\n"
+        "def f(x):\n    @deco\n    @deco\n    def h(x): return x\n    return h(x)",
+        "f(x)",
+        ["G = 3"],
+    ),
+    ("import argparse\nA = argparse.Namespace(a=2)", "x * A.a * ('b' in A or 5)", ["A.a = 3", "A.b = 1"]),
+    (
+        "def f():\n    try: return 1 / G\n    except ZeroDivisionError: return 7\nG = 1.0",
+        "x * f()",
+        [f"G = {n}.0" for n in (2, 3, 4, 0)],
+    ),
+    ("G = 1.0", "np.full(2, max(0, G))", [f"G = {n}.0" for n in (2, 3, 4, -1)]),
+    ("G = 1", "x * (2**G % 1000)", [f"G = {n}" for n in (2, 3, 4, 5, 6, 100)]),
+    (CLASS + "c = C()", "x * (2 if c else 3)", ["C.__bool__ = lambda _: G; G = False", "G = True"]),
     ("S = {1}", "x * (2 in S)", ["S.add(2)"]),
     ("Q = collections.deque([1])", "x * Q[0]", ["Q.appendleft(2)"]),
     ("B = bytearray(b'abcd')", "x * np.frombuffer(B, np.uint8)", ["B[0] = 1"]),
@@ -247,6 +263,29 @@ def test_a_module_that_the_kernel_imports(monkeypatch):
         )
         for module.scale in (scale, -scale):
             agrees(kernel, X)
+
+
+def test_a_long_function_keeps_its_jumps_its_handlers_and_its_lines():
+    steps = "".join(f"                total += {n} if G > {n} else D[turn]\n" for n in range(300))
+    source = f"""
+G, D = 100, {{0: 1, 2: 5}}
+def f(x):
+    total = 0
+    for turn in range(3):
+        try:
+            while total < 2000 * (turn + 1) ** 2:
+{steps}        except KeyError:
+            continue
+        finally:
+            total += 1
+    return x * total if G else np.sort(x)
+"""
+    notebook = run(source)
+    kernel = lw.jit(notebook["f"])
+    agrees(kernel, X)
+    notebook["G"] = 0
+    with pytest.raises(lw.UnsupportedError, match=f"<string>:{source.count(chr(10)) + 2}\n"):
+        kernel(X)
 
 
 def test_old_and_new_shapes_get_the_same_value():

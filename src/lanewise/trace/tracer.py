@@ -61,15 +61,14 @@ def trace(
         state, captures = Recording(assumptions), Captures(changes, compiled_in, hints is not None)
         watching = Reader(function, values, captures)
         try:
-            traced = contextvars.copy_context().run(_run, function, arguments, keywords, state, watching)
+            return contextvars.copy_context().run(_run, function, arguments, keywords, state, watching)
         except Exception as error:
             if error is not assumptions.handlers.raised:
-                suspects.extend(captures.in_the_way(state.wanted))
+                suspects.extend(captures.suspects(state))
             raise
         finally:
             watching.take_hooks_back()
-        needed.extend(captures.fixed_ints(assumptions))
-        return traced
+            needed.extend(captures.needed(state))
 
     while True:  # Code may need the contents of what it could otherwise take at each call.
         suspects: list[Hashable] = []
@@ -79,7 +78,7 @@ def trace(
             if not needed:
                 return traced
         except Exception:
-            if not suspects:
+            if not needed and not suspects:
                 raise
         compiled_in.update(needed or suspects)
 

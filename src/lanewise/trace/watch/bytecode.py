@@ -6,6 +6,7 @@ import dis
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from inspect import CO_OPTIMIZED
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -38,10 +39,11 @@ _BEFORE = {
     "MATCH_KEYS": ("uses", 2),
     "FORMAT_SIMPLE CONVERT_VALUE": ("values", 1),
     "FORMAT_WITH_SPEC": ("values", 2),
-    "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT UNARY_NOT TO_BOOL GET_LEN GET_ITER GET_YIELD_FROM_ITER "
-    "UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE BEFORE_WITH "
-    "JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_FORWARD_IF_TRUE "
-    "POP_JUMP_FORWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE": ("uses", 1),
+    "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_LEN GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE "
+    "UNPACK_EX LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE BEFORE_WITH": ("uses", 1),
+    "UNARY_NOT TO_BOOL JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE "
+    "POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE "
+    "POP_JUMP_BACKWARD_IF_FALSE": ("truth", 1),
 }
 BEFORE = {name: hook for names, hook in _BEFORE.items() for name in names.split()}
 _CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
@@ -87,6 +89,7 @@ class _Editor:
 
     def __init__(self, code: CodeType, make_hook: Callable[[str, Any], object]) -> None:
         self.code, self.make_hook = code, make_hook
+        self._decorating = False  # a `def` has made a function, and only calls have followed
         self.constants = [
             with_hooks(each, make_hook) if isinstance(each, CodeType) else each for each in code.co_consts
         ]
@@ -102,9 +105,14 @@ class _Editor:
         swap = [_op("SWAP", depth)] if depth > 1 else []
         return [*swap, *self.hook(name, 1, detail), *swap]
 
-    def around(self, this: dis.Instruction, previous: str, following: Op) -> tuple[list[Op], list[Op]]:
+    def around(self, this: dis.Instruction, previous: Op, following: Op) -> tuple[list[Op], list[Op]]:
         """What goes before an instruction, and what goes after it."""
         name, argument = this.opname, this.arg or 0
+        if name == "MAKE_FUNCTION":
+            made = self.code.co_consts[previous.argument]
+            self._decorating = bool(made.co_flags & CO_OPTIMIZED) and made.co_name.isidentifier()
+        elif name not in ("PRECALL", "CALL"):
+            self._decorating = False
         null_follows = VERSION >= (3, 13)  # a callee, and doesn't lead it
         cell = _op("LOAD_FAST" if VERSION >= (3, 13) else "LOAD_CLOSURE", argument)
         if name in BEFORE:
@@ -119,7 +127,7 @@ class _Editor:
             return [cell, *self.hook("cell", 1, this.argval), _op("POP_TOP")], after
         if name in ("STORE_DEREF", "DELETE_DEREF") and this.argval in self.code.co_freevars:
             return [cell, *self.hook("set_cell", 1, this.argval), _op("POP_TOP")], []
-        if name == "RETURN_VALUE" or (name == "YIELD_VALUE" and previous != "SEND"):
+        if name == "RETURN_VALUE" or (name == "YIELD_VALUE" and previous.name != "SEND"):
             return self.hook("returned", 1), []
         if name == "IMPORT_NAME":
             return [], self.hook("module", 1)
@@ -130,8 +138,9 @@ class _Editor:
             return [*self.hook_at(starred, "uses"), *self.hook_at(starred + 1 + null_follows, "callee")], []
         if name == "KW_NAMES":  # nothing may come between this, PRECALL and CALL
             return self.hook_at(following.argument + 1, "callee"), []
-        if name in ("PRECALL", "CALL", "CALL_KW") and previous not in ("KW_NAMES", "PRECALL"):
-            return self.hook_at(argument + 1 + null_follows + (name == "CALL_KW"), "callee"), []
+        if name in ("PRECALL", "CALL", "CALL_KW") and previous.name not in ("KW_NAMES", "PRECALL"):
+            second_slot = null_follows or self._decorating  # a decorator has the function in NULL's place
+            return self.hook_at(argument + 1 + second_slot + (name == "CALL_KW"), "callee"), []
         return [], []
 
 
@@ -147,7 +156,7 @@ def with_hooks(code: CodeType, make_hook: Callable[[str, Any], object]) -> CodeT
     jumps = {}  # for each op, the old word that it goes to
     for number, (instruction, op, start) in enumerate(decoded):
         following = decoded[min(number + 1, len(decoded) - 1)][1]
-        before, after = editor.around(instruction, decoded[number - 1][1].name, following)
+        before, after = editor.around(instruction, decoded[number - 1][1], following)
         firsts[start] = len(ops)
         if instruction.opcode in dis.hasjrel:
             jumps[len(ops) + len(before)] = instruction.argval // 2

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
+import operator
 import weakref
 from collections.abc import Callable
 from types import (
@@ -36,7 +38,7 @@ from lanewise.trace.table import (
 from lanewise.trace.value import of_data
 from lanewise.trace.watch import libraries
 from lanewise.trace.watch.captures import is_array, require_plain
-from lanewise.trace.watch.functions import inherited, lend_to_methods, watched
+from lanewise.trace.watch.functions import inherited, lend_hooks, lend_to_methods, watched
 from lanewise.trace.watch.kinds import example
 from lanewise.trace.watch.libraries import is_in, is_pure, is_users, is_users_class, module_of, package_of
 from lanewise.trace.watch.objects import attributes_of, require_transparent, use, value
@@ -68,6 +70,8 @@ def callee(function: Any) -> Any:
         return functools.partial(_dispatched, function)
     if is_users(function):
         return watched(function)
+    if kind is FunctionType and is_pure(function) and is_users(inspect.unwrap(function)):
+        return _decorated(function)
     if kind is MethodType:
         inner, owner = (_part(function, name) for name in ("__func__", "__self__"))
         return functools.partial(callee(inner), owner)
@@ -88,14 +92,19 @@ def callee(function: Any) -> Any:
         return functools.partial(_method, base, function.__name__, owner)
     if kind.__module__.startswith("lanewise.api.") and hasattr(function, "_function"):  # a kernel
         return callee(active.read(function, getattr, "_function"))
-    if is_users(inherited(kind, "__call__")) or isinstance(inherited(kind, "__call__"), staticmethod):
-        method = callee(active.read(kind, getattr, "__call__"))
-        return (
-            method
-            if isinstance(inherited(kind, "__call__"), staticmethod)
-            else functools.partial(method, function)
-        )
+    if isinstance(inherited(kind, "__call__"), staticmethod):
+        return callee(active.read(kind, getattr, "__call__"))
+    if is_users(inherited(kind, "__call__")):
+        return functools.partial(callee(active.read(kind, getattr, "__call__")), function)
     return functools.partial(_foreign, function)
+
+
+def _decorated(function: Any) -> Function:
+    """A library's wrapper round the user's function, such as `np.errstate` makes."""
+    inner = function
+    while hasattr(inner, "__wrapped__"):
+        lend_hooks(inner := _part(inner, "__wrapped__"))
+    return functools.partial(_moving, function)
 
 
 def _part(item: object, name: str) -> Any:
@@ -127,7 +136,8 @@ def repeated(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     given = *arguments, *keywords.values()
     for each in given:
         reader().pin(each)
-    result = unwatched(reader().read, function, _called, tuple(keywords), *given)
+    how = (_called, tuple(keywords)) if keywords else (operator.call,)  # which needs no Python
+    result = unwatched(reader().read, function, *how, *given)
     return unwatched(_called, function, tuple(keywords), *given) if result is MISSING else result
 
 
@@ -173,10 +183,8 @@ def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: A
     require_transparent(owner)
     if not is_pure(base):
         raise impurity(f"{_name(base)}.{name}")
-    method, is_container = (
-        functools.partial(getattr(base, name), owner),
-        isinstance(owner, libraries.CONTAINERS),
-    )
+    method = functools.partial(getattr(base, name), owner)
+    is_container = isinstance(owner, libraries.CONTAINERS)
     if name not in libraries.READERS and (is_container or name == "__init__"):
         reader().require_own(owner, f"`{name}` on a {type(owner).__name__} that outlives the call")
     if name in libraries.COMPARERS or not (is_container or name in libraries.MOVING_METHODS):
@@ -189,8 +197,10 @@ def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: A
 
 def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """Code that has no hooks."""
-    is_ufunc = isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc)
-    maker = _maker(function)
+    ufunc: Any = function if isinstance(function, np.ufunc) else getattr(function, "__self__", None)
+    maker, is_ufunc = _maker(function), isinstance(ufunc, np.ufunc)
+    if is_ufunc and ufunc.__name__.endswith("(vectorized)"):
+        raise unsupported("A ufunc from np.frompyfunc", "Use np.vectorize, or call the function itself.")
     if not is_ufunc and not is_pure(maker):
         raise impurity("np.random" if module_of(maker).startswith("numpy.random") else _name(function))
     if maker is type(function):
@@ -251,10 +261,8 @@ def _numpy(function: Function, arguments: Any, keywords: Any) -> Any:
 
     if is_in(function, libraries.CONVERTERS) and arguments:
         arguments = _as_plain_array(arguments[0]), *arguments[1:]
-    arguments, keywords = (
-        [*map(given, arguments)],
-        {key: _keyword(key, item) for key, item in keywords.items()},
-    )
+    arguments = [*map(given, arguments)]
+    keywords = {key: _keyword(key, item) for key, item in keywords.items()}
     traced = is_traced([*arguments, *keywords.values()]) or is_in(function, ALWAYS_TRACED)
     traced |= getattr(function, "__name__", None) == "at"  # it would write even to a snapshot
     return _adopted(call(function, *arguments, **keywords) if traced else function(*arguments, **keywords))

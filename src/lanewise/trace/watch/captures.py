@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
+from lanewise.ir.failures import failure
 from lanewise.ir.index import Size, as_index
 from lanewise.ir.types import ELEMENT_TYPES
-from lanewise.trace.array import Array
-from lanewise.trace.assumptions import Assumptions
+from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.inputs import new_input
-from lanewise.trace.recording import sizes
+from lanewise.trace.recording import Recording, sizes
 from lanewise.trace.scalars import Integer
 from lanewise.trace.signature import ArrayArgument, ScalarArgument
 from lanewise.trace.source import unsupported
@@ -99,26 +100,25 @@ class Captures:
         self._stand_ins: dict[int, Any] = {}
         self.places: dict[int, int] = {}  # of stand-ins, by id
 
-    def in_the_way(self, wanted: Collection[Buffer]) -> list[Hashable]:
-        """After a failure, the paths to compile in at the next try. `wanted` is what it needed to know."""
-        inputs = [self.inputs[buffer] for buffer in wanted if buffer in self.inputs]
-        if any(buffer.data is None and buffer not in self.inputs for buffer in wanted):
-            inputs = []  # an argument is in the way, unless a number led there
-        if inputs:
-            return [each.path for each in inputs]
+    def suspects(self, state: Recording) -> list[Hashable]:
+        """After a failure that `needed` doesn't explain, the paths to compile in at the next try."""
         small = [
             *(each.path for each in self.inputs.values() if not each.is_large),
             *self._int_paths.values(),
         ]
-        return small or ([] if wanted else [each.path for each in self.inputs.values()])
+        return small or ([] if state.wanted else [each.path for each in self.inputs.values()])
 
-    def fixed_ints(self, assumptions: Assumptions) -> list[Hashable]:
-        """The paths of those that the kernel needed to know after all."""
-        return [
-            path
-            for size, path in self._int_paths.items()
-            if assumptions.simplify(size.index).value is not None
+    def needed(self, state: Recording) -> list[Hashable]:
+        """The paths of what the kernel has to know after all, or might be refused for at some call."""
+        refusals = [
+            check.failed for check in state.checks if type(failure(check.message)) is UnsupportedError
         ]
+        scalars = (buffer for buffer in buffers_read(refusals) if buffer in self.inputs)
+        buffers = [buffer for buffer in scalars if not self.inputs[buffer].is_large]
+        if all(buffer.data is not None or buffer in self.inputs for buffer in state.wanted):
+            buffers += [buffer for buffer in state.wanted if buffer in self.inputs]
+        fixed = (size for size in self.ints if refusals or state.sizes.simplify(size.index).value is not None)
+        return [*(self.inputs[buffer].path for buffer in buffers), *(self._int_paths[size] for size in fixed)]
 
     def stand(self, place: int, stand_in: Any) -> Any:
         self.places[id(stand_in)] = place

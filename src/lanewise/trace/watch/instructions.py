@@ -49,6 +49,16 @@ def _on_uses(_: object, *operands: Any) -> Operands:
 
 
 @hook
+def _on_truth(_: object, item: Any) -> Operands:
+    kind = type(item)
+    has_method = any(is_users(inherited(kind, name)) for name in ("__bool__", "__len__"))
+    if has_method or is_array(item) or not reader().is_outer(item):
+        return (use(item),)
+    reader().read(item, bool)
+    return (item,)
+
+
+@hook
 def _on_values(_: object, *operands: Any) -> Operands:
     return tuple(each if hasattr(type(each), "__next__") else value(each) for each in map(use, operands))
 

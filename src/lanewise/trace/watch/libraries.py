@@ -129,4 +129,5 @@ def is_users_class(kind: type) -> bool:
 
 def impure_base(kind: type) -> type | None:
     """One that may keep state where no attribute shows it, as a random generator or a file does."""
-    return next((base for base in kind.__mro__ if not is_users_class(base) and not is_pure(base)), None)
+    bases = (base for base in kind.__mro__ if not is_users_class(base) and package_of(base) != "argparse")
+    return next((base for base in bases if not is_pure(base)), None)
