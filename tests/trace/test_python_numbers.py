@@ -402,3 +402,33 @@ def counts(x):
 def test_with_a_spec_other_branches_are_refused(function):
     with pytest.raises(lw.UnsupportedError, match="branch on the run-time size M"):
         lw.jit(function).compile(lw.Spec(("M",), np.float64))
+
+
+def takes_some_sizes(x):
+    assert len(x) in (1, 3) or len(x) % 4 == 0
+    return x + 1
+
+
+def test_with_a_spec_an_assert_may_have_alternatives():
+    compiled = lw.jit(takes_some_sizes).compile(lw.Spec(("M",), np.float64))
+    assert_like_python(takes_some_sizes, [(np.ones(n),) for n in (1, 3, 4, 0, 8)], kernel=compiled)
+    for n in (2, 5):
+        with pytest.raises(lw.ShapeError, match="compiled for"):
+            compiled(np.ones(n))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: np.array([[n, 1]], np.int8),
+        lambda x, n: np.arange(n, n + 3, dtype=np.int8),
+        lambda x, n: stores(x, x.sum() * n),
+        lambda x, n: stores(x, x[0] / np.float64(n)),
+        lambda x, n: (x > 0) ** (n % 3),
+        lambda x, n: 5 // np.prod((len(x), n)),
+        lambda x, n: ~(np.prod((len(x), n)) > 2),
+        lambda x, n: np.sqrt(max(F32[0] * n, -0.0)),
+    ],
+)
+def test_numpy_takes_a_run_time_int_as_it_takes_any(function):
+    assert_like_python(function, with_each(I8, [1, 3, 2, 0, 126, 127, 300]))

@@ -48,6 +48,8 @@ class Outputs:
         results = self._given or tuple(
             array[()] if result.scalar and self.device is None else array for result, array in pairs
         )
+        if self._structure.rebuild:
+            return self._structure.rebuild(results)
         return results if self._structure.is_tuple else results[0]
 
 

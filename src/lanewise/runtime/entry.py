@@ -11,7 +11,7 @@ from lanewise.runtime.forms import Default, Usage
 from lanewise.runtime.native import NativeExecutor
 from lanewise.runtime.patterns import ArrayPattern, IntPattern, Pattern, ScalarPattern, StaticPattern
 from lanewise.runtime.state_guards import DATA, DTYPE, FLAGS, SHAPE, STRIDES, VALUE, StateWriter
-from lanewise.trace.signature import Result, Traced
+from lanewise.trace.signature import Result, Structure, Traced
 from lanewise.trace.state import State, is_atom
 
 CONTIGUOUS = {"C": 0x1, "F": 0x2}
@@ -45,7 +45,7 @@ def write_entry(
         writer.require_condition(condition)
     writer.take_captured([(objects[place], type(examples[place])) for place in traced.state.inputs])
     results = writer.run(traced.structure.results)
-    writer.give(results, as_tuple=traced.structure.is_tuple)
+    writer.give(results, traced.structure)
     ir = writer.function("ptr @attempt(ptr %arguments, i64 %positional, ptr %keywords)")
     return Entry(ir, [executor, *writer.referents])
 
@@ -211,6 +211,13 @@ class _EntryWriter(StateWriter):
         )
         self.require(f"icmp eq i32 {status}, 0")
 
-    def give(self, results: Sequence[str], *, as_tuple: bool) -> None:
-        value = self.build_tuple("N", [f"ptr {result}" for result in results]) if as_tuple else results[0]
+    def give(self, results: Sequence[str], structure: Structure) -> None:
+        value = results[0]
+        if structure.is_tuple:
+            value = self.build_tuple("N", [f"ptr {result}" for result in results])
+        if structure.rebuild:
+            given = self.build_tuple("N", [f"ptr {value}"])
+            rebuild = self.reference(structure.rebuild)
+            value = self.call("ptr", "PyObject_CallObject", f"ptr {rebuild}", f"ptr {given}")
+            self.call("void", "Py_DecRef", f"ptr {given}")
         self.leave(value)

@@ -22,6 +22,7 @@ from lanewise.trace.scalars import (
     Comparison,
     Integer,
     Number,
+    NumpyComparison,
     NumpyInteger,
     forbid,
     is_negative,
@@ -40,13 +41,17 @@ _USE_NUMPY = "Use a float, or NumPy's integers, which wrap."
 def operate(ufunc: Function, operands: Sequence[Any]) -> Any:
     """The operator that stands for `ufunc`. At least one operand is a `Number`."""
     operands = list(map(_plain, operands))
-    exact = on_indices(ufunc, operands)
     if all(map(is_python_number, operands)):
+        exact = on_indices(ufunc, operands)
         return _on_numbers(ufunc, operands) if exact is None else exact
-    if isinstance(exact, Integer):
-        return NumpyInteger(exact.index)
-    if isinstance(exact, bool | Comparison):
-        return exact
+    with contextlib.suppress(DivisionError):  # NumPy's integers give 0
+        match on_indices(ufunc, operands):
+            case Integer(index=index):
+                return NumpyInteger(index)
+            case Comparison(index=index, relation=relation):
+                return NumpyComparison(index, relation)
+            case bool(answer):
+                return np.bool_(answer)
     if any(isinstance(operand, list | tuple | str | bytes | None) for operand in operands):
         return NotImplemented
     if any(isinstance(operand, Traceable) and operand.intercept for operand in operands):

@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.errors import ShapeError
 from lanewise.frozen import frozen
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.expr import Buffer, Read, Tensor
+from lanewise.ir.expr import Buffer, Read, Tensor, dense_strides, flat
 from lanewise.ir.index import Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
@@ -20,10 +20,10 @@ from lanewise.ir.walk import nodes, tensors
 from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.recording import recording, sizes
-from lanewise.trace.scalars import from_index
+from lanewise.trace.scalars import Integer, from_index
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import COMPUTE_OUTSIDE, Function, Traceable, call
-from lanewise.trace.value import Shape, Value, as_tensor
+from lanewise.trace.value import Shape, Value, as_tensor, of_memory
 
 _NUMPY_ATTRIBUTES = frozenset(dir(np.ndarray))
 
@@ -123,6 +123,24 @@ class Array(Traceable):
         return lineage
 
     @property
+    def is_contiguous(self) -> bool:
+        """In C order, for sure. Views that are each permuted or strided can add up to one that is."""
+        if not (self.permuted or self.strided):
+            return True
+        owner, views, array = self._owner, [], self
+        while view := array._origin:
+            views.append(view)
+            array = view.parent
+        if owner.permuted or owner.strided or not all(view.certain and view.write for view in views):
+            return False
+        memory = Buffer("memory")
+        value = of_memory(memory, owner.extents, dense_strides(owner.extents, owner.itemsize), owner.dtype)
+        for view in reversed(views):
+            value = view.read(value)
+        gap = value.place[-1] - flat(value.axes) * value.dtype.itemsize
+        return value.base is memory and all(axis.extent == 1 for axis in gap.axes)
+
+    @property
     def depends_on_arguments(self) -> bool:
         return any(buffer.data is None for buffer in buffers_read([as_tensor(self.value, "constant")]))
 
@@ -145,7 +163,9 @@ class Array(Traceable):
         return data[()] if self.scalar else data
 
     def operate(self, ufunc: Function, *operands: Any) -> Any:
-        if ufunc is np.power and type(operands[1]) is int and operands[1] == 2 and not self.scalar:
+        exponent = operands[-1]
+        is_int = type(exponent) is int or (self.dtype == bool and type(exponent) is Integer)
+        if ufunc is np.power and is_int and not self.scalar and exponent == 2:
             return call(np.square, self)  # as NumPy's operator does, which gives bool another type
         return call(ufunc, *operands)
 

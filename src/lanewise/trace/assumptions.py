@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lanewise.errors import LanewiseError, ShapeError, UnsupportedError
 from lanewise.ir.failures import marked
-from lanewise.ir.index import Atom, Index, IndexLike, Least, Quotient, Size, as_index, at_least
+from lanewise.ir.index import Atom, Index, IndexLike, Least, Quotient, Size, as_index, at_least, greatest
 from lanewise.trace.handlers import Handlers
 from lanewise.trace.signature import Condition, Relation
 from lanewise.trace.source import located, unsupported
@@ -27,6 +27,7 @@ class Fork(NamedTuple):
     """A branch that nothing settles, and the side that was tried."""
 
     answer: bool
+    margin: Index  # isn't negative on that side
     message: str
 
     def refusal(self) -> UnsupportedError:
@@ -40,14 +41,16 @@ class Assumptions:
         fixed: Collection[Size],
         answers: Sequence[bool] = (),
         handlers: Handlers | None = None,
+        *,
+        blind: bool = False,
     ) -> None:
-        """`answers` are for the first forks. At any more, the answer is yes."""
+        """`answers` are for the first forks, and any more get yes. If `blind`, none is then assumed."""
         self.hints: dict[Atom, int] = dict((hints or {}).items())
         self.fixed = fixed  # the sizes of constant arguments
         self.solved: dict[Atom, Index] = {}  # sizes that the conditions give in terms of others
         self.forks: list[Fork] = []
         self.handlers = handlers or Handlers()
-        self._answers = answers
+        self._answers, self._blind = answers, blind
         self._facts: list[Condition] = []
         self._limits: dict[Index, tuple[int, str]] = {}  # on magnitudes, with their messages
 
@@ -108,7 +111,9 @@ class Assumptions:
         if answer is None:
             answer = guess
         if answer is None:
-            answer = self._fork(index)
+            answer = self._fork(index, relation)
+            if self._blind:
+                return answer
         if not answer:
             index, relation = negated(index, relation)
         self._assume(index, relation)
@@ -169,10 +174,16 @@ class Assumptions:
     def _limited(self, index: Index, reach: int) -> int:
         return min(reach, self._limits[index][0]) if index in self._limits else reach
 
-    def _fork(self, index: Index) -> bool:
+    def _fork(self, index: Index, relation: Relation) -> bool:
         count = len(self.forks)
         message = located(f"A branch on the run-time size {_names(index)} can't be compiled.", _FIX_THE_SIZE)
-        fork = Fork(self._answers[count] if count < len(self._answers) else True, message)
+        size = greatest(index, -index)
+        margin = {">=": index, "==": -size, "!=": size - 1}[relation]
+        for earlier in self.forks:
+            if earlier.margin in (margin, -margin - 1):
+                return earlier.margin == margin
+        answer = self._answers[count] if count < len(self._answers) else True
+        fork = Fork(answer, margin if answer else -margin - 1, message)
         if count == MOST_FORKS:
             raise fork.refusal()
         self.forks.append(fork)

@@ -31,7 +31,7 @@ class Option(NamedTuple):
 
 
 class Choice(Traceable):
-    """One option for each type, the widest first."""
+    """One option for each type. The first is the usual one: it comes from the operand of widest type."""
 
     def __init__(self, options: Sequence[Option]) -> None:
         self.options = options
@@ -65,7 +65,7 @@ class Choice(Traceable):
 
         return call(function, *swapped(arguments), **{key: swapped(part) for key, part in keywords.items()})
 
-    def widest(self) -> Array:
+    def as_usual(self) -> Array:
         return _in_type(_dtype(self.options[0].item), self.options)
 
     def _type_in(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -103,7 +103,10 @@ def either(test: Any, first: Any, second: Any) -> Any:
     taken = _truth(test)
     if isinstance(taken, bool):
         return first if taken else second
-    return _merged([Option(taken, first), Option(taken ^ True, second)])
+    merged = _merged([Option(taken, first), Option(taken ^ True, second)])
+    if isinstance(merged, Choice):
+        return Choice(sorted(merged.options, key=lambda option: _kind(option.item), reverse=True))
+    return merged
 
 
 def _truth(test: Any) -> Any:
@@ -166,7 +169,7 @@ def _merged(options: Iterable[Option]) -> Any:
             groups.setdefault(_kind(leaf), []).append(Option(all_of(outer, inner), leaf))
     merged = [
         Option(functools.reduce(operator.or_, (taken for taken, _ in groups[kind])), _one_of(groups[kind]))
-        for kind in sorted(groups, reverse=True)
+        for kind in groups
     ]
     if not merged:
         return 0  # every option raises, and the checks say so

@@ -15,9 +15,9 @@ from lanewise.trace.elements import checked_dtype, convert, storable_dtype
 from lanewise.trace.indexing import stored
 from lanewise.trace.operands import as_array, cast_value, derived, sample, value_of
 from lanewise.trace.recording import sizes
-from lanewise.trace.scalars import Integer, is_python_number, python_type, to_index, to_shape
+from lanewise.trace.scalars import Integer, from_index, is_python_number, python_type, to_index, to_shape
 from lanewise.trace.shapes import with_rank
-from lanewise.trace.table import FUNCTIONS, Function, Traceable, constants_of, implements
+from lanewise.trace.table import FUNCTIONS, Function, Traceable, constants_of, implements, is_traced
 from lanewise.trace.value import Shape, compute, from_bytes, of_data
 
 # Traced even when their arguments are constants, so that later stages see a formula and not a table.
@@ -90,6 +90,9 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) 
     first, stride = to_index(start), int(step)
     kind = int64 if dtype is None else checked_dtype(dtype)
     shape = [_count(to_index(stop) - first, stride)]
+    for at in range(2 if is_integer(kind) and kind != int64 else 0):  # NumPy stores these two as Python ints
+        if sizes().expected(shape[0] - at - 1, ">=") is not False:
+            value_of(from_index(first + at * stride), kind)
     return Array(compute("arange", shape, lambda place: convert(position(first + place[0] * stride), kind)))
 
 
@@ -116,6 +119,8 @@ def _array(
     item: Any, dtype: Any = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0
 ) -> Array:
     kind = None if dtype is None else storable_dtype(dtype)
+    if kind is not None and not kind.names and isinstance(item, list | tuple) and is_traced(item):
+        item = [_array(part, kind) for part in item]  # a Python number must fit
     source = Array(value_of(item, kind)) if is_python_number(item) else as_array(item)
     result = _astype(source, source.dtype if kind is None else kind, order, copy=bool(copy) or source.scalar)
     result.scalar = False
@@ -135,7 +140,7 @@ def _asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
 @implements(np.ascontiguousarray)
 def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     array = as_array(a)
-    return _array(array, dtype, copy=array.permuted or array.strided, order="C", ndmin=1)
+    return _array(array, dtype, copy=not array.is_contiguous, order="C", ndmin=1)
 
 
 @implements(np.copyto)

@@ -176,6 +176,10 @@ def _setitem(array: Array, subscript: Any, item: Any) -> None:
         _assign_where(array, keys, item)
         return
     target = field(array, subscript) if isinstance(subscript, str) else sliced(array, _expanded(keys, array))
+    is_scalar = isinstance(item, np.generic) or (isinstance(item, Array) and item.scalar)
+    if is_scalar and target.dtype.kind == "i" and item.dtype.kind in "iuf":
+        # NumPy stores one in a signed type as it does a Python number, which must fit.
+        item = item if np.can_cast(item.dtype, target.dtype) else call(int, item)
     target.assign(stored(item, target.extents, target.dtype))
 
 

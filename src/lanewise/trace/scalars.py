@@ -120,6 +120,13 @@ class Comparison(Number):
         return sizes().decide(self.index, self.relation)
 
 
+class NumpyComparison(Comparison):
+    """The same as an `np.bool_`."""
+
+    def constant(self, use: str, fix: str) -> Any:
+        return np.bool_(super().constant(use, fix))
+
+
 def forbid(fault: Any, kind: type[LanewiseError], problem: str, fix: str = "") -> None:
     """Raise wherever `fault`, a bool, is true: now, before a call, or in it."""
     if isinstance(fault, Comparison) and TAKEN.get() is None:
@@ -134,7 +141,9 @@ def forbid(fault: Any, kind: type[LanewiseError], problem: str, fix: str = "") -
 
 def is_python_number(item: Any) -> bool:
     """To NumPy, a subclass of int or float, such as an enum, is a scalar with a dtype."""
-    return type(item) in (bool, int, float) or (isinstance(item, Number) and type(item) is not NumpyInteger)
+    if isinstance(item, Number):
+        return not isinstance(item, NumpyInteger | NumpyComparison)
+    return type(item) in (bool, int, float)
 
 
 def python_type(number: Any) -> type:

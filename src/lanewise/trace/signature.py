@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeAlias
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer
@@ -75,6 +75,7 @@ class Result:
 class Structure:
     results: tuple[Result, ...]  # one for each of the program's
     is_tuple: bool
+    rebuild: Callable[[tuple[Any, ...]], Any] | None = None  # makes the list or named tuple that it was
 
 
 @frozen

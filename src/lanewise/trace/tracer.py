@@ -120,8 +120,9 @@ def _run(
         fixed=frozenset(state.sizes.fixed),
         layouts=tuple(layout_of(each) for each in given if isinstance(each, ArrayArgument | ScalarArgument)),
     )
+    rebuild = list if isinstance(returned, list) else getattr(type(returned), "_make", None)
     structure = Structure(
-        tuple(Result(array.extents, array.dtype, array.scalar) for array in arrays), is_tuple
+        tuple(Result(array.extents, array.dtype, array.scalar) for array in arrays), is_tuple, rebuild
     )
     places = tuple(each.place for each in captured.values())
     reads = State(tuple(watching.steps), places, tuple(watching.captures.ints.items()))
@@ -198,7 +199,7 @@ def _result(item: Any) -> Array:
     if isinstance(item, tuple | list | dict | str | None):
         problem = f"A kernel must return an array or a flat tuple of arrays, not {type(item).__name__}."
         raise UnsupportedError(located(problem.replace("NoneType", "None")))
-    return item.widest() if isinstance(item, Choice) else as_array(value(item))
+    return item.as_usual() if isinstance(item, Choice) else as_array(value(item))
 
 
 def _distinct_tensors(arrays: Sequence[Array]) -> tuple[Tensor, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.trace.array import Array
-from lanewise.trace.scalars import Number, NumpyInteger
+from lanewise.trace.scalars import Number, is_python_number
 from lanewise.trace.state import MISSING, OfType, Shared, is_atom
 from lanewise.trace.table import Traceable
 from lanewise.trace.watch.reader import reader
@@ -23,7 +23,7 @@ def example(item: Any) -> Any:
         given = active.values[place]  # a copy in native byte order has a class of ours
         return np.asarray(given) if type(given).__name__ == "SwappedArray" else given
     if isinstance(item, Number):
-        return np.int64() if isinstance(item, NumpyInteger) else item.python_type()
+        return item.python_type() if is_python_number(item) else np.array(item.python_type())[()]
     if isinstance(item, Array):
         return np.zeros((), item.dtype)[()] if item.scalar else np.zeros(0, item.dtype)
     if isinstance(item, Traceable):
