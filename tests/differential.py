@@ -21,6 +21,11 @@ from lanewise.ir import gpu, gpu_interpreter
 from lanewise.ir.interpreter import interpret
 
 INTERPRETER_PATIENCE = 10  # it takes minutes over ten thousand small products that compiled code does at once
+# Where the data leave no way to keep Python's meaning. Any other refusal is a finding.
+FAIR_REFUSALS = (
+    "The type of a min or max depends on the data",
+    "A sum over einsum's first operands overflows",
+)
 
 
 @contextmanager
@@ -32,6 +37,19 @@ def _patience():
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, left)
+
+
+def is_fair_refusal(error):
+    return isinstance(error, lw.UnsupportedError) and str(error).startswith(FAIR_REFUSALS)
+
+
+@contextmanager
+def _unless_refused():
+    try:
+        yield
+    except lw.UnsupportedError as error:
+        if not is_fair_refusal(error):
+            raise
 
 
 def _spec(value, names, constant):
@@ -58,6 +76,7 @@ def interpreted(compiled, arguments, expected, vscale=1, workers=1):
     return results if is_several else results[0]
 
 
+@_unless_refused()
 def check(seed, target, *, interpreting=True):
     kernel, choices = kernelgen.generate(seed), random.Random(seed)
     edge = choices.choice(["start", "end"])

@@ -8,6 +8,7 @@ import numpy as np
 
 import kernelgen
 import lanewise as lw
+from differential import is_fair_refusal
 from kernel_steps import steps
 from lanewise.agreement import Reference, disagreement
 
@@ -100,7 +101,8 @@ def compare(kernel, arguments, story):
     try:
         actual = kernel(*arguments)
     except Exception as error:
-        assert not isinstance(expected, Reference) and isinstance(error, expected), f"{error!r}\n{story}"
+        is_pythons = not isinstance(expected, Reference) and isinstance(error, expected)
+        assert is_pythons or is_fair_refusal(error), f"{error!r}\n{story}"
     else:
         assert isinstance(expected, Reference), f"Python raises {expected}\n{story}"
         assert (problem := disagreement(actual, expected)) is None, f"{problem}\n{story}"
