@@ -24,6 +24,7 @@ from lanewise.ir.evaluate import Values
 from lanewise.ir.types import DType, float64, limits
 
 LEAST_MULTIPLE = 4  # of eps * sum(abs(terms)), to which the rounding of each addition adds
+BLOCK = 1 << 18  # elements that are sorted at once
 
 
 @dataclass(frozen=True)
@@ -99,22 +100,27 @@ def _centred(x: Interval) -> tuple[Values, Values]:
     largest, slack = float(info(x.dtype).max), x.slack
     low = widest(x.low)
     if x.is_exact:
-        return np.where(np.isfinite(low), low, 0), slack.astype(low.dtype)
+        return np.nan_to_num(low, copy=False, posinf=0, neginf=0), slack.astype(low.dtype)
     has_finite = (x.low < np.inf) & (x.high > -np.inf)
     low, high = (np.where(has_finite, np.clip(end, -largest, largest), 0) for end in (low, widest(x.high)))
     return low / 2 + high / 2, high / 2 - low / 2 + slack
 
 
-def _repeats(how: Summation, x: Values) -> Any:
+def _repeats(how: Summation, x: Values) -> float:
     """The most pairs of equal terms in one sum. Rounding errors cancel, but equal terms round alike."""
     axes = [axis for axis in how.axes if axis >= -x.ndim]
-    length = math.prod(x.shape[axis] for axis in axes)
+    length: int = math.prod(x.shape[axis] for axis in axes)
     if not x.size or length == 1:
         return how.count**2
-    rows = np.sort(np.moveaxis(x.astype(float64), axes, range(-len(axes), 0)).reshape(-1, length))
-    places = np.arange(length)
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(-1, length)
+    blocks = np.array_split(rows, min(len(rows), rows.size // BLOCK + 1))
+    return max(map(_equal_pairs, blocks)) * (how.count / length) ** 2
+
+
+def _equal_pairs(rows: Values) -> int:
+    rows, places = np.sort(rows.astype(float64)), np.arange(rows.shape[1])
     starts = np.maximum.accumulate(np.where(np.diff(rows, prepend=np.nan) == 0, 0, places), axis=1)
-    return np.where(rows == 0, 0, 2 * (places - starts) + 1).sum(1).max() * (how.count / length) ** 2
+    return int(np.where(rows == 0, 0, 2 * (places - starts) + 1).sum(1).max())
 
 
 def _with_infinities(how: Summation, a: Interval, b: Interval, finite: Interval) -> Interval:
