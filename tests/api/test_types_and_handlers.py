@@ -241,5 +241,7 @@ def test_a_captured_subclass_is_refused_unless_it_is_made_plain(make):
     ]:
         with pytest.raises(lw.UnsupportedError, match=r"test_types_and_handlers\.py"):
             lw.jit(function)(X)
+    with pytest.raises(lw.ArgumentError, match="plain array"):
+        lw.jit(lambda x, y: x * y)(X, odd)
     plain = lw.jit(lambda x: x * np.asarray(odd))
     assert_same(plain(X), plain.py_func(X))

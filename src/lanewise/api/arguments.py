@@ -15,6 +15,7 @@ from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
 from lanewise.runtime.forms import Default, Form
 from lanewise.runtime.memory import Array
+from lanewise.trace.watch.captures import has_own_meaning
 
 
 def constant(array: Any) -> Constant:
@@ -37,7 +38,7 @@ def as_array(value: object, label: str) -> Array | None:
     """An ndarray itself, or a tensor's memory. None for anything else."""
     if not isinstance(value, np.ndarray):
         return from_dlpack(value, label) if hasattr(type(value), "__dlpack__") else None
-    if type(value) is not np.ndarray and isinstance(value, np.matrix | np.ma.MaskedArray):
+    if type(value) is not np.ndarray and has_own_meaning(type(value)):
         raise ArgumentError(
             f"{label} is a {type(value).__name__}, whose arithmetic isn't an ndarray's. Pass a plain array."
         )

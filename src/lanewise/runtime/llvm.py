@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from importlib.resources import files
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -33,6 +33,7 @@ _LLVM_LOCK = threading.RLock()
 MOST_LINES_IN_PROCESS = 10_000
 
 _library_numbers = count()
+LINKS_PER_LINKER = 256  # A linker keeps 9 KB of each dead library, until it dies with its last one.
 _loaded: dict[weakref.ref["Library"], Any] = {}
 _unused: list[weakref.ref["Library"]] = []
 
@@ -113,17 +114,19 @@ class Library:
 
     def _link(self, code: bytes, exports: list[str], imports: Mapping[str, int]) -> dict[str, int]:
         while _unused:
-            _loaded.pop(_unused.pop()).close()
+            _loaded.pop(_unused.pop())[0].close()
         builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in exports:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
+        number = next(_library_numbers)
+        linker = _linker(number // LINKS_PER_LINKER)
         try:
-            linked = builder.link(_linker(), f"lanewise{next(_library_numbers)}")
+            linked = builder.link(linker, f"lanewise{number}")
         except RuntimeError as error:
             raise LanewiseError(f"The compiled code can't be loaded: {error}") from None
-        _loaded[weakref.ref(self, _unused.append)] = linked
+        _loaded[weakref.ref(self, _unused.append)] = linked, linker
         return {name: int(linked[name]) for name in exports}
 
     def __getitem__(self, name: str) -> int:
@@ -145,8 +148,8 @@ def _process_triple() -> str:
     return str(off_main_thread(binding.get_process_triple, _LLVM_LOCK))
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     codegen.initialise()
     # JITLink keeps an object's sections together, within the reach of the small code model.
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
