@@ -314,7 +314,8 @@ def _interval(sizes_only: Index) -> tuple[float, float]:
     for atoms, factor in sizes_only.terms:
         corners: list[float] = [factor]
         for atom in atoms:
-            corners = [a * b if a and b else 0 for a in corners for b in _atom_interval(atom)]
+            ends = min(corners), max(corners)
+            corners = [a * b if a and b else 0 for a in ends for b in _atom_interval(atom)]
         low, high = low + min(corners), high + max(corners)
     return low, high
 

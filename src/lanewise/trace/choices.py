@@ -151,10 +151,10 @@ def _when(taken: Number, function: Function, operands: Sequence[Any]) -> Any:
     token = TAKEN.set(taken.expr if outer is None else taken.expr & outer)
     try:
         return function(*operands)
-    except (ZeroDivisionError, OverflowError, ValueError) as error:
+    except (ZeroDivisionError, OverflowError, ValueError, TypeError) as error:
         if error is sizes().handlers.raised:
             raise
-        kind = kind_of(error)
+        kind = UnsupportedError if isinstance(error, TypeError) else kind_of(error)
         problem = str(error).partition("\n")[0]
     finally:
         TAKEN.reset(token)

@@ -17,6 +17,7 @@ from lanewise.trace.signature import Relation
 from lanewise.trace.table import Function
 
 BY_ZERO = "This divides by zero."
+BEYOND_FLOATS = 2**256  # an index's bounds are worked out in floats
 
 
 def on_indices(ufunc: Function, operands: Sequence[Any]) -> Any:
@@ -24,6 +25,8 @@ def on_indices(ufunc: Function, operands: Sequence[Any]) -> Any:
     if not all(isinstance(operand, int | Integer) for operand in operands):
         return None
     indices = [to_index(operand) for operand in operands]
+    if any(abs(index.value or 0) > BEYOND_FLOATS for index in indices):
+        return None
     if ufunc in _POLYNOMIALS:
         return from_index(sizes().exact(_POLYNOMIALS[ufunc](*indices)))
     if ufunc in COMPARISONS:

@@ -7,7 +7,7 @@ import functools
 import inspect
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -48,6 +48,7 @@ REPLACEMENTS: dict[Any, Function] = {}  # for built-in functions
 METHOD_REPLACEMENTS: dict[tuple[type, str], Function] = {}  # for built-in methods, by their base and name
 
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
+_FOLDS = {min, max, sum}
 _CACHED = type(functools.cache(len))
 _DISPATCHING = getattr(functools.singledispatch(len), "__code__")  # noqa: B009
 
@@ -262,6 +263,8 @@ def _numpy(function: Function, arguments: Any, keywords: Any) -> Any:
     if is_in(function, libraries.CONVERTERS) and arguments:
         arguments = _as_plain_array(arguments[0]), *arguments[1:]
     arguments = [*map(given, arguments)]
+    if is_in(function, _FOLDS) and arguments and isinstance(arguments[0], Iterator):
+        arguments[0] = value(list(arguments[0]))  # to see whether it gives run-time values
     keywords = {key: _keyword(key, item) for key, item in keywords.items()}
     traced = is_traced([*arguments, *keywords.values()]) or is_in(function, ALWAYS_TRACED)
     traced |= getattr(function, "__name__", None) == "at"  # it would write even to a snapshot
