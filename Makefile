@@ -16,7 +16,7 @@ else
 TEST_TOOLS += gcc-x86-64-linux-gnu libc6-dev-amd64-cross
 endif
 
-.PHONY: demo minilm test test-torch test-opinfo test-arm-python gpu-check fuzz accuracy coefficients lint bench bench-models refresh-targets clean
+.PHONY: demo minilm test test-torch test-opinfo test-pythons test-arm-python gpu-check fuzz accuracy coefficients lint bench bench-models refresh-targets clean
 
 demo: $(VENV)/.has-lanewise
 	$(VENV)/bin/lanewise demo
@@ -44,6 +44,16 @@ test-torch: $(TORCH_VENV)/.has-torch
 SAMPLES ?= 100000
 test-opinfo: $(TORCH_VENV)/.has-torch
 	LANEWISE_OPINFO_SAMPLES=$(SAMPLES) $(TORCH_VENV)/bin/pytest -rfEs tests/pytorch/test_opinfo.py
+
+# Slow: the tests that depend on CPython's version, under each. make test-pythons PYTHONS=3.15
+PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
+VERSION_TESTS := tests/api tests/trace tests/test_pickling.py \
+	tests/runtime/test_interrupts.py tests/runtime/test_warm_threads.py
+test-pythons: $(PYTHONS:%=.tools/python-%/.has-test)
+	scripts/install-tools.sh qemu-user
+	for version in $(PYTHONS); do \
+		.tools/python-$$version/bin/python -m pytest -n 2 -rfEs $(or $(TESTS),$(VERSION_TESTS)) || exit; \
+	done
 
 # Slow: Debian's arm64 Python under QEMU, which tests the native Arm path on any host.
 test-arm-python: $(VENV)/.has-test
@@ -112,6 +122,11 @@ $(VENV)/.has-examples: pyproject.toml | $(VENV)/bin/pip
 
 $(VENV)/.has-test: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable '.[examples,vulkan,test]'
+	@touch $@
+
+.tools/python-%/.has-test: pyproject.toml | $(VENV)/.has-test
+	$(VENV)/bin/python scripts/install_python.py $* $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . cloudpickle mpmath pytest pytest-xdist
 	@touch $@
 
 $(BENCH_VENV)/.has-bench: pyproject.toml benchmarks/requirements.txt | $(BENCH_VENV)/bin/pip
