@@ -1,6 +1,5 @@
 """From what a caller passes to a flat list of values: arrays, constants, scalars and compile-time values."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
 from lanewise.runtime.forms import Default, Form
 from lanewise.runtime.memory import Array
+from lanewise.trace.source import signature_of
 from lanewise.trace.watch.captures import has_own_meaning
 
 
@@ -79,7 +79,7 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = function.__name__
-        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._signature = signature_of(function, follow_wrapped=False)
         self._spellings: dict[tuple[int, tuple[str, ...]], Spelling] = {}
 
     def bind(self, positional: Sequence[object], keywords: Mapping[str, object]) -> Arguments:

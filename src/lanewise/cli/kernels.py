@@ -16,6 +16,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.errors import ArgumentError, LanewiseError
+from lanewise.trace.source import signature_of
 
 # A line in one of these isn't the user's.
 LIBRARIES = {Path(str(module.__file__)).parent for module in (lw, np, importlib)}
@@ -34,7 +35,7 @@ class NamedKernel:
         return lw.Target((self.kernel._settings.target or "native") if text is None else text)
 
     def check_argument_count(self, count: int) -> None:
-        signature = inspect.signature(self.kernel.py_func)
+        signature = signature_of(self.kernel.py_func)
         try:
             signature.bind(*range(count))
         except TypeError as error:

@@ -1,6 +1,4 @@
-; What an entry needs to read Python's state. state_guards.py writes the calls.
-
-%Tuple = type { %Head, i64, [0 x ptr] }
+; What an entry needs to read Python's state. state_guards.py writes the calls, and defines %Tuple.
 
 @Missing = external global i8
 @Absences = external global i8
@@ -60,8 +58,8 @@ entry:
   br i1 %alike, label %compare, label %fail
 
 compare:
-  %first.items = getelementptr %Tuple, ptr %first, i32 0, i32 2
-  %second.items = getelementptr %Tuple, ptr %second, i32 0, i32 2
+  %first.items = getelementptr %Tuple, ptr %first, i32 0, i32 3
+  %second.items = getelementptr %Tuple, ptr %second, i32 0, i32 3
   %bytes = mul i64 %size, 8
   %order = call i32 @memcmp(ptr %first.items, ptr %second.items, i64 %bytes)
   %same = icmp eq i32 %order, 0

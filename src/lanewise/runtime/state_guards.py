@@ -29,7 +29,9 @@ from lanewise.trace.state import (
 
 # A PyObject ends with its type. Counting in words from its start:
 HEAD_WORDS = object.__basicsize__ // 8
-HEAD = f"%Head = type [{HEAD_WORDS} x i64]"
+_TUPLE_GAP = tuple.__basicsize__ // 8 - HEAD_WORDS - 1  # between its size and its items: a hash, from 3.14
+LAYOUTS = f"""%Head = type [{HEAD_WORDS} x i64]
+%Tuple = type {{ %Head, i64, [{_TUPLE_GAP} x i64], [0 x ptr] }}"""
 TYPE = HEAD_WORDS - 1
 VALUE = HEAD_WORDS  # of a float and of a NumPy scalar
 DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(HEAD_WORDS, HEAD_WORDS + 7)  # of an ndarray

@@ -1,6 +1,6 @@
 ; The part of the warm call that all kernels share. entry.py writes the rest for each specialisation.
 ;
-; warm.py defines %Head, which is CPython's PyObject, and gives the addresses of NumPy's functions.
+; state_guards.py defines %Head, which is CPython's PyObject. warm.py gives the addresses of NumPy's functions.
 
 %Array = type { %Head, ptr, i32, ptr, ptr, ptr, ptr, i32 } ; data, rank, shape, strides, base, dtype, flags
 %Link = type { ptr, ptr } ; the next link, an entry

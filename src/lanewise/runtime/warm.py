@@ -12,7 +12,7 @@ from lanewise.runtime.capsules import capsule_pointer
 from lanewise.runtime.context import services
 from lanewise.runtime.entry import Entry
 from lanewise.runtime.llvm import Library, compile_glue, packaged
-from lanewise.runtime.state_guards import HEAD
+from lanewise.runtime.state_guards import LAYOUTS
 from lanewise.trace.state import ABSENCES, MISSING
 
 METH_FASTCALL, METH_KEYWORDS = 0x80, 0x2
@@ -67,7 +67,7 @@ def _shared_code() -> tuple[MethodDef, dict[str, int]]:
     imports = {name: table[place] for name, place in NUMPY_FUNCTIONS.items()}
     imports |= {"PyArray_Type": id(np.ndarray), "Py_Ellipsis": id(...), "enter": services()["enter"]}
     imports |= {"Missing": id(MISSING), "Absences": id(ABSENCES)}
-    ir = "\n".join([HEAD, packaged("runtime/warm.ll"), packaged("runtime/state.ll")])
+    ir = "\n".join([LAYOUTS, packaged("runtime/warm.ll"), packaged("runtime/state.ll")])
     library = compile_glue(ir, ["dispatch", *HELPERS], imports)
     definition = MethodDef(b"kernel", library["dispatch"], METH_FASTCALL | METH_KEYWORDS, None)
     # A built-in reads its definition even as the interpreter shuts down.

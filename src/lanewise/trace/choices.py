@@ -46,7 +46,7 @@ class Choice(Traceable):
         )
 
     def intercept(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        is_pythons = getattr(function, "__module__", None) in ("builtins", "math")
+        is_pythons = getattr(function, "__module__", None) in ("builtins", "math", "math.integer")
         is_pure = not keywords and len(arguments) == getattr(function, "nin", None)
         is_elementwise = is_pythons or is_pure or isinstance(function, type)
         if is_elementwise and not keywords and all(map(is_scalar, arguments)):

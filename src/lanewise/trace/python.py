@@ -90,15 +90,19 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
-    """CPython's `sum`: while the total is a float and the terms are Python's numbers, it keeps the error."""
+    """CPython's `sum`: while the total is a float and the terms are Python's numbers, it keeps the error.
+
+    Before 3.14, it drops the error of adding an int.
+    """
     total, error, is_usual = start, 0.0, True
     for item in items:
         is_float_total = is_python_number(total) and python_type(total) is float
         if is_usual and not is_python_number(item):
             total, is_usual = _corrected(total, error), False
         after = total + item
-        if is_usual and is_float_total and python_type(item) is float:
-            error += either(abs(total) >= abs(item), total - after + item, item - after + total)
+        if is_usual and is_float_total and (python_type(item) is float or sys.version_info >= (3, 14)):
+            term = _float(item)
+            error += either(abs(total) >= abs(term), total - after + term, term - after + total)
         total = after
     return _corrected(total, error) if is_usual else total
 

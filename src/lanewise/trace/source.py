@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import linecache
 import os
+import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -27,6 +29,15 @@ DEFINITION: ContextVar[Line] = ContextVar("definition")  # where the kernel that
 
 
 _PASSED_THROUGH = ("collections", "collections.abc", "contextlib", "copy", "dataclasses", "functools")
+
+
+def signature_of(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Without evaluating annotations, which from Python 3.14 may name what doesn't exist."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.STRING)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
 
 
 def user_line() -> Line:

@@ -33,7 +33,7 @@ from lanewise.trace.signature import (
     Structure,
     Traced,
 )
-from lanewise.trace.source import DEFINITION, Line, located, unsupported
+from lanewise.trace.source import DEFINITION, Line, located, signature_of, unsupported
 from lanewise.trace.state import MISSING, State, is_atom
 from lanewise.trace.table import Function, constants_of
 from lanewise.trace.value import as_tensor, make_tensor
@@ -163,7 +163,7 @@ def _names(function: Function, arguments: Sequence[Argument], keywords: Mapping[
     """A name for each positional argument."""
     numbered = [f"argument{number}" for number in range(len(arguments))]
     try:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
         signature.bind(*arguments, **keywords)
     except ValueError:  # it is built in, and has no signature
         return numbered

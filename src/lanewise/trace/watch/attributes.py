@@ -16,7 +16,7 @@ from lanewise.trace.watch.calls import callee, unwatched
 from lanewise.trace.watch.captures import is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import example
-from lanewise.trace.watch.libraries import IMPURE_METHODS, is_users, is_users_class
+from lanewise.trace.watch.libraries import IMPURE_METHODS, LAZY_IMPORTS, is_users, is_users_class
 from lanewise.trace.watch.objects import use, value
 from lanewise.trace.watch.reader import effect, reader
 
@@ -128,8 +128,15 @@ def _implementation(method: functools.singledispatchmethod[Any], kind: type) -> 
     return method.dispatcher.dispatch(kind)
 
 
+def import_if_lazy(namespace: dict[str, Any], name: str) -> None:
+    """Loading the global makes Python put what `lazy import` names in the place of its stand-in."""
+    if type(entry(namespace, name)) in LAZY_IMPORTS:
+        unwatched(eval, name, namespace)
+
+
 def _of_module(module: ModuleType, name: str) -> Any:
     active = reader()
+    import_if_lazy(vars(module), name)
     if type(module) is ModuleType and name in vars(module):
         active.fix(vars(module), module.__name__)
         return active.read_number_too(vars(module), entry, name)

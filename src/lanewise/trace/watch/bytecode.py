@@ -1,10 +1,13 @@
-"""Adds hooks to a code object. All that depends on CPython's version is here."""
+"""Adds hooks to a code object. opcodes.py has what depends on CPython's version.
+
+Hooks put strong references in the place of borrowed ones and store to no local, so borrowing stays sound.
+"""
 
 from __future__ import annotations
 
 import dis
 import itertools
-import sys
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from inspect import CO_OPTIMIZED
 from types import CodeType
@@ -12,41 +15,10 @@ from typing import Any, NamedTuple
 
 from lanewise.ir.node import node
 from lanewise.trace.source import unsupported
+from lanewise.trace.watch import opcodes
 
-VERSION = sys.version_info[:2]
-NEWEST = (3, 13)
 EXTRA_STACK = 3
 HOOKED = object()  # the last constant of code that has hooks
-
-# The instructions that look into operands at the top of the stack: their hook, and how many they show it.
-_BEFORE = {
-    "LOAD_ATTR LOAD_METHOD": ("attribute", 1),
-    "LOAD_SUPER_ATTR": ("super_attribute", 3),
-    "STORE_ATTR DELETE_ATTR": ("set_attribute", 1),
-    "STORE_GLOBAL DELETE_GLOBAL": ("set_global", 0),
-    "LOAD_NAME LOAD_FROM_DICT_OR_GLOBALS": ("name", 0),
-    "IMPORT_FROM": ("imported", 1),
-    "BINARY_SUBSCR": ("item", 2),
-    "STORE_SUBSCR": ("set_item", 3),
-    "DELETE_SUBSCR": ("delete_item", 2),
-    "BINARY_SLICE": ("uses", 3),
-    "STORE_SLICE": ("set_slice", 4),
-    "BINARY_OP": ("operator", 2),
-    "COMPARE_OP": ("values", 2),
-    "CONTAINS_OP": ("contains", 2),
-    "IS_OP": ("identity", 2),
-    "MATCH_CLASS": ("match_class", 3),
-    "MATCH_KEYS": ("uses", 2),
-    "FORMAT_SIMPLE CONVERT_VALUE": ("values", 1),
-    "FORMAT_WITH_SPEC": ("values", 2),
-    "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_LEN GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE "
-    "UNPACK_EX LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE BEFORE_WITH": ("uses", 1),
-    "UNARY_NOT TO_BOOL JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE "
-    "POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE "
-    "POP_JUMP_BACKWARD_IF_FALSE": ("truth", 1),
-}
-BEFORE = {name: hook for names, hook in _BEFORE.items() for name in names.split()}
-_CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 
 
 @node
@@ -77,7 +49,9 @@ def _decoded(code: CodeType) -> list[tuple[dis.Instruction, Op, int]]:
     return decoded
 
 
-_CACHES = {op.name: op.caches for _, op, _ in _decoded(compile("a, b = c[d]", "", "exec"))}
+_SAMPLE = [op for _, op, _ in _decoded(compile("a, b = c[d]", "", "exec"))]
+_CACHES = {op.name: op.caches for op in _SAMPLE}
+_SUBSCRIPT = next(op for op, after in itertools.pairwise(_SAMPLE) if after.name == "UNPACK_SEQUENCE")
 
 
 def _op(name: str, argument: int = 0) -> Op:
@@ -97,7 +71,7 @@ class _Editor:
     def hook(self, name: str, count: int, detail: object = None) -> list[Op]:
         self.constants.append(self.make_hook(name, detail))
         load = _op("LOAD_CONST", len(self.constants) - 1)
-        call = [_op("BUILD_TUPLE", count), load, _op("SWAP", 2), _op("BINARY_SUBSCR")]
+        call = [_op("BUILD_TUPLE", count), load, _op("SWAP", 2), _SUBSCRIPT]
         return [*call, _op("UNPACK_SEQUENCE", count)]
 
     def hook_at(self, depth: int, name: str, detail: object = None) -> list[Op]:
@@ -107,22 +81,24 @@ class _Editor:
 
     def around(self, this: dis.Instruction, previous: Op, following: Op) -> tuple[list[Op], list[Op]]:
         """What goes before an instruction, and what goes after it."""
-        name, argument = this.opname, this.arg or 0
+        name, argument = opcodes.full_name(this), this.arg or 0
         if name == "MAKE_FUNCTION":
             made = self.code.co_consts[previous.argument]
             self._decorating = bool(made.co_flags & CO_OPTIMIZED) and made.co_name.isidentifier()
         elif name not in ("PRECALL", "CALL"):
             self._decorating = False
-        null_follows = VERSION >= (3, 13)  # a callee, and doesn't lead it
-        cell = _op("LOAD_FAST" if VERSION >= (3, 13) else "LOAD_CLOSURE", argument)
-        if name in BEFORE:
-            return self.hook(*BEFORE[name], this.argrepr if name == "BINARY_OP" else this.argval), []
+        null_follows, cell = opcodes.NULL_FOLLOWS, _op(opcodes.LOAD_CELL, argument)
+        if name in opcodes.BEFORE:
+            detail = this.argrepr if this.opname == "BINARY_OP" else this.argval
+            return self.hook(*opcodes.BEFORE[name], detail), []
+        if name == "LOAD_COMMON_CONSTANT" and following.name == "IS_OP" and this.argrepr in opcodes.INLINED:
+            return [], [_op("BUILD_TUPLE", 1)]  # which fails the test, so that the call is made and seen
         if name == "FORMAT_VALUE":
             return self.hook("values", 2 if argument & 4 else 1), []
         if name == "LOAD_GLOBAL":
             is_callee = argument & 1
             return self.hook("name", 0, this.argval), [] if is_callee else self.hook("loaded", 1)
-        if name in _CELL_LOADS and this.argval in self.code.co_freevars:
+        if name in opcodes.CELL_LOADS and this.argval in self.code.co_freevars:
             after = self.hook("loaded", 1) if name == "LOAD_DEREF" else []
             return [cell, *self.hook("cell", 1, this.argval), _op("POP_TOP")], after
         if name in ("STORE_DEREF", "DELETE_DEREF") and this.argval in self.code.co_freevars:
@@ -134,7 +110,7 @@ class _Editor:
         if name == "PUSH_EXC_INFO":
             return [], self.hook("caught", 1)
         if name == "CALL_FUNCTION_EX":
-            starred = 1 + (argument & 1)
+            starred = 1 + (opcodes.KEYWORDS_HAVE_SLOT or argument & 1)
             return [*self.hook_at(starred, "uses"), *self.hook_at(starred + 1 + null_follows, "callee")], []
         if name == "KW_NAMES":  # nothing may come between this, PRECALL and CALL
             return self.hook_at(following.argument + 1, "callee"), []
@@ -146,9 +122,9 @@ class _Editor:
 
 def with_hooks(code: CodeType, make_hook: Callable[[str, Any], object]) -> CodeType:
     """`make_hook` takes a hook's name, and what the instruction's argument means."""
-    if VERSION > NEWEST:
-        raise unsupported(f"Bytecode of Python {VERSION[0]}.{VERSION[1]}", "Use Python 3.11 to 3.13.")
-    editor, decoded = _Editor(code, make_hook), _decoded(code)
+    decoded = _decoded(code)
+    _require_known(code, [instruction for instruction, _, _ in decoded])
+    editor = _Editor(code, make_hook)
     old_positions = list(code.co_positions())
     ops: list[Op] = []
     positions: list[Any] = []
@@ -177,6 +153,16 @@ def with_hooks(code: CodeType, make_hook: Callable[[str, Any], object]) -> CodeT
         co_exceptiontable=_exception_table(handlers),
         co_linetable=bytes(_line_table(code.co_firstlineno, positions, starts)),
     )
+
+
+def _require_known(code: CodeType, instructions: Sequence[dis.Instruction]) -> None:
+    if unknown := next(itertools.filterfalse(opcodes.is_known, instructions), None):
+        line = (unknown.positions and unknown.positions.lineno) or code.co_firstlineno
+        raise unsupported(
+            f"Python {platform.python_version()}'s instruction {opcodes.full_name(unknown)}, "
+            f"in {code.co_name} at {code.co_filename}:{line},",
+            "Upgrade lanewise, or use Python 3.11 to 3.15.",
+        )
 
 
 def _encoded(op: Op) -> bytes:

@@ -12,13 +12,13 @@ from lanewise.trace.recording import recording, sizes
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry
 from lanewise.trace.table import Function, Traceable
-from lanewise.trace.watch.attributes import attribute, before_assigning
+from lanewise.trace.watch.attributes import attribute, before_assigning, import_if_lazy
 from lanewise.trace.watch.builtin import is_instance, item_of, looked_up
 from lanewise.trace.watch.calls import callee
 from lanewise.trace.watch.captures import CAPTURED, is_array
 from lanewise.trace.watch.functions import HOOKS, has_hooks, inherited
 from lanewise.trace.watch.kinds import are_identical, example
-from lanewise.trace.watch.libraries import CONTAINERS, is_users, is_users_class
+from lanewise.trace.watch.libraries import CONTAINERS, FROZEN_DICTS, is_users, is_users_class
 from lanewise.trace.watch.objects import use, value
 from lanewise.trace.watch.reader import effect, reader
 
@@ -79,6 +79,7 @@ def _load(holder: object, fetch: Function, key: str) -> Any:
 def _on_name(name: str) -> Operands:
     frame = sys._getframe(2)
     reader().fix(frame.f_globals, str(frame.f_globals.get("__name__")))
+    import_if_lazy(frame.f_globals, name)
     if _load(frame.f_globals, entry, name) is MISSING:
         _load(frame.f_builtins, entry, name)
     return ()
@@ -178,7 +179,8 @@ def _on_delete_item(_: object, container: Any, key: Any) -> Operands:
 
 @hook
 def _on_operator(symbol: str, left: Any, right: Any) -> Operands:
-    if symbol.endswith("=") and isinstance(left, CONTAINERS) and not isinstance(left, tuple | frozenset):
+    can_change = isinstance(left, CONTAINERS) and not isinstance(left, (tuple, frozenset, *FROZEN_DICTS))
+    if symbol.endswith("=") and can_change:
         reader().require_own(left, f"`{symbol}` on a {type(left).__name__} that outlives the call")
     moves = all(isinstance(each, (*CONTAINERS, int)) or is_users_class(type(each)) for each in (left, right))
     if moves or (symbol.endswith("=") and isinstance(left, CONTAINERS)):

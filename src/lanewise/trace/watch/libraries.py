@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import copy
 import dataclasses
@@ -10,6 +11,7 @@ import heapq
 import itertools
 import operator
 import sys
+import types
 from array import array
 from bisect import insort_left, insort_right
 from types import FunctionType, MappingProxyType, SimpleNamespace
@@ -25,6 +27,14 @@ def _words(text: str) -> frozenset[str]:
 def _members(module: object, names: str) -> set[Any]:
     return {getattr(module, name) for name in names.split()}
 
+
+def _newer(module: object, names: str) -> set[Any]:
+    """Those that this version of Python has."""
+    return {getattr(module, name) for name in names.split() if hasattr(module, name)}
+
+
+FROZEN_DICTS = tuple(_newer(builtins, "frozendict"))
+LAZY_IMPORTS = tuple(_newer(types, "LazyImportType"))
 
 NUMPY = ("numpy", "ml_dtypes")
 
@@ -48,14 +58,15 @@ IMPURE_METHODS = _words("tofile dump setflags resize cache_clear cache_info")
 # They change their first argument.
 MUTATORS: set[Any] = {insort_left, insort_right, functools.update_wrapper}
 MUTATORS |= _members(heapq, "heappush heappop heapify heapreplace heappushpop")
+MUTATORS |= _newer(heapq, "heappush_max heappop_max heapify_max heapreplace_max heappushpop_max")
 MUTATORS |= _members(operator, "setitem delitem iconcat iadd isub imul ior iand ixor")
 
-COPIERS: set[Any] = {copy.copy, dataclasses.replace}  # they move an object's attributes
+COPIERS: set[Any] = {copy.copy, dataclasses.replace, *_newer(copy, "replace")}  # they move attributes
 # They only move what their arguments hold, or show it to a function, and so needn't be given stand-ins.
 MOVERS: set[Any] = {list, tuple, dict, zip, enumerate, reversed, iter, next, map, filter, bool, slice}
 MOVERS |= {functools.partial, functools.wraps, functools.update_wrapper, staticmethod, classmethod, property}
 MOVERS |= {SimpleNamespace, collections.OrderedDict, collections.defaultdict, collections.deque}
-MOVERS |= {functools.reduce, itertools.starmap, operator.call, *COPIERS}
+MOVERS |= {functools.reduce, itertools.starmap, operator.call, *COPIERS, *FROZEN_DICTS}
 MOVERS |= {dataclasses.fields, tuple.__new__, object.__new__, type.__new__}
 MOVERS |= _members(itertools, "chain cycle islice pairwise product repeat zip_longest")
 # They call the argument at this place.
@@ -66,7 +77,14 @@ CONVERTERS = _members(np, "array asarray ascontiguousarray")  # they make a plai
 
 SEQUENCES = (list, tuple, set, frozenset, collections.deque, bytearray, array)
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-CONTAINERS = (*SEQUENCES, dict, MappingProxyType, *DICT_VIEWS)
+CONTAINERS = (*SEQUENCES, dict, MappingProxyType, *FROZEN_DICTS, *DICT_VIEWS)
+# What objects that are written in C hold, by their type's module and name.
+FIELDS = {
+    ("builtins", "method"): ["__func__", "__self__"],
+    ("builtins", "slice"): ["start", "stop", "step"],
+    ("string.templatelib", "Template"): ["interpolations"],
+    ("string.templatelib", "Interpolation"): ["value"],
+}
 # The methods of containers that change nothing.
 READERS = _words(
     "get keys values items copy index count union intersection difference symmetric_difference issubset "

@@ -18,6 +18,8 @@ from lanewise.trace.watch.functions import inherited, lend_hooks, lend_to_method
 from lanewise.trace.watch.libraries import (
     CONTAINERS,
     DICT_VIEWS,
+    FIELDS,
+    FROZEN_DICTS,
     SEQUENCES,
     impure_base,
     is_users,
@@ -130,7 +132,8 @@ def _parts(item: Any) -> tuple[Any, ...]:
     if is_outer and type(item) in (tuple, list) and not (len(item) > FEW and is_atom(tuple(item))):
         return tuple(active.read(item, operator.getitem, place) for place in range(active.read(item, len)))
     is_plain = type(item) in SEQUENCES or isinstance(item, DICT_VIEWS)
-    whole = _pairs if isinstance(item, MappingProxyType) else tuple if is_plain else _elements
+    is_mapping = isinstance(item, (MappingProxyType, *FROZEN_DICTS))
+    whole = _pairs if is_mapping else tuple if is_plain else _elements
     return _parts(reader().read(item, whole)) if is_outer else whole(item)
 
 
@@ -155,7 +158,7 @@ def attributes_of(item: Any) -> list[Any]:
     names += ["__dict__"] if kind.__dictoffset__ and not isinstance(item, FunctionType) else []
     if isinstance(item, functools.partial):
         names += ["func", "args", "keywords"]
-    names += {MethodType: ["__func__", "__self__"], slice: ["start", "stop", "step"]}.get(kind, [])
+    names += FIELDS.get((kind.__module__, kind.__name__), [])
     if active.is_outer(item):
         return [active.read(item, object.__getattribute__, name) for name in names]
     return [getattr(item, name, None) for name in names]
