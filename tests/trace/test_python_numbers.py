@@ -436,3 +436,21 @@ def test_with_a_spec_an_assert_may_have_alternatives():
 )
 def test_numpy_takes_a_run_time_int_as_it_takes_any(function):
     assert_like_python(function, with_each(I8, [1, 3, 2, 0, 126, 127, 300]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x[:n] * 2,
+        lambda x, n: x[n:] * 2,
+        lambda x, n: x[n:-n:-1] * 2,
+        lambda x, n: x[::n] * 2,
+        lambda x, n: np.tril(x, n) if 0 < n <= 2**63 else x,
+        lambda x, n: np.arange(0, len(x), abs(n)).astype(np.float64) if abs(n) <= 2**63 else x,
+        lambda x, n: np.arange(n, n + len(x)).astype(np.float64) if abs(n) <= 2**63 else x,
+    ],
+)
+def test_huge_ints_beside_a_run_time_size(function):
+    sizes = [2, 2**63 - 1, -(2**63), 2**63, 2**70, -(2**70)]
+    calls = [(np.arange(rows * 3.0).reshape(rows, 3), n) for n in sizes for rows in (3, 1, 8)]
+    assert_like_python(function, calls)

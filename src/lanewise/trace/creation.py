@@ -11,6 +11,7 @@ from lanewise.ir.expr import position
 from lanewise.ir.index import ZERO, Index, as_index, ceil_div
 from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType, int64, is_integer, uint8
 from lanewise.trace.array import Array
+from lanewise.trace.assumptions import LARGEST_INDEX
 from lanewise.trace.elements import checked_dtype, convert, storable_dtype
 from lanewise.trace.indexing import stored
 from lanewise.trace.operands import as_array, cast_value, derived, sample, value_of
@@ -80,11 +81,15 @@ def _count(length: Index, step: int) -> Index:
     return ceil_div(length, abs(step)) if sizes().decide(length, ">=", guess=True) else ZERO
 
 
+def _is_index(item: Any) -> bool:
+    return isinstance(item, Integer) or (isinstance(item, int) and abs(item) <= LARGEST_INDEX)
+
+
 @implements(np.arange)
 def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     if stop is None:
         start, stop = 0, start
-    if not all(isinstance(item, int | Integer) for item in (start, stop, step)):
+    if not all(map(_is_index, (start, stop, step))):
         known = constants_of((start, stop, step), "np.arange of a run-time value that isn't a size")
         return Array(of_data(np.arange(*known, dtype=dtype)))
     first, stride = to_index(start), int(step)

@@ -12,6 +12,7 @@ from lanewise.errors import ShapeError
 from lanewise.ir.expr import Expr, guard, op, position
 from lanewise.ir.index import ZERO, Index, greatest, least
 from lanewise.trace.array import Array
+from lanewise.trace.assumptions import LARGEST_INDEX
 from lanewise.trace.elements import checked_dtype
 from lanewise.trace.indexing import stored
 from lanewise.trace.operands import as_array, derived
@@ -82,6 +83,8 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
 
 
 def _triangle(lower: bool, m: Any, k: Any = 0) -> Array:
+    if type(k) is int:
+        k = max(-LARGEST_INDEX, min(k, LARGEST_INDEX))
     array, diagonal = as_array(m), as_array(k).astype(np.int64, casting="same_kind").value.at(())
     if not array.ndim:
         raise ShapeError(located("An array with no axes has no triangle."))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise.errors import BoundsError
-from lanewise.ir.index import ONE, ZERO, Index, ceil_div, greatest, least
+from lanewise.ir.index import ONE, ZERO, Index, as_index, ceil_div, greatest, least
 from lanewise.trace.array import Array
-from lanewise.trace.assumptions import spell
+from lanewise.trace.assumptions import LARGEST_INDEX, spell
 from lanewise.trace.patches import Span, read, write
 from lanewise.trace.recording import sizes
 from lanewise.trace.records import rearrange
@@ -23,12 +23,19 @@ def _bounded(bound: Index, size: Index, top: Index) -> Index:
     return bound if sizes().decide(top - bound, ">=", guess=True) else top
 
 
+def _literal(number: int, size: Index) -> int:
+    """All that are beyond the axis mean the same, and compiled code needs one that fits an int64."""
+    limit = min(sizes().reach(size) + 1, LARGEST_INDEX // 2) if size.value is None else size.value + 1
+    return max(-limit, min(number, limit))
+
+
 def _span(key: slice, size: Index) -> Span:
-    step = 1 if key.step is None else int(key.step.__index__())
+    step = 1 if key.step is None else _literal(int(key.step.__index__()), size)
     if step == 0:
         raise ValueError("A slice's step can't be zero.")
     low, high = (ZERO, size) if step > 0 else (-ONE, size - 1)
     ends = [None if end is None else to_index(end) for end in (key.start, key.stop)]
+    ends = [end if end is None or end.value is None else as_index(_literal(end.value, size)) for end in ends]
     lower, upper = ends if step > 0 else ends[::-1]
 
     def resolved(end: Index | None, default: Index) -> Index:
