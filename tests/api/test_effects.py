@@ -1,5 +1,6 @@
 """What would happen once and not at each call is refused with its line, and leaves Python's state alone."""
 
+import logging
 import pickle
 
 import numpy as np
@@ -12,7 +13,7 @@ X = np.arange(1, 5, dtype=np.float32)
 
 PRELUDE = """
 import bisect, collections, contextlib, copy, dataclasses, datetime, functools, heapq, io, itertools, logging
-import operator, os, statistics, pathlib, random, secrets, sys, time, types, uuid, warnings
+import array, operator, os, statistics, pathlib, random, secrets, struct, sys, time, types, uuid, warnings
 import numpy as np
 from random import random as draw
 from time import perf_counter
@@ -23,6 +24,11 @@ c, counts = types.SimpleNamespace(a=0, inner=types.SimpleNamespace()), collectio
 append, numbers, generator = L.append, itertools.count(), (n for n in range(9))
 rng, old_rng, python_rng = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
 holder, log, stream, environ = types.SimpleNamespace(rng=rng), logging.getLogger(), io.StringIO(), os.environ
+A, B, tally = array.array("f", [0] * 4), bytearray(16), collections.Counter()
+
+class Mortal:
+    def __del__(self):
+        L.append(1)
 
 class Own:
     def __init__(self, *notes):
@@ -127,7 +133,18 @@ print("here")
 list(map(print, [1]))
 sys.stdout.write("here")
 stream.write("here")
-log.info("here")
+log.warning("here")
+log.error("here")
+warnings.simplefilter("ignore")
+with warnings.catch_warnings(record=True): pass
+with np.errstate(over="raise"): pass
+np.frombuffer(B, np.float32)[:] = x
+total = np.asarray(A); total += x
+memoryview(B)[0] = 1
+struct.pack_into("f", B, 0, 1)
+tally.update([len(x)])
+Mortal()
+dataclasses.make_dataclass("Noisy", [("a", float, dataclasses.field(default_factory=draw))])()
 logging.info("here")
 warnings.warn("here")
 np.seterr(all="ignore")
@@ -162,9 +179,7 @@ datetime.date.today()
 np.datetime64("now")
 with Own(): pass
 with timed(): pass
-os.environ.get("HOME")
-os.environ["HOME"]
-"HOME" in environ
+os.environ.setdefault("HOME", "")
 os.getenv("HOME")
 os.getpid()
 open("absent")
@@ -185,7 +200,7 @@ def defined(tmp_path, statement):
 
 
 def state_of(notebook):
-    names = ["G", "L", "D", "S", "Q", "T", "W", "Z", "c", "counts", "rng", "python_rng"]
+    names = ["A", "B", "tally", "G", "L", "D", "S", "Q", "T", "W", "Z", "c", "counts", "rng", "python_rng"]
     others = [vars(notebook[name]) for name in ("own", "kernel")], sorted(notebook), dir(notebook["Own"])
     return pickle.dumps(([notebook[name] for name in names], others))
 
@@ -220,6 +235,9 @@ x = collections.namedtuple("Pair", "a b")(x, 1).a
 x = dataclasses.make_dataclass("Pair", ["a"], frozen=True)(x).a
 x = x * sys.float_info.epsilon * (sys.byteorder == "little") * np.finfo(x.dtype).eps
 with np.errstate(all="ignore"): x = x * 2
+with warnings.catch_warnings(): warnings.simplefilter("ignore"); x = 1 / x
+log.debug("%s", x)
+x = x * datetime.timedelta(minutes=2).total_seconds() * len(os.path.join("a", "b"))
 import math; from math import pi; x = x * math.sqrt(pi)
 """
 
@@ -242,3 +260,12 @@ def test_a_method_that_keeps_an_average():
     with pytest.raises(lw.UnsupportedError, match=r"(?s)attribute `mean`.*self\.mean = 0\.5"):
         lw.jit(average.step)(X)
     assert vars(average) == {}
+
+
+def test_logging_is_refused_once_it_is_enabled(caplog):
+    log = logging.getLogger("layers")
+    kernel = lw.jit(lambda x: log.debug("shape %s", x.shape) or x + 1)
+    for _ in range(3):
+        assert_same(kernel(X), X + 1)
+    with caplog.at_level("DEBUG", "layers"), pytest.raises(lw.UnsupportedError, match="while it is enabled"):
+        kernel(X)

@@ -190,6 +190,39 @@ CASES = [
     ("G = 1.0", "np.full(2, max(0, G))", [f"G = {n}.0" for n in (2, 3, 4, -1)]),
     ("G = 1", "x * (2**G % 1000)", [f"G = {n}" for n in (2, 3, 4, 5, 6, 100)]),
     (CLASS + "c = C()", "x * (2 if c else 3)", ["C.__bool__ = lambda _: G; G = False", "G = True"]),
+    (
+        "import os\nN = 'LANEWISE_TEST'",
+        "x * int(os.environ.get(N, 2)) + (N in os.environ)",
+        ["os.environ[N] = '3'", "del os.environ[N]"],
+    ),
+    (
+        "import configparser\nC = configparser.ConfigParser()\nC['a'] = {'b': 2}",
+        "x * C.getfloat('a', 'b', fallback=0)",
+        ["C['a']['b'] = '3'"],
+    ),
+    (
+        "import io\ndef saved(w):\n    np.savez(f := io.BytesIO(), w=w); f.seek(0); return np.load(f)\n"
+        "Z = saved(X)",
+        "x * Z['w']",
+        ["Z = saved(-X)"],
+    ),
+    (
+        "import pathlib\n@dataclasses.dataclass\nclass C: a: int; path: object\nc = C(2, pathlib.Path('ab'))",
+        "x * dataclasses.asdict(c)['a'] * len(c.path.stem)",
+        ["c.a = 3", "c.path /= 'abc'"],
+    ),
+    (
+        CLASS + "import typing\n@typing.runtime_checkable\nclass P(typing.Protocol): b: int\nc = C()",
+        "x * isinstance(c, P)",
+        ["c.b = 1"],
+    ),
+    (CLASS + "import abc\nclass A(abc.ABC): pass", "x * isinstance(C(), A)", ["A.register(C)"]),
+    (CLASS + "c = C()", "x * callable(c)", ["C.__call__ = len"]),
+    (
+        "def f():\n    try: import an_extra\n    except ImportError: return 1\n    return 2",
+        "x * f()",
+        ["sys.modules['an_extra'] = math", "del sys.modules['an_extra']"],
+    ),
     ("S = {1}", "x * (2 in S)", ["S.add(2)"]),
     ("Q = collections.deque([1])", "x * Q[0]", ["Q.appendleft(2)"]),
     ("B = bytearray(b'abcd')", "x * np.frombuffer(B, np.uint8)", ["B[0] = 1"]),

@@ -1,9 +1,13 @@
 """Tests of type and identity take Python's branch, and no handler swallows a refusal."""
 
 import contextlib
+import copy
 import functools
+import json
 import numbers
+import statistics
 from collections import abc
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -245,3 +249,41 @@ def test_a_captured_subclass_is_refused_unless_it_is_made_plain(make):
         lw.jit(lambda x, y: x * y)(X, odd)
     plain = lw.jit(lambda x: x * np.asarray(odd))
     assert_same(plain(X), plain.py_func(X))
+
+
+def caught(error, attempt):
+    def kernel(x, scalar):
+        try:
+            return x * attempt(x, scalar)
+        except error:
+            return -x
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("error", "attempt"),
+    [
+        (TypeError, lambda x, scalar: len(x.sum())),
+        (TypeError, lambda x, scalar: [*scalar]),
+        (np.exceptions.AxisError, lambda x, scalar: x.sum(axis=1)),
+        (IndexError, lambda x, scalar: x.max(axis=1)),
+    ],
+)
+def test_a_handler_gets_the_class_that_numpy_raises(error, attempt):
+    assert_same(lw.jit(caught(error, attempt))(X, np.float32(2)), -X)
+
+
+@pytest.mark.parametrize(
+    "of",
+    [
+        lambda n: statistics.mean([n, 2]),
+        lambda n: len(json.dumps({"n": n})),
+        lambda n: float(Fraction(n, 4)),
+        copy.copy,
+    ],
+)
+def test_the_standard_library_gets_a_real_int(of):
+    kernel = lw.jit(lambda x, n: x * of(n))
+    for n in 3, 4, 50, 600:
+        assert_same(kernel(X, n), kernel.py_func(X, n))

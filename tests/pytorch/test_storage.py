@@ -90,3 +90,13 @@ def test_the_back_end_refuses_weights_that_were_freed():
     model.weight.untyped_storage().resize_(0)
     with pytest.raises(lw.ArgumentError, match="no storage"):
         compiled(x)
+
+
+def test_a_captured_tensor_is_read_at_each_call():
+    layer, gain, x = torch.nn.Linear(40, 40), torch.tensor(2.0), np.ones(40, np.float32)
+    kernel = lw.jit(lambda x: x * layer.weight.detach().numpy() * gain.item())
+    for _ in range(5):
+        layer.weight.data += 1
+        gain += 1
+        for _ in range(3):
+            np.testing.assert_array_equal(kernel(x), kernel.py_func(x))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.errors import ShapeError
+from lanewise.errors import ArgumentError
 from lanewise.frozen import frozen
 from lanewise.ir.evaluate import evaluate
 from lanewise.ir.expr import Buffer, Read, Tensor, dense_strides, flat
@@ -203,7 +203,7 @@ class Array(Traceable):
     @property
     def length(self) -> Any:
         if not self.ndim:
-            raise ShapeError(located("An array with no axes has no length."))
+            raise ArgumentError(located("An array with no axes has no length."))
         return self.shape[0]
 
     T = property(_method(np.transpose))

@@ -62,6 +62,11 @@ class Number(Traceable):
     def __hash__(self) -> int:
         return hash(self.constant("Using a run-time value as a key", "Use np.where."))
 
+    def __copy__(self, _: object = None) -> Number:
+        return self
+
+    __deepcopy__ = __copy__
+
     def __trunc__(self) -> int:
         return int(self)
 

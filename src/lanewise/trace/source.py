@@ -44,10 +44,17 @@ def user_line() -> Line:
     """The innermost line outside the tracer and NumPy. Before and after the kernel runs, its first line."""
     frame = inspect.currentframe()
     while frame and (module := frame.f_globals.get("__name__") or "") != "lanewise.trace.tracer":
-        if not module.startswith(("lanewise.trace.", "numpy.")) and module not in _PASSED_THROUGH:
+        is_ours = module.startswith(("lanewise.trace.", "numpy.")) or module in _PASSED_THROUGH
+        if not is_ours and not _is_out_of_sight(frame.f_code.co_filename):
             return Line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return DEFINITION.get()
+
+
+def _is_out_of_sight(path: str) -> bool:
+    """Installed or generated code, unless the kernel is such code too."""
+    own = DEFINITION.get(Line(path, 0)).path
+    return any(mark in path and mark not in own for mark in ("site-packages", "<string>"))
 
 
 def located(problem: str, fix: str = "") -> str:

@@ -20,6 +20,10 @@ FUNCTIONS: dict[Function, Function] = {}
 COMPUTE_OUTSIDE = "Return its operands from the kernel, and do that step outside it."
 
 
+class BadAxisError(ShapeError, AxisError):
+    """A kernel may catch it as NumPy's."""
+
+
 def implements(*functions: Function) -> Callable[[F], F]:
     def register(implementation: F) -> F:
         FUNCTIONS.update(dict.fromkeys(functions, implementation))
@@ -48,7 +52,7 @@ def call(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     except LanewiseError:
         raise
     except AxisError as error:
-        raise ShapeError(located(f"{name_of(function)}: {error}.")) from None
+        raise BadAxisError(located(f"{name_of(function)}: {error}.")) from None
     except OverflowError as error:
         raise RangeError(located(f"{error}.")) from None
     except (TypeError, ValueError) as error:
@@ -79,6 +83,8 @@ def _fold(function: Function, arguments: tuple[Any, ...], keywords: dict[str, An
 def constants_of(item: Any, use: str) -> Any:
     if isinstance(item, Traceable):
         return item.constant(use, COMPUTE_OUTSIDE)
+    if type(item) is dict:
+        return dict(constants_of(list(item.items()), use))
     return type(item)(constants_of(part, use) for part in item) if type(item) in (list, tuple) else item
 
 

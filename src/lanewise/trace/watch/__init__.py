@@ -5,4 +5,4 @@ runs copies of the user's functions, whose bytecode shows its operands to a hook
 looks into an object. Only arrays and run-time numbers have stand-ins. Everything else is the real object.
 """
 
-from lanewise.trace.watch import builtin, instructions  # noqa: F401  (importing them fills the tables)
+from lanewise.trace.watch import builtin, diagnostics, instructions  # noqa: F401  (they fill the tables)

@@ -12,13 +12,13 @@ from lanewise.trace.array import Array
 from lanewise.trace.scalars import Number
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import COMPUTE_OUTSIDE, Traceable
-from lanewise.trace.watch.calls import callee, unwatched
+from lanewise.trace.watch.calls import callee
 from lanewise.trace.watch.captures import is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import example
 from lanewise.trace.watch.libraries import IMPURE_METHODS, LAZY_IMPORTS, is_users, is_users_class
 from lanewise.trace.watch.objects import use, value
-from lanewise.trace.watch.reader import effect, reader
+from lanewise.trace.watch.reader import effect, reader, unwatched
 
 
 def attribute(item: Any, name: str) -> Any:

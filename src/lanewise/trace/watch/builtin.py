@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import operator
 import sys
+from abc import ABCMeta
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -19,14 +20,15 @@ from lanewise.trace.watch.calls import METHOD_REPLACEMENTS, REPLACEMENTS, callee
 from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import are_identical, example
-from lanewise.trace.watch.libraries import CONTAINERS, is_users
+from lanewise.trace.watch.libraries import CONTAINERS, is_users, is_users_class
+from lanewise.trace.watch.lookups import lookup
 from lanewise.trace.watch.objects import use, value
-from lanewise.trace.watch.reader import reader
+from lanewise.trace.watch.reader import reader, unwatched
 
 F = TypeVar("F", bound=Function)
 
 # They must be called from the user's frame, and read nothing that isn't noted elsewhere.
-REPLACEMENTS |= {each: each for each in (super, locals, callable, builtins.__build_class__)}
+REPLACEMENTS |= {each: each for each in (super, locals, builtins.__build_class__)}
 REPLACEMENTS |= {operator.is_: are_identical, operator.is_not: lambda *pair: not are_identical(*pair)}
 
 
@@ -46,7 +48,17 @@ def _type(item: Any, /, *others: Any, **keywords: Any) -> type:
 @replaces(isinstance)
 def is_instance(item: Any, kinds: Any, /) -> bool:
     lend_to_methods(type(kinds), ["__instancecheck__"])
-    return isinstance(example(item), use(kinds))
+    active, real = reader(), example(item)
+    for kind in use(kinds) if type(kinds) is tuple else [kinds]:
+        if isinstance(kind, ABCMeta) and is_users_class(kind):  # an attribute or a registration may decide
+            asked = (real, isinstance) if active.is_outer(real) else (type(real), issubclass)
+            unwatched(active.read, *asked, kind)
+    return isinstance(real, use(kinds))
+
+
+@replaces(callable)
+def _callable(item: Any, /) -> Any:
+    return reader().read(item, callable) if reader().is_outer(item) else callable(item)
 
 
 @replaces(np.isscalar)
@@ -170,4 +182,6 @@ def item_of(container: Any, key: Any, /) -> Any:
             return found
     if is_users(inherited(kind, "__getitem__")):
         return callee(attribute(container, "__getitem__"))(key)
+    if looks_up := lookup(container, "__getitem__"):
+        return looks_up(key)
     return use(container)[value(key)]

@@ -106,7 +106,7 @@ class _Editor:
         if name == "RETURN_VALUE" or (name == "YIELD_VALUE" and previous.name != "SEND"):
             return self.hook("returned", 1), []
         if name == "IMPORT_NAME":
-            return [], self.hook("module", 1)
+            return [], self.hook("module", 1, this.argval)
         if name == "PUSH_EXC_INFO":
             return [], self.hook("caught", 1)
         if name == "CALL_FUNCTION_EX":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import inspect
 import operator
@@ -37,12 +36,13 @@ from lanewise.trace.table import (
 )
 from lanewise.trace.value import of_data
 from lanewise.trace.watch import libraries
-from lanewise.trace.watch.captures import is_array, require_plain
+from lanewise.trace.watch.captures import CAPTURED, is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_hooks, lend_to_methods, watched
 from lanewise.trace.watch.kinds import example
 from lanewise.trace.watch.libraries import is_in, is_pure, is_users, is_users_class, module_of, package_of
+from lanewise.trace.watch.lookups import lookup
 from lanewise.trace.watch.objects import attributes_of, require_transparent, use, value
-from lanewise.trace.watch.reader import READER, effect, impurity, reader
+from lanewise.trace.watch.reader import effect, impurity, reader, unwatched
 
 REPLACEMENTS: dict[Any, Function] = {}  # for built-in functions
 METHOD_REPLACEMENTS: dict[tuple[type, str], Function] = {}  # for built-in methods, by their base and name
@@ -51,13 +51,6 @@ _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
 _FOLDS = {min, max, sum}
 _CACHED = type(functools.cache(len))
 _DISPATCHING = getattr(functools.singledispatch(len), "__code__")  # noqa: B009
-
-
-def unwatched(function: Function, *arguments: Any) -> Any:
-    """For what Python itself runs only once, such as the filling of a cache."""
-    context = contextvars.copy_context()
-    context.run(READER.set, None)
-    return context.run(function, *arguments)
 
 
 def callee(function: Any) -> Any:
@@ -75,7 +68,7 @@ def callee(function: Any) -> Any:
         return _decorated(function)
     if kind is MethodType:
         inner, owner = (_part(function, name) for name in ("__func__", "__self__"))
-        return functools.partial(callee(inner), owner)
+        return lookup(owner, getattr(inner, "__name__", "")) or functools.partial(callee(inner), owner)
     if kind is functools.partial:
         inner, arguments, keywords = (_part(function, name) for name in ("func", "args", "keywords"))
         return functools.partial(callee(inner), *use(arguments), **use(keywords))
@@ -89,6 +82,8 @@ def callee(function: Any) -> Any:
         return functools.partial(_method, function.__objclass__, function.__name__)
     owner = function.__self__ if isinstance(function, BuiltinFunctionType | MethodWrapperType) else None
     if not isinstance(owner, ModuleType | type | np.ufunc | None):
+        if looks_up := lookup(owner, function.__name__):
+            return looks_up
         base = next(each for each in type(owner).__mro__ if _has_builtin(each, function.__name__))
         return functools.partial(_method, base, function.__name__, owner)
     if kind.__module__.startswith("lanewise.api.") and hasattr(function, "_function"):  # a kernel
@@ -159,6 +154,8 @@ def _constructor(kind: type) -> Any:
         return functools.partial(_foreign, kind)
     if base := libraries.impure_base(kind):
         raise impurity(f"Making a {_name(base)}")
+    if is_users(inherited(kind, "__del__")):
+        raise effect(f"Making a {kind.__name__}, which has a `__del__`,")
     lend_to_methods(type(kind), ["__call__"])
     lend_to_methods(kind, ["__new__", "__init__"])
     if is_users(inherited(kind, "__init__")) or not issubclass(kind, libraries.CONTAINERS):
@@ -182,8 +179,8 @@ def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: A
     if is_array(owner) or isinstance(owner, Traceable):
         return _computing(getattr(use(owner), name), *arguments, **keywords)
     require_transparent(owner)
-    if not is_pure(base):
-        raise impurity(f"{_name(base)}.{name}")
+    if not is_pure(base) or not hasattr(base, name):  # an extension's class may pass for the user's
+        raise impurity(f"{_name(base if hasattr(base, name) else type(owner))}.{name}")
     method = functools.partial(getattr(base, name), owner)
     is_container = isinstance(owner, libraries.CONTAINERS)
     if name not in libraries.READERS and (is_container or name == "__init__"):
@@ -207,6 +204,8 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if maker is type(function):
         value(function)
     first = arguments[0] if arguments else None
+    if function is memoryview:
+        reader().require_own(first, "A memoryview of an object that outlives the call")
     if is_in(function, libraries.MUTATORS) and arguments and not is_array(first):
         reader().require_own(first, f"{_name(function)} on an object that outlives the call")
         return _moving(function, *arguments, **keywords)
@@ -223,6 +222,8 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return _moving(function, *arguments, **keywords)
     if is_ufunc or package_of(maker) in libraries.NUMPY or is_in(function, FUNCTIONS):
         return _numpy(function, arguments, keywords)
+    if package_of(maker) in libraries.EXACTING:
+        arguments, keywords = (constants_of(each, _name(function)) for each in (arguments, keywords))
     return _computing(function, *arguments, **keywords)
 
 
@@ -281,11 +282,20 @@ def _as_plain_array(item: Any) -> Any:
     return active.captures.array(active, item) if is_array(item) and not item.dtype.hasobject else item
 
 
+def _borrows_outer_memory(item: Any) -> bool:
+    while item is not None and not reader().is_outer(item):
+        item = (
+            item.obj if isinstance(item, memoryview) else item.base if isinstance(item, np.ndarray) else None
+        )
+    return item is not None
+
+
 def _adopted(result: Any) -> Any:
     """Arrays that NumPy made from constants become the kernel's own."""
     if isinstance(result, np.ndarray) and not reader().is_outer(result):
         require_plain(result)
-        return Array(of_data(result), frozen="" if result.flags.writeable else "a read-only view")
+        read_only = "" if result.flags.writeable else "a read-only view"
+        return Array(of_data(result), frozen=CAPTURED if _borrows_outer_memory(result) else read_only)
     if type(result) in (tuple, list) and any(isinstance(part, np.ndarray) for part in result):
         return type(result)(map(_adopted, result))
     return result

@@ -19,6 +19,7 @@ from lanewise.trace.watch.captures import CAPTURED, is_array
 from lanewise.trace.watch.functions import HOOKS, has_hooks, inherited
 from lanewise.trace.watch.kinds import are_identical, example
 from lanewise.trace.watch.libraries import CONTAINERS, FROZEN_DICTS, is_users, is_users_class
+from lanewise.trace.watch.lookups import lookup
 from lanewise.trace.watch.objects import use, value
 from lanewise.trace.watch.reader import effect, reader
 
@@ -101,8 +102,9 @@ def _on_loaded(_: object, found: object) -> Operands:
 
 
 @hook
-def _on_module(_: object, module: Any) -> Operands:
-    reader().read(sys.modules, entry, module.__name__)
+def _on_module(name: str, module: Any) -> Operands:
+    for each in name, module.__name__:  # they differ for `import a.b`, and for a module under another's name
+        reader().read(sys.modules, entry, each)
     return (module,)
 
 
@@ -192,6 +194,8 @@ def _on_operator(symbol: str, left: Any, right: Any) -> Operands:
 def _on_contains(_: object, item: Any, container: Any) -> Operands:
     if inherited(type(container), "__contains__") is inherited(dict, "__contains__"):
         return None, () if looked_up(container, item) is MISSING else (None,)
+    if looks_up := lookup(container, "__contains__"):
+        return None, (None,) if looks_up(item) else ()
     return value(item), value(container)
 
 
@@ -236,6 +240,8 @@ def _on_caught(_: object, error: BaseException) -> Operands:
     """A handler may have only what the function would raise outside a kernel too."""
     if type(error) is UnsupportedError or isinstance(error, RecursionError | MemoryError | KeyboardInterrupt):
         raise error
+    if isinstance(error, ImportError) and error.name:
+        reader().read(sys.modules, entry, error.name)
     if _is_the_tracers(error) and error is not sizes().handlers.raised:
         if not isinstance(error, LanewiseError | ArithmeticError | AttributeError | LookupError):
             raise unsupported(f"Catching this {type(error).__name__} ({error})") from error

@@ -10,6 +10,7 @@ import functools
 import heapq
 import itertools
 import operator
+import struct
 import sys
 import types
 from array import array
@@ -43,20 +44,31 @@ PURE = _words(
     "__future__ abc array base64 binascii bisect builtins cmath collections collections_abc "
     "contextlib copy dataclasses decimal enum fractions functools heapq inspect itertools json "
     "lanewise math ml_dtypes numbers numpy operator re sre statistics string struct textwrap types typing "
-    "unicodedata"
+    "unicodedata colorsys fnmatch"
 )
+PURE_MEMBERS = {
+    "ast": _words("literal_eval"),
+    "datetime": _words("timedelta"),
+    "posixpath": _words("basename dirname join normpath split splitext"),
+    "zlib": _words("adler32 crc32"),
+}
+# These test the types of numbers, and so must be given real ones.
+EXACTING = _words("colorsys datetime decimal fractions json statistics struct")
+# Nothing can change their objects, although their methods may read the clock or the disk.
+IMMUTABLE = _words("datetime pathlib uuid")
 # These hold the user's functions and objects out of sight, so their Python code is watched like the user's.
 WATCHED = frozenset(["collections", "collections_abc", "contextlib"])
 
 IMPURE: set[Any] = {print, input, open, eval, exec, breakpoint, operator.methodcaller}
 IMPURE |= _members(np, "load loadtxt genfromtxt fromfile fromregex memmap save savez savez_compressed")
 IMPURE |= _members(np, "savetxt datetime64 info seterr geterr seterrcall set_printoptions get_printoptions")
-IMPURE |= {np.setbufsize, np.lib.format.open_memmap}
+IMPURE |= {struct.pack_into, np.setbufsize, np.lib.format.open_memmap}
 RANDOM = _words("rand randn samples")  # in np.matlib and statistics
-IMPURE_METHODS = _words("tofile dump setflags resize cache_clear cache_info")
+IMPURE_METHODS = _words("tofile dump pack_into setflags resize cache_clear cache_info")
 
 # They change their first argument.
 MUTATORS: set[Any] = {insort_left, insort_right, functools.update_wrapper}
+MUTATORS |= _members(collections, "_count_elements")
 MUTATORS |= _members(heapq, "heappush heappop heapify heapreplace heappushpop")
 MUTATORS |= _newer(heapq, "heappush_max heappop_max heapify_max heapreplace_max heappushpop_max")
 MUTATORS |= _members(operator, "setitem delitem iconcat iadd isub imul ior iand ixor")
@@ -127,15 +139,24 @@ def _is_library(item: Any) -> bool:
 def _is_standard(item: Any) -> bool:
     """A module of the user's may have the name of a standard one, such as `code` or `select`."""
     name = module_of(item).partition(".")[0]
-    if name not in sys.stdlib_module_names:
+    if name not in sys.stdlib_module_names or (name == "types" and _is_generated(item)):
         return False
     path = getattr(sys.modules.get(name), "__file__", None)
     return path is None or path.startswith((sys.base_prefix, sys.base_exec_prefix))
 
 
+def _is_generated(item: Any) -> bool:
+    """`make_dataclass` and `new_class` say that what they make for the user is from `types`."""
+    if isinstance(item, FunctionType):
+        return item.__code__.co_filename == "<string>"
+    return vars(types).get(item.__name__) is not item
+
+
 def is_pure(item: Any) -> bool:
     """Of a function or a class that isn't the user's."""
     is_random = module_of(item).startswith("numpy.random") or getattr(item, "__name__", "") in RANDOM
+    if getattr(item, "__name__", "") in PURE_MEMBERS.get(package_of(item), ()):
+        return True
     return package_of(item) in PURE and not is_random and not is_in(item, IMPURE)
 
 

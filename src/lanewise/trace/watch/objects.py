@@ -20,10 +20,12 @@ from lanewise.trace.watch.libraries import (
     DICT_VIEWS,
     FIELDS,
     FROZEN_DICTS,
+    IMMUTABLE,
     SEQUENCES,
     impure_base,
     is_users,
     is_users_class,
+    package_of,
 )
 from lanewise.trace.watch.reader import impurity, reader
 
@@ -74,6 +76,8 @@ def require_transparent(item: object) -> None:
     kind = type(item)
     if isinstance(item, type | ModuleType | tuple) or not reader().is_outer(item):
         return
+    if package_of(kind) in IMMUTABLE:
+        return reader().pin(item)
     if base := impure_base(kind):
         raise impurity(f"Using a {base.__module__.lstrip('_')}.{base.__qualname__}")
     if hasattr(kind, "__next__") and not is_users_class(kind):
@@ -178,6 +182,8 @@ def _expose(item: Any, seen: set[int]) -> None:
             active.captures.snapshot(active, item)
         return None
     require_transparent(item)
+    if package_of(kind) in IMMUTABLE:  # its attributes are caches
+        return None
     _lend_to_operators(kind)
     lend_hooks(item)
     if kind is memoryview and active.is_outer(item):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodWrapperType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ class Reader:
         self.names = ["constant"] * len(self.values)
         self.lent: dict[FunctionType, CodeType] = {}  # the user's own code, where ours has taken its place
         self.loaded: Any = MISSING  # what the variable that is being loaded gives
+        self.silences = 0  # the blocks of `catch_warnings` that are open
         self._places: dict[int, int] = {id(function): 0}
         self._fetched: dict[Hashable, int] = {}
         self._done: set[Hashable] = set()
@@ -142,3 +143,10 @@ def reader() -> Reader:
     active = READER.get()
     assert active is not None
     return active
+
+
+def unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For what Python itself runs only once, such as the filling of a cache."""
+    context = copy_context()
+    context.run(READER.set, None)
+    return context.run(function, *arguments)
