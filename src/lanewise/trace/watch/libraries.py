@@ -131,6 +131,8 @@ def is_users(function: object) -> bool:
 
 
 def _is_library(item: Any) -> bool:
+    if module_of(item) in ("types", "lanewise.trace.watch.calls") and _is_generated(item):
+        return False
     if package_of(item) == "lanewise":
         return not module_of(item).startswith("lanewise.torch.")
     return package_of(item) in NUMPY or _is_standard(item)
@@ -139,17 +141,17 @@ def _is_library(item: Any) -> bool:
 def _is_standard(item: Any) -> bool:
     """A module of the user's may have the name of a standard one, such as `code` or `select`."""
     name = module_of(item).partition(".")[0]
-    if name not in sys.stdlib_module_names or (name == "types" and _is_generated(item)):
+    if name not in sys.stdlib_module_names:
         return False
     path = getattr(sys.modules.get(name), "__file__", None)
     return path is None or path.startswith((sys.base_prefix, sys.base_exec_prefix))
 
 
 def _is_generated(item: Any) -> bool:
-    """`make_dataclass` and `new_class` say that what they make for the user is from `types`."""
+    """`make_dataclass` and `new_class` credit what they make to `types`, or to whoever called them."""
     if isinstance(item, FunctionType):
         return item.__code__.co_filename == "<string>"
-    return vars(types).get(item.__name__) is not item
+    return vars(sys.modules[module_of(item)]).get(item.__name__) is not item
 
 
 def is_pure(item: Any) -> bool:
