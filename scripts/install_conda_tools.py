@@ -1,7 +1,9 @@
 """Installs the test tools that are too old in Debian 12, from conda-forge into .tools/conda."""
 
 import asyncio
+import os
 import sys
+from collections.abc import Coroutine
 from pathlib import Path
 
 import rattler
@@ -40,5 +42,11 @@ async def install() -> None:
     await rattler.install(records, PREFIX, cache_dir=PREFIX.with_name("conda-cache"), show_progress=False)
 
 
+def run_and_exit(installation: Coroutine[None, None, None]) -> None:
+    asyncio.run(installation)
+    sys.stdout.flush()
+    os._exit(0)  # A thread of rattler's may still want the GIL, and aborts a Python that is finalising.
+
+
 if __name__ == "__main__" and not all((PREFIX / file).exists() for file in PACKAGES):
-    asyncio.run(install())
+    run_and_exit(install())

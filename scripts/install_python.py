@@ -1,12 +1,10 @@
 """Installs one version of CPython, with pip, from conda-forge: install_python.py VERSION FOLDER"""
 
-import asyncio
-import os
 import sys
 
 import rattler
 
-from install_conda_tools import PREFIX, solve
+from install_conda_tools import PREFIX, run_and_exit, solve
 
 
 async def install(version: str, folder: str) -> None:
@@ -16,5 +14,4 @@ async def install(version: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(install(*sys.argv[1:]))
-    os._exit(0)  # A thread of rattler's may still want the GIL, and aborts a Python that is finalising.
+    run_and_exit(install(*sys.argv[1:]))

@@ -287,3 +287,14 @@ def test_the_standard_library_gets_a_real_int(of):
     kernel = lw.jit(lambda x, n: x * of(n))
     for n in 3, 4, 50, 600:
         assert_same(kernel(X, n), kernel.py_func(X, n))
+
+
+def test_a_sequence_pattern_matches_what_it_matches_in_python():
+    def first_of(item):
+        match item:
+            case [first, *_]:
+                return first * 2
+        return 7
+
+    kernel = lw.jit(lambda x: x * first_of(x) + first_of(x.sum()) + first_of([x, 1]) + first_of(X))
+    assert_same(kernel(X), kernel.py_func(X))

@@ -107,6 +107,8 @@ class _Editor:
             return self.hook("returned", 1), []
         if name == "IMPORT_NAME":
             return [], self.hook("module", 1, this.argval)
+        if name == "MATCH_SEQUENCE":
+            return [], self.hook("matched_sequence", 2)
         if name == "PUSH_EXC_INFO":
             return [], self.hook("caught", 1)
         if name == "CALL_FUNCTION_EX":

@@ -26,6 +26,8 @@ from lanewise.trace.watch.reader import effect, reader
 F = TypeVar("F", bound=Function)
 Operands: TypeAlias = tuple[Any, ...]
 
+SEQUENCE_FLAG = 1 << 5  # Py_TPFLAGS_SEQUENCE
+
 
 def hook(function: F) -> F:
     HOOKS[function.__name__.removeprefix("_on_")] = function
@@ -222,6 +224,12 @@ def _on_match_class(count: int, subject: Any, kind: Any, names: tuple[str, ...])
     instance = answers()
     vars(instance).update(zip(labels, found, strict=True))
     return instance, answers, labels[len(found) - len(names) :]
+
+
+@hook
+def _on_matched_sequence(_: object, subject: Any, _matches: bool) -> Operands:
+    """From NumPy 2.5, arrays match sequence patterns."""
+    return subject, bool(type(example(subject)).__flags__ & SEQUENCE_FLAG)
 
 
 @hook
