@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lanewise.frozen import frozen
-from lanewise.ir.types import DType, bfloat16, float16, float32
+from lanewise.ir.types import DType, bfloat16, float16, float32, float64
 from lanewise.targets import Target
 
 
@@ -28,6 +28,8 @@ def liberties_of(target: Target | str, *, approx: bool = False) -> Liberties:
     usual = APPROXIMATE if approx else Liberties()
     if target.arch != "spirv":
         return usual
-    flushed = usual.flushed | {bfloat16, float32} | ({float16} if "fp16" in target.features else set())
+    flushed = (
+        usual.flushed | {bfloat16, float32, float64} | ({float16} if "fp16" in target.features else set())
+    )
     # Vulkan's square root is the reciprocal of one that is within 2 ULP. Some math functions divide.
     return replace(usual, math=usual.math + 2.5, division=max(usual.division, 2.5), root=4.5, flushed=flushed)
