@@ -52,10 +52,11 @@ class Timing:
 def agrees_with(expected: np.ndarray, tolerance: float | None = None) -> Check:
     """Within the tolerance of the result's own type: peers give int32 sums as floats, say."""
     wanted = np.asarray(expected, np.float64)
+    largest = np.abs(wanted[np.isfinite(wanted)]).max()
 
     def check(actual: np.ndarray) -> bool:
-        allowed = (tolerance or TOLERANCES.get(actual.dtype, 0)) * np.abs(wanted).max()
-        return actual.shape == wanted.shape and np.abs(actual.astype(np.float64) - wanted).max() <= allowed
+        allowed = (tolerance or TOLERANCES.get(actual.dtype, 0)) * largest
+        return actual.shape == wanted.shape and np.allclose(actual.astype(np.float64), wanted, 0, allowed)
 
     return check
 
