@@ -81,6 +81,20 @@ def test_packed_weights_stay_narrow_beside_their_scales(looked_up, target):
     assert f"{bits} bits an element" in compiled.explain()
 
 
+@pytest.mark.parametrize(
+    ("size", "divisor"), [(1, 127), (1e38, 1e9), (1e-30, 1e-39), (1e30, 3e38), (1e-43, 1e-30)]
+)
+def test_packed_weights_may_have_a_divisor(size, divisor):
+    rng = np.random.default_rng(0)
+    q, d = (
+        rng.integers(-128, 128, (32, 64)).astype(int8) * (divisor > 1e-35),
+        np.full((32, 1), divisor, float32),
+    )
+    x = (rng.uniform(1, 3, 64) * size).astype(float32)
+    compiled = check(lambda q, d, x: q / d, lambda q, d, x: x, [q, d, x], constant=(0, 1))
+    assert "8 bits an element" in compiled.explain()
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("zero", [128.0, 128.3, float32(127.99), -1e6])
 @pytest.mark.parametrize("dtype", [float32, uint8])
@@ -93,6 +107,19 @@ def test_a_zero_point_costs_no_digits(dtype, zero, target):
     )
     if dtype == uint8:
         assert {"x86-64-v3": "vpmadd", "neoverse-n1": "udot", "sm_80": "dp4a"}[target] in compiled.asm
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+@pytest.mark.parametrize(("zero", "scale"), [(127.7, 0.3), (1.7e37, 1e-9)])
+def test_a_zero_point_leaves_a_sum_with_its_scale(zero, scale, shifted):
+    a, b = np.random.default_rng(0).integers(126, 130, (2, 8, 64)).astype(uint8)
+
+    def weights(a, b, zero, s, t):
+        return (b.astype(float32) - (a[:, :1] if shifted else 0)) * t
+
+    arguments = [a, b, float32(zero), float32(scale), float32(0.9)]
+    compiled = check(weights, lambda a, b, zero, s, t: (a - zero) * s, arguments, target="neoverse-n1")
+    assert shifted or "udot" in compiled.asm
 
 
 @pytest.mark.parametrize("constant", [(), (0, 1, 2)])

@@ -40,9 +40,8 @@ def rules(*, approx: bool) -> Rules:
 def factor_out_invariants(node: PartialReduce, *, approx: bool) -> Expr | None:
     """sum(s * x * y) -> s * sum(x * y)"""
     over, dtype = node.over, node.dtype
-    sides = [factors_of(side, dtype) for side in node.parts]
-    scales = [factor for side in sides for factor in side if factor.axes.isdisjoint(over)]
-    varying = [rest for side in sides if (rest := [factor for factor in side if factor not in scales])]
+    sides = [_parted(side, node) for side in node.parts]
+    varying, scales = [rest for rest, _ in sides if rest], [scale for _, own in sides for scale in own]
     if not scales:
         return None
     groups = [scales] if approx or not is_float(dtype) else _in_safe_order(scales, [*chain(*varying)], node)
@@ -60,8 +59,7 @@ def factor_out_invariants(node: PartialReduce, *, approx: bool) -> Expr | None:
 
 def _in_safe_order(scales: list[Expr], varying: list[Expr], node: PartialReduce) -> list[list[Expr]]:
     """The groups of scales to multiply the sum by, one after another. Empty if they have to stay inside."""
-    is_exact = _leaves_integers(varying, node)
-    if not is_exact and not stays_in_range(varying, node.over, node.dtype):
+    if not stays_in_range(varying, node.over, node.dtype):
         return []
     bounded: list[Expr] = []
     others: list[Expr] = []
@@ -70,17 +68,11 @@ def _in_safe_order(scales: list[Expr], varying: list[Expr], node: PartialReduce)
         (bounded if is_bounded else others).append(scale)
     # Two that have no bounds are multiplied first, as they were in each term but for the integers.
     others.sort(key=lambda scale: divisor_of(scale) is not None)
-    return [group for group in (bounded, others) if group] if len(others) <= 1 + is_exact else []
-
-
-def _leaves_integers(factors: list[Expr], node: PartialReduce) -> bool:
-    """Whether their product is of small integers, once one zero point has left."""
-    match [factor for factor in factors if not _is_whole(factor)]:
-        case []:
-            return stays_in_range(factors, node.over, node.dtype)
-        case [shifted] if len(factors) == 2:
-            return _zero_point(shifted, node.over, node.dtype) is not None
-    return False
+    return (
+        [group for group in (bounded, others) if group]
+        if len(others) <= 1 + all(map(_is_whole, varying))
+        else []
+    )
 
 
 def _is_whole(factor: Expr) -> bool:
@@ -112,22 +104,33 @@ def regroup_factors(node: PartialReduce, *, approx: bool) -> Expr | None:
 
 
 def distribute_zero_point(node: PartialReduce, *, approx: bool) -> Expr | None:
-    """sum((x - p) * y) -> sum(x * y) - p * sum(y), so that x can stay narrow."""
+    """sum((x - p) * y) -> sum(x * y) - p * sum(y), so that x can stay narrow. Scales go to both parts."""
+    over, dtype = node.over, node.dtype
     for side, other in (node.a, node.b), (node.b, node.a):
-        parts = _zero_point(side, node.over, node.dtype)
+        (varying, scales), (others, other_scales) = (_parted(each, node) for each in (side, other))
+        parts = _zero_point(varying[0], over, dtype) if len(varying) == 1 else None
         if parts is None or has_reduction(other):
             continue
         name, value, shift = parts
-        if is_float(node.dtype):
-            if _may_cancel(side, other) or not (approx or _is_quantised(other, node.over, node.dtype)):
+        unscaled = product_of(others, dtype) if other_scales else other
+        if is_float(dtype):
+            if _may_cancel(varying[0], unscaled) or not (approx or _is_quantised(other, over, dtype)):
                 continue
             if not approx:
                 value, shift = _centred(name, value, shift)
-        value = value.cast(side.dtype)
-        correction = plain_sum(node.over, other, node.dtype) * shift.cast(node.dtype)
+        value = product_of([value.cast(varying[0].dtype), *scales], dtype if scales else varying[0].dtype)
+        step = product_of([shift, *scales], dtype) * product_of(other_scales, dtype)
+        correction = plain_sum(over, unscaled, dtype) * step
         a, b = (value, other) if side is node.a else (other, value)
-        return op(name, PartialReduce(node.over, a, b, node.dtype), correction)
+        return op(name, PartialReduce(over, a, b, dtype), correction)
     return None
+
+
+def _parted(side: Expr, node: PartialReduce) -> tuple[list[Expr], list[Expr]]:
+    """The factors that vary in the sum, and those that don't."""
+    factors = factors_of(side, node.dtype)
+    scales = [factor for factor in factors if factor.axes.isdisjoint(node.over)]
+    return [factor for factor in factors if factor not in scales], scales
 
 
 def _centred(name: str, value: Expr, shift: Expr) -> tuple[Expr, Expr]:

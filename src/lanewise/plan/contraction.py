@@ -193,16 +193,19 @@ def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | Non
 
 def _deferred_scale(columns: list[Expr], chunk: Axis, by_lane: dict[Axis, Index]) -> DeferredScale | None:
     match columns[0]:
-        case Op("mul", (first, _), dtype):
-            side = 0 if chunk in first.axes else 1
-            levels = tuple(column.parts[side] for column in columns)
-            # An integer times a float loses nothing to underflow.
-            finest = min(exponents(level).low for level in levels)
-            if finest < -FINEST_LEVEL:
-                return None
-            least = 0 if finest >= 0 else float(np.finfo(dtype).tiny) * 2.0**FINEST_LEVEL
-            return DeferredScale(levels, substitute(columns[0].parts[1 - side], by_lane), least)
-    return None
+        case Op("mul" | "div" as name, (first, scale)) if chunk in first.axes:
+            side, scale = 0, scale if name == "mul" else 1 / scale
+        case Op("mul", (scale, _)):
+            side, name = 1, "mul"
+        case _:
+            return None
+    levels = tuple(column.parts[side] for column in columns)
+    finest = min(exponents(level).low for level in levels)
+    if finest < -FINEST_LEVEL:
+        return None
+    is_exact = finest >= 0 and name == "mul"  # an integer times a float loses nothing to underflow
+    least = 0 if is_exact else float(np.finfo(scale.dtype).tiny) * 2.0**FINEST_LEVEL
+    return DeferredScale(levels, substitute(scale, by_lane), least)
 
 
 def _packed_factors(arranged: Arrangement, lane: Axis) -> dict[Expr, Expr]:
