@@ -10,10 +10,12 @@ from torch.utils import _pytree as pytree
 
 
 def assert_like_eager(actual, expected, tolerance=1e-4):
-    """Values within a share of the largest, and the same types and strides."""
+    """The same types and strides. A value is within a share of itself or, as sums cancel, of the median."""
     for ours, theirs in zip(pytree.tree_leaves(actual), pytree.tree_leaves(expected), strict=True):
-        largest = theirs.abs().max().item() if theirs.is_floating_point() and theirs.numel() else 0
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * largest)
+        share = tolerance * theirs.is_floating_point()
+        sizes = theirs[theirs != 0].double().abs()
+        usual = sizes.nanmedian().item() if sizes.numel() else 0
+        torch.testing.assert_close(ours, theirs, rtol=share, atol=share * usual)
         steps = zip(ours.shape, ours.stride(), theirs.stride(), strict=True)
         assert all(size <= 1 or own == wanted for size, own, wanted in steps)
 

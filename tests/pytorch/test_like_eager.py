@@ -68,7 +68,7 @@ def test_a_norm_is_accurate_after_a_first_element_far_from_the_rest():
     x = torch.randn(4, 768)
     x[:, 0] = 1e4
     exact = CENTRED["layer"](x.double()).float()
-    torch.testing.assert_close(Compiled(CENTRED["layer"])(x), exact, rtol=2e-6, atol=2e-6)
+    torch.testing.assert_close(Compiled(CENTRED["layer"])(x), exact, rtol=2e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

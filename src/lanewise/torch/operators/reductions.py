@@ -114,8 +114,8 @@ def log_softmax(x: Any, dim: int, half_to_float: bool = False) -> Any:
 
 def _standardised(x: Any, over: tuple[int, ...], epsilon: float) -> tuple[Any, Any, Any]:
     """With the mean and the reciprocal of the deviation."""
-    first = _first(x, over)
-    centre = first + mean(x - first, over, True, dtype=x.dtype)
+    first = _first(x, over).astype(float64)  # or an outlier there would cost the others their digits
+    centre = (first + np.mean(x.astype(float64) - first, over, keepdims=True)).astype(x.dtype)
     centred = x - centre
     scale = 1 / np.sqrt(mean(centred * centred, over, True, dtype=x.dtype) + epsilon)
     return centred * scale, centre, scale
