@@ -90,6 +90,15 @@ USES = steps(
 )
 
 
+def is_next_error(kernel, arguments, error):
+    """Sizes are checked before floats are. So of two faults in one call, the kernel may name the later."""
+    try:
+        Reference(kernel.py_func, [0.5 if type(each) is float else each for each in arguments])
+    except (ArithmeticError, IndexError, ValueError) as other:
+        return isinstance(error, lw.LanewiseError) and isinstance(error, type(other))
+    return False
+
+
 def compare(kernel, arguments, story):
     """Where Python raises, so must the kernel."""
     try:
@@ -102,6 +111,7 @@ def compare(kernel, arguments, story):
         actual = kernel(*arguments)
     except Exception as error:
         is_pythons = not isinstance(expected, Reference) and isinstance(error, expected)
+        is_pythons |= expected is ZeroDivisionError and is_next_error(kernel, arguments, error)
         assert is_pythons or is_fair_refusal(error), f"{error!r}\n{story}"
     else:
         assert isinstance(expected, Reference), f"Python raises {expected}\n{story}"

@@ -247,3 +247,12 @@ def test_einsum_multiplies_from_the_left():
     np.testing.assert_allclose(chained(a, b, c), 32e20, rtol=1e-6)
     with pytest.raises(OverflowError, match=r"(?s)first operands overflows.*test_float_sums"):
         chained(np.full_like(a, 1e13), b, 1 / c)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_each_of_several_products_overflows_alone(rows):
+    def kernel(a, b):
+        return sum(a[:, at::3] @ b[at::3] for at in range(3))
+
+    a, b = np.tile(np.array([1e38, -2e37, -2e37], float32), (rows, 8)), np.ones((24, 16), float32)
+    np.testing.assert_array_equal(lw.jit(kernel)(a, b), np.inf)

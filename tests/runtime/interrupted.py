@@ -3,6 +3,7 @@
 The long calls would take minutes or hours, so a program that ends at all has stopped them.
 """
 
+import functools
 import gc
 import os
 import signal
@@ -299,9 +300,12 @@ def inside_a_finaliser():
         def __del__(self):
             signal.raise_signal(signal.SIGINT)
 
+    @functools.cache  # whose filling isn't watched, so that it may have a finaliser
+    def step():
+        return int(Noisy() is not None)
+
     def function(x):
-        Noisy()
-        return x + 1
+        return x + step()
 
     usual = sys.unraisablehook
     with pytest.raises(KeyboardInterrupt):

@@ -454,3 +454,10 @@ def test_huge_ints_beside_a_run_time_size(function):
     sizes = [2, 2**63 - 1, -(2**63), 2**63, 2**70, -(2**70)]
     calls = [(np.arange(rows * 3.0).reshape(rows, 3), n) for n in sizes for rows in (3, 1, 8)]
     assert_like_python(function, calls)
+
+
+def test_an_index_out_of_bounds_is_named_by_its_value():
+    kernel, x = lw.jit(lambda x, n: x[n]), np.ones(3)
+    kernel(x, 0), kernel(x, 1)
+    with pytest.raises(IndexError, match="The index 8 is out of bounds for an axis of size 3"):
+        kernel(x, 8)

@@ -179,6 +179,10 @@ def _approximated(name: str, operands: Sequence[Interval], result: Interval, err
     reach = error * ulp(size, dtype)
     low, high = widest(result.low) - reach, widest(result.high) + reach
     wider = between(rounded(low, dtype), rounded(high, dtype), result.nan)
+    # Fused or reordered, an operation that overflows or is invalid may do neither, or the other.
+    is_invalid = result.nan & ~(x.nan | y.nan)
+    overflows = np.isinf(result.magnitude) & np.isfinite(x.magnitude) & np.isfinite(y.magnitude)
+    wider = wider.unless(is_invalid | overflows, anything(dtype))
     if name != "div":
         return wider
     tiny = float(info(dtype).tiny)  # It may multiply by the reciprocal.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from lanewise.combine.axes import split_at_division
 from lanewise.combine.reductions import has_reduction
@@ -40,7 +41,8 @@ def plan(program: Program, target: Target, options: Options) -> Plan:
         if isinstance(step, Verify):
             schedule.steps.append(step)
         else:
-            schedule.add(replace(step, value=join_taps(step.value)), may_cut=True)
+            value = join_taps(step.value, partial(schedule.is_contraction, loops=step.axes))
+            schedule.add(replace(step, value=value), may_cut=True)
     stages = plan_rows(
         plan_contractions(schedule.steps, outputs, machine, schedule.is_constant), outputs, machine
     )
@@ -101,7 +103,7 @@ class _Schedule:
                 return found
         return None
 
-    def _is_contraction(self, expr: Expr, loops: tuple[Axis, ...]) -> bool:
+    def is_contraction(self, expr: Expr, loops: tuple[Axis, ...]) -> bool:
         return recognise(expr, loops, self.is_constant) is not None
 
     def _add_contraction(self, definition: Definition, found: Structure) -> None:
@@ -124,7 +126,7 @@ class _Schedule:
 
     def _add_rows(self, definition: Definition, may_cut: bool) -> None:
         store, axes = self._store(definition.source), definition.axes
-        value = outline(definition.value, axes, self._is_contraction, store)
+        value = outline(definition.value, axes, self.is_contraction, store)
         if may_cut and not axes:
             value = in_parts(value, store)
         while not isinstance(value, Scan) and (change := split_at_division(axes, value)):

@@ -1,12 +1,13 @@
 """A convolution that is written as a sum of products, one for each tap, as one deeper product."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from itertools import takewhile
 from operator import add
 
-from lanewise.combine.reductions import has_reduction
+from lanewise.combine.magnitudes import stays_in_range
+from lanewise.combine.reductions import has_reduction, plain_sum
 from lanewise.ir.expr import Const, Expr, Op, PartialReduce, guard
 from lanewise.ir.index import Axis, as_index
 from lanewise.ir.types import is_float
@@ -15,14 +16,14 @@ from lanewise.ir.walk import reads, rewrite, substitute
 FEWEST_TAPS = 3
 
 
-def join_taps(value: Expr) -> Expr:
+def join_taps(value: Expr, is_contraction: Callable[[Expr], bool]) -> Expr:
     def join(expr: Expr) -> Expr | None:
         if not isinstance(expr, Op):
             return expr
         if expr.name != "add" or not has_reduction(expr):
             return None
         if is_float(expr.dtype):
-            return _join_leading(_terms(expr))
+            return _join_leading(_terms(expr), is_contraction)
         alike: defaultdict[Hashable, list[Expr]] = defaultdict(list)
         for term in _terms(expr):
             alike[_kind(term)].append(term)
@@ -36,12 +37,17 @@ def join_taps(value: Expr) -> Expr:
     return rewrite(value, before=join)
 
 
-def _join_leading(terms: list[Expr]) -> Expr | None:
-    """In floats, whatever else is added has to be added where it was. No sum is -0.0, so a zero can go."""
-    terms = [term for term in terms if not (isinstance(term, Const) and term.value == 0)]
+def _join_leading(terms: list[Expr], is_contraction: Callable[[Expr], bool]) -> Expr | None:
+    """Floats are added where they were. So each tap is a block, and a contraction adds those in order."""
+    terms = [term for term in terms if not (isinstance(term, Const) and term.value == 0)]  # no sum is -0.0
     leading = takewhile(lambda term: _kind(term) == _kind(terms[0]), terms)
     taps = [term for term in leading if isinstance(term, PartialReduce)]
-    return reduce(add, terms[len(taps) :], _joined(taps)) if len(taps) >= FEWEST_TAPS else None
+    if len(taps) < FEWEST_TAPS:
+        return None
+    deep = _joined(taps)
+    in_blocks = plain_sum(deep.over[:1], PartialReduce(deep.over[1:], deep.a, deep.b, deep.dtype), deep.dtype)
+    joined = deep if stays_in_range(deep.parts, deep.over, deep.dtype) else in_blocks
+    return reduce(add, terms[len(taps) :], joined) if is_contraction(joined) else None
 
 
 def _terms(expr: Expr, depth: int = 64) -> list[Expr]:
@@ -61,7 +67,7 @@ def _kind(term: Expr) -> Hashable:
     return *(axis.extent for axis in term.over), *free, *arrays
 
 
-def _joined(taps: Sequence[PartialReduce]) -> Expr:
+def _joined(taps: Sequence[PartialReduce]) -> PartialReduce:
     first, tap = taps[0], Axis("tap", as_index(len(taps)))
 
     def picked(side: int, start: int, stop: int) -> Expr:

@@ -61,6 +61,9 @@ def _span(key: slice, size: Index) -> Span:
 def _single(key: Any, size: Index) -> Span:
     index = to_index(key)
     problem = f"The index {spell(index)} is out of bounds for an axis of size {spell(size)}."
+    given, length = sizes().hint(index), sizes().hint(size)
+    if given is not None and length is not None and not -length <= given < length:  # this very call fails
+        problem = f"The index {given} is out of bounds for an axis of size {length}."
     if is_negative(index):
         index += size
         sizes().require(index, ">=", problem, BoundsError)
