@@ -75,7 +75,8 @@ class Specialisation:
         self._target, self._settings = target, settings
         self._emulators: dict[int | None, Executor] = {}
         with COMPILER_LOCK, keeping_interrupts():
-            traced = trace(function, *spelling.split([argument_for(p) for p in patterns]), hints, watch)
+            given = spelling.split([argument_for(p) for p in patterns])
+            traced = trace(function, *given, hints, watch, branches=target.arch not in ("nvptx", "spirv"))
             self.traced, self._first_captured = replace(traced, captured=Captured()), traced.captured
             report(self.traced.warnings, strict=settings.strict)
             choices = settings.options, settings.strict

@@ -7,7 +7,8 @@ from functools import cache
 from lanewise.combine.rules import roots, with_tensors
 from lanewise.ir.expr import Expr, Load, Reduce, Tensor
 from lanewise.ir.index import Axis, Index
-from lanewise.ir.program import Check, Program
+from lanewise.ir.program import Program
+from lanewise.ir.steps import Check
 from lanewise.ir.walk import nodes, rewrite, substitute, tensors
 
 
@@ -44,4 +45,4 @@ def merge_duplicates(program: Program) -> Program:
     checks: dict[Hashable, Check] = {}  # of two alike, the second can never fail
     for check in program.checks:
         checks.setdefault(meaning(check.failed), check)
-    return replace(program, checks=tuple(checks.values()))
+    return replace(program, steps=tuple(checks.values()))

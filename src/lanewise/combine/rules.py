@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from lanewise.combine.ranges import value_range
 from lanewise.ir.expr import Expr, Load, Tensor
-from lanewise.ir.program import Check, Program
+from lanewise.ir.program import Program
+from lanewise.ir.steps import Check
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import rewrite, tensors
 
@@ -76,5 +77,5 @@ def with_tensors(program: Program, renewed: dict[Tensor, Tensor]) -> Program:
     return replace(
         program,
         results=tuple(renewed[result] for result in program.results),
-        checks=tuple(Check(renewed[check.failed], check.message) for check in program.checks),
+        steps=tuple(Check(renewed[check.failed], check.message) for check in program.checks),
     )

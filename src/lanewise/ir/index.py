@@ -200,6 +200,18 @@ WORKERS = Size("workers", 1)  # how many threads the caller offers
 
 
 @node
+class Local(Size):
+    """A size that the program itself sets, with a `Bind`. Wherever it is read, it lies in `low` to `high`.
+
+    Those may name only older locals, which have smaller numbers.
+    """
+
+    number: int
+    low: Index | None
+    high: Index | None
+
+
+@node
 class Quotient(Atom, metaclass=Shared):
     dividend: Index
     divisor: Index
@@ -299,7 +311,66 @@ def every_place(axes: Sequence[Axis]) -> list[dict[Axis, Index]]:
 def at_least(left: IndexLike, right: IndexLike) -> bool:
     """True if `left >= right` is proved for every position and size. False only means unproved."""
     low = (as_index(left) - right).bounds[0]
-    return low is not None and _interval(low)[0] >= 0
+    while low is not None and _interval(low)[0] < 0:
+        low = _without_last_local(low, upward=False) if locals_in(low) else None
+    return low is not None
+
+
+def locals_in(*indices: Index) -> list[Local]:
+    """The oldest first."""
+    found = {atom for index in indices if index.value is None for atom in index.atoms()}
+    return sorted((atom for atom in found if isinstance(atom, Local)), key=lambda local: local.number)
+
+
+def extreme(index: Index, *, upward: bool) -> Index | None:
+    """A bound over all axes and locals, in the sizes that a call brings. None if there is none."""
+    bound = index.bounds[upward]
+    while bound is not None and locals_in(bound):
+        bound = _without_last_local(bound, upward=upward)
+    return bound
+
+
+def _without_last_local(index: Index, *, upward: bool) -> Index | None:
+    return _without(index, locals_in(index)[-1], upward=upward)
+
+
+@lru_cache(maxsize=4096)
+def _without(index: Index, local: Local, *, upward: bool) -> Index | None:
+    """A bound that doesn't name `local`. Its linear terms go together, so that they can cancel."""
+
+    def end_of(atom: Atom, upward: bool) -> Index | None:
+        if atom is local:
+            return local.high if upward else local.low
+        if not any(local in operand.atoms() for operand in atom.operands):
+            return atom.index
+        if isinstance(atom, Quotient) and local in atom.divisor.atoms():
+            return None
+        ends = [_without(operand, local, upward=upward) for operand in atom.operands]
+        known = [end for end in ends if end is not None]
+        if isinstance(atom, Least) and upward and known:
+            return least(*known)
+        return atom.rebuilt(*known) if len(known) == len(ends) else None
+
+    parts: list[Index | None] = []
+    slope = ZERO
+    for atoms, factor in index.terms:
+        holders = [atom for atom in atoms if local in atom.index.atoms()]
+        others = Index({tuple(atom for atom in atoms if atom not in holders): factor})
+        if holders == [local]:
+            slope += others
+        elif not holders:
+            parts.append(others)
+        elif len(atoms) == 1 or all(_atom_interval(atom)[0] >= 0 for atom in atoms):
+            ends = [end_of(atom, upward == (factor > 0)) for atom in holders]
+            known = [end for end in ends if end is not None and (len(atoms) == 1 or _interval(end)[0] >= 0)]
+            parts.append(others * product(known) if len(known) == len(ends) else None)
+        else:
+            return None
+    least_slope, most_slope = _interval(slope)
+    if slope != 0:
+        end = end_of(local, upward == (least_slope >= 0)) if least_slope >= 0 or most_slope <= 0 else None
+        parts.append(None if end is None else slope * end)
+    return _total_if_known(parts)
 
 
 def interval(index: Index) -> tuple[float, float]:
@@ -323,6 +394,10 @@ def _interval(sizes_only: Index) -> tuple[float, float]:
 @lru_cache(maxsize=1024)
 def _atom_interval(atom: Atom) -> tuple[float, float]:
     match atom:
+        case Local(_, smallest, _, lowest, highest):
+            bottom = -math.inf if lowest is None else _interval(lowest)[0]
+            top = math.inf if highest is None else _interval(highest)[1]
+            return bottom if smallest is None else max(bottom, smallest), top
         case Size(_, smallest):
             return -math.inf if smallest is None else smallest, math.inf
         case Least(left, right):

@@ -25,9 +25,11 @@ from lanewise.ir.expr import (
     Scan,
     Tensor,
 )
-from lanewise.ir.index import Atom, Axis, Index, Least, Quotient, Size
+from lanewise.ir.index import Atom, Axis, Index, Least, Local, Quotient, Size
+from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.program import Program
+from lanewise.ir.steps import Bind, Check, Jump, Label, Land, Raise, Reserve, Step, Update
 from lanewise.ir.types import DType
 from lanewise.ir.walk import nodes, tensors
 
@@ -58,6 +60,7 @@ class Printer:
         self._name_uses: Counter[str] = Counter()
         self._texts: dict[Expr, str] = {}
         self._labels = count(1)
+        self._places: dict[Label, str] = {}
 
     def name(self, item: Axis | Buffer | Tensor | Size) -> str:
         """Its own name, with a number after it if another object had that name first."""
@@ -114,12 +117,36 @@ class Printer:
 
     def size(self, size: Size) -> str:
         """Its declaration."""
+        if isinstance(size, Local):
+            low, high = ("" if end is None else self.index(end) for end in (size.low, size.high))
+            return f"{self.name(size)} in [{low}..{high}]"
         return self.name(size) if size.least is None else f"{self.name(size)} >= {size.least}"
 
     def tensor(self, tensor: Tensor) -> str:
         heading = f"{self.name(tensor)}[{self.axes(tensor.axes)}]: {tensor.dtype} ="
         lines = self.expr(tensor.body).split("\n")
         return f"{heading} {lines[0]}" if len(lines) == 1 else f"\n{INDENT}".join([heading, *lines])
+
+    def step(self, step: Step) -> str:
+        match step:
+            case Check(failed, message):
+                return f"fail if {self.name(failed)}: {message!r}"
+            case Raise(message):
+                return f"fail: {message!r}"
+            case Reserve(buffer, size):
+                return f"reserve {self.name(buffer)}[{self.index(size)} bytes]"
+            case Update(target, value):
+                return f"{self.expr(target)} = {self.name(value)}"
+            case Bind(sizes, values):
+                return f"{', '.join(map(self.size, sizes))} = {', '.join(map(self.name, values))}"
+            case Land(label):
+                return f"{self._label(label)}:"
+            case Jump(label, when):
+                return f"go to {self._label(label)}" + ("" if when is None else f" if {self.name(when)}")
+        raise TypeError(f"{type(step).__name__} has no text")
+
+    def _label(self, label: Label) -> str:
+        return self._places.setdefault(label, f"{'loop' if label.source else 'join'}{len(self._places)}")
 
     def _atom(self, atom: Atom) -> str:
         match atom:
@@ -181,11 +208,12 @@ def format_program(program: Program) -> str:
     printer = Printer()
     parameters = [printer.buffer(buffer) for buffer in program.inputs]
     parameters += [("fixed " if size in program.fixed else "") + printer.size(size) for size in program.sizes]
-    defined = tensors([*program.results, *(check.failed for check in program.checks)])
+    defined = tensors([*program.results, *(tensor for step in program.steps for tensor in step.tensors)])
     read = (part.buffer for part in nodes(*(tensor.body for tensor in defined)) if isinstance(part, Read))
     lines = [printer.buffer(buffer) for buffer in dict.fromkeys(read) if buffer not in program.inputs]
-    for tensor in defined:
-        lines += printer.tensor(tensor).split("\n")
-    lines += [f"fail if {printer.name(check.failed)}: {check.message!r}" for check in program.checks]
+    lines += ["inputs may overlap"] * program.overlapping
+    items: list[Tensor | Step] = [*defined, *program.steps]
+    for item in sorted(items, key=by_age):
+        lines += (printer.tensor(item) if isinstance(item, Tensor) else printer.step(item)).split("\n")
     lines.append(f"return {', '.join(map(printer.name, program.results))}")
     return f"\n{INDENT}".join([f"kernel {program.name}({', '.join(parameters)}):", *lines])

@@ -3,18 +3,8 @@
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Tensor, dense_strides
 from lanewise.ir.index import Index, Size
+from lanewise.ir.steps import Check, Step, Update
 from lanewise.ir.types import DType
-
-
-@frozen
-class Check:
-    """Stops the kernel if `failed`, a bool with no axes, is true.
-
-    Checks run in order, each before any tensor that is younger than it and before any result is written.
-    """
-
-    failed: Tensor
-    message: str
 
 
 @frozen
@@ -33,10 +23,28 @@ class Layout:
 
 @frozen
 class Program:
+    """Runs its steps, and then writes its results. Their shapes may name locals."""
+
     name: str
     inputs: tuple[Buffer, ...]  # arguments, then captured arrays
     sizes: tuple[Size, ...]
     results: tuple[Tensor, ...]  # each is written to a C-contiguous buffer that overlaps nothing
-    checks: tuple[Check, ...] = ()
+    steps: tuple[Step, ...] = ()
     fixed: frozenset[Size] = frozenset()  # the sizes that the constant inputs' shapes and strides decide
     layouts: tuple[Layout, ...] = ()  # of the arguments
+    overlapping: bool = False  # an input that is written may share memory with any input that isn't constant
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return tuple(step for step in self.steps if isinstance(step, Check))
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it only checks and computes."""
+        return all(isinstance(step, Check) for step in self.steps)
+
+    @property
+    def written(self) -> tuple[Buffer, ...]:
+        """Of the inputs."""
+        targets = {step.target.buffer for step in self.steps if isinstance(step, Update)}
+        return tuple(buffer for buffer in self.inputs if buffer in targets)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lanewise.errors import BoundsError, LanewiseError
 from lanewise.ir.expr import Expr, reduce
-from lanewise.ir.program import Check
+from lanewise.ir.steps import Check
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.value import fresh_axes, make_tensor, place_of
 
@@ -22,7 +22,7 @@ def check_not(failed: Expr, problem: str, kind: type[LanewiseError], fix: str = 
     if (taken := TAKEN.get()) is not None:
         failed &= taken
     message = sizes().handlers.message(kind, problem, fix)
-    recording().checks.append(Check(make_tensor("check", (), lambda _: failed), message))
+    recording().steps.append(Check(make_tensor("check", (), lambda _: failed), message))
 
 
 def check_none(faulty: Array, problem: str, kind: type[LanewiseError] = BoundsError) -> None:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Size
-from lanewise.ir.program import Check
+from lanewise.ir.steps import Check, Step
 from lanewise.trace.assumptions import Assumptions
+from lanewise.trace.lessons import Lessons
 from lanewise.trace.signature import Reinterpretation
 from lanewise.trace.source import located, unsupported
 
@@ -19,12 +20,17 @@ MAX_OPERATIONS = 5_000
 @dataclass
 class Recording:
     sizes: Assumptions
+    lessons: Lessons
     run_time_sizes: tuple[Size, ...] = ()
-    checks: list[Check] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
     views: list[Reinterpretation] = field(default_factory=list)
     operations: int = 0
     wanted: tuple[Buffer, ...] = ()  # the inputs whose contents a refusal was for the lack of
+
+    @property
+    def checks(self) -> list[Check]:
+        return [step for step in self.steps if isinstance(step, Check)]
 
     def count_operation(self) -> None:
         self.operations += 1

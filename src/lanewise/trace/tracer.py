@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import inspect
@@ -18,6 +19,7 @@ from lanewise.trace.assumptions import Assumptions, sizes_in
 from lanewise.trace.choices import Choice
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.inputs import layout_of, new_input
+from lanewise.trace.lessons import Lessons, Retrace
 from lanewise.trace.operands import as_array
 from lanewise.trace.paths import follow
 from lanewise.trace.recording import ACTIVE, Recording, sizes
@@ -49,6 +51,9 @@ def trace(
     keywords: Mapping[str, Argument],
     hints: Mapping[Size, int] | None,
     watch: Watch | None = None,
+    *,
+    branches: bool = True,
+    overlapping: bool = False,
 ) -> Traced:
     """`hints` are the sizes of one call. Without them, the trace assumes whatever makes the kernel valid."""
     constants = [a for a in (*arguments, *keywords.values()) if isinstance(a, ArrayArgument) and a.constant]
@@ -56,9 +61,18 @@ def trace(
     fixed = [size for size in sizes_in(indices) if size.index in indices]
     values, changes = watch or ([_value(each) for each in (*arguments, *keywords.values())], None)
     compiled_in: set[Hashable] = set()
+    lessons = Lessons(branches, overlapping)
 
     def run(assumptions: Assumptions) -> Traced:
-        state, captures = Recording(assumptions), Captures(changes, compiled_in, hints is not None)
+        while True:
+            written = len(lessons.written)
+            with contextlib.suppress(Retrace):
+                traced = run_once(assumptions)
+                if len(lessons.written) == written:
+                    return traced
+
+    def run_once(assumptions: Assumptions) -> Traced:
+        state, captures = Recording(assumptions, lessons), Captures(changes, compiled_in, hints is not None)
         watching = Reader(function, values, captures)
         try:
             return contextvars.copy_context().run(_run, function, arguments, keywords, state, watching)
@@ -108,7 +122,7 @@ def _run(
     is_tuple = isinstance(returned, tuple | list)
     arrays = [_result(item) for item in (returned if is_tuple and returned else [returned])]
     results = _distinct_tensors(arrays)
-    read = buffers_read([*results, *(check.failed for check in state.checks)])
+    read = buffers_read([*results, *(tensor for step in state.steps for tensor in step.tensors)])
     captured = {buffer: each for buffer, each in watching.captures.inputs.items() if buffer in read}
     given = [*(each for _, each in named), *(each.argument for each in captured.values())]
     program = Program(
@@ -116,9 +130,10 @@ def _run(
         inputs=(*buffers, *captured, *(buffer for buffer in read if buffer.data is not None)),
         sizes=(*state.run_time_sizes, *watching.captures.ints),
         results=results,
-        checks=tuple(state.checks),
+        steps=tuple(state.steps),
         fixed=frozenset(state.sizes.fixed),
         layouts=tuple(layout_of(each) for each in given if isinstance(each, ArrayArgument | ScalarArgument)),
+        overlapping=state.lessons.overlapping,
     )
     rebuild = list if isinstance(returned, list) else getattr(type(returned), "_make", None)
     structure = Structure(

@@ -1,0 +1,18 @@
+"""What one run of a kernel's Python code learns too late, and so tells the next."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+
+class Retrace(BaseException):
+    """Ends a run that has just learnt something. No handler of the kernel's may take it."""
+
+
+@dataclass
+class Lessons:
+    branches: bool = True  # the target has loops and branches, so they needn't be unrolled or refused
+    overlapping: bool = False  # inputs may share memory, so all are read as if they were written
+    written: set[Hashable] = field(default_factory=set)  # the keys of inputs
+    unmerged: set[Hashable] = field(default_factory=set)  # joins where a copy can't stand for an array
