@@ -3,7 +3,7 @@
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Tensor, dense_strides
 from lanewise.ir.index import Index, Size
-from lanewise.ir.steps import Check, Step, Update
+from lanewise.ir.steps import Call, Check, Step, Update
 from lanewise.ir.types import DType
 
 
@@ -47,4 +47,5 @@ class Program:
     def written(self) -> tuple[Buffer, ...]:
         """Of the inputs."""
         targets = {step.target.buffer for step in self.steps if isinstance(step, Update)}
+        targets.update(buffer for step in self.steps if isinstance(step, Call) for buffer in step.written)
         return tuple(buffer for buffer in self.inputs if buffer in targets)

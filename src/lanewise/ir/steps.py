@@ -9,9 +9,14 @@ Jumps go forward, or back to the label that starts a loop, and a loop is entered
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from lanewise.ir.expr import Buffer, Read, Tensor
 from lanewise.ir.index import Index, Local
 from lanewise.ir.node import Numbered, node
+
+if TYPE_CHECKING:
+    from lanewise.ir.program import Program
 
 
 class Step(Numbered):
@@ -97,3 +102,23 @@ class Jump(Step):
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return () if self.when is None else (self.when,)
+
+
+@node
+class Routine:
+    """A program that is compiled once, however often it is called. Its messages count from "0"."""
+
+    program: Program
+    source: str  # the user's line where its first use starts
+
+
+@node
+class Call(Step):
+    """Runs a routine on memory. Tracing makes none: `alike` puts them in place of code that repeats."""
+
+    routine: Routine
+    inputs: tuple[tuple[Buffer, Index], ...]  # each of the routine's starts that many bytes into a buffer
+    outputs: tuple[Buffer, ...]  # they have room for its results, and are none of the inputs
+    sizes: tuple[Index, ...]
+    messages: tuple[str, ...]  # what the routine's stand for
+    written: tuple[Buffer, ...]  # the outputs, and the inputs that it writes
