@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TypeAlias
 
-from lanewise.ir.node import Numbered, Shared, by_age, node
+from lanewise.ir.node import Numbered, Shared, by_age, lazy, node
 
 
 class Atom(Numbered):
     """A factor in an `Index`."""
 
-    @cached_property
+    @lazy
     def index(self) -> Index:
         return Index({(self,): 1})
 
@@ -41,13 +40,17 @@ class Atom(Numbered):
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
+def _ages(term: tuple[Monomial, int]) -> list[int]:
+    return [*map(by_age, term[0])]
+
+
 class Index:
     """A sum of integer multiples of products of atoms. `==` compares the form, with ints too."""
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        kept = [term for term in terms.items() if term[1]]
+        kept = [term for term in terms.items() if term[1]] if 0 in terms.values() else [*terms.items()]
         if len(kept) > 1:
-            kept.sort(key=lambda term: tuple(map(by_age, term[0])))
+            kept.sort(key=_ages)
         self.terms = tuple(kept)  # a constant term comes first
         self.value: int | None = None if kept and kept[-1][0] else terms.get((), 0)
         self._hash = hash(self.terms if self.value is None else self.value)
@@ -61,24 +64,37 @@ class Index:
         return self.value is not None and self.value == other
 
     def __add__(self, other: IndexLike) -> Index:
-        if not self.terms or other == 0:
-            return self if self.terms else as_index(other)
+        return self._plus(as_index(other), 1) if self.terms else as_index(other)
+
+    def _plus(self, other: Index, sign: int) -> Index:
+        if not other.terms:
+            return self
+        if self.value is not None and other.value is not None:
+            return _number(self.value + sign * other.value)
         total = dict(self.terms)
-        for atoms, factor in as_index(other).terms:
-            total[atoms] = total.get(atoms, 0) + factor
+        for atoms, factor in other.terms:
+            total[atoms] = total.get(atoms, 0) + sign * factor
         return Index(total)
 
     def __mul__(self, other: IndexLike) -> Index:
-        if isinstance(other, int):
-            return self if other == 1 else Index({atoms: factor * other for atoms, factor in self.terms})
-        if self.value == 1:
-            return as_index(other)
+        other = as_index(other)
+        if other.value is not None:
+            return self._times(other.value)
+        if self.value is not None:
+            return other._times(self.value)
         total: dict[Monomial, int] = {}
-        for right, scale in as_index(other).terms:
+        for right, scale in other.terms:
             for left, factor in self.terms:
                 atoms = tuple(sorted(left + right, key=by_age))
                 total[atoms] = total.get(atoms, 0) + factor * scale
         return Index(total)
+
+    def _times(self, scale: int) -> Index:
+        if scale == 1:
+            return self
+        if self.value is not None:
+            return _number(self.value * scale)
+        return Index({atoms: factor * scale for atoms, factor in self.terms})
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -87,7 +103,7 @@ class Index:
         return self * -1
 
     def __sub__(self, other: IndexLike) -> Index:
-        return self + as_index(other) * -1
+        return self._plus(as_index(other), -1)
 
     def __rsub__(self, other: int) -> Index:
         return -self + other
@@ -99,9 +115,14 @@ class Index:
     def __mod__(self, divisor: IndexLike) -> Index:
         return self - self // divisor * divisor
 
-    @cached_property
+    @lazy
     def axes(self) -> frozenset[Axis]:
-        return frozenset().union(*(atom.axes for atoms, _ in self.terms for atom in atoms))
+        return frozenset().union(*[atom.axes for atoms, _ in self.terms for atom in atoms])
+
+    @lazy
+    def is_plain(self) -> bool:
+        """Whether it has only axes and sizes."""
+        return all(isinstance(atom, (Axis, Size)) for atoms, _ in self.terms for atom in atoms)
 
     def atoms(self) -> Iterator[Atom]:
         """Every atom, those inside other atoms too."""
@@ -122,11 +143,18 @@ class Index:
             found = replacement(atom)
             if found is not None:
                 return found
-            return atom.rebuilt(*(operand.replace(replacement) for operand in atom.operands))
+            operands = atom.operands
+            return atom.rebuilt(*[each.replace(replacement) for each in operands]) if operands else atom.index
 
+        if self.value is not None:
+            return self
+        if len(self.terms) == 1 and len(self.terms[0][0]) == 1:
+            return replaced(self.terms[0][0][0])._times(self.terms[0][1])
         terms: dict[Monomial, int] = {}
         for atoms, factor in self.terms:
-            for new, scale in product(map(replaced, atoms)).terms:
+            for new, scale in (
+                replaced(atoms[0]) if len(atoms) == 1 else product(map(replaced, atoms))
+            ).terms:
                 terms[new] = terms.get(new, 0) + factor * scale
         return Index(terms)
 
@@ -152,9 +180,11 @@ class Index:
                 return None
         return Index(growth)
 
-    @cached_property
+    @lazy
     def bounds(self) -> tuple[Index | None, Index | None]:
         """The least and greatest values over all axes, in run-time sizes; None where unknown."""
+        if self.value is not None:
+            return self, self
         ranges = [_term_bounds(atoms, factor) for atoms, factor in self.terms]
         return _total_if_known(low for low, _ in ranges), _total_if_known(high for _, high in ranges)
 
@@ -163,7 +193,12 @@ IndexLike: TypeAlias = Index | int
 
 
 def as_index(value: IndexLike) -> Index:
-    return value if isinstance(value, Index) else Index({(): int(value)})
+    return value if isinstance(value, Index) else _number(int(value))
+
+
+@lru_cache(maxsize=4096)
+def _number(value: int) -> Index:
+    return Index({(): value})
 
 
 ZERO, ONE = as_index(0), as_index(1)
@@ -310,7 +345,10 @@ def every_place(axes: Sequence[Axis]) -> list[dict[Axis, Index]]:
 
 def at_least(left: IndexLike, right: IndexLike) -> bool:
     """True if `left >= right` is proved for every position and size. False only means unproved."""
-    low = (as_index(left) - right).bounds[0]
+    margin = as_index(left) - right
+    if margin.value is not None:
+        return margin.value >= 0
+    low = margin.bounds[0]
     while low is not None and _interval(low)[0] < 0:
         low = _without_last_local(low, upward=False) if locals_in(low) else None
     return low is not None
@@ -380,6 +418,8 @@ def interval(index: Index) -> tuple[float, float]:
 
 
 def _interval(sizes_only: Index) -> tuple[float, float]:
+    if sizes_only.value is not None:
+        return sizes_only.value, sizes_only.value
     low: float = 0
     high: float = 0
     for atoms, factor in sizes_only.terms:
@@ -440,14 +480,14 @@ def _is_below(value: Index, limit: IndexLike) -> bool:
 
 def _multiples_of(dividend: Index, atoms: Monomial, factor: int) -> Index:
     """The terms that `factor * atoms` divides, divided by it."""
-    wanted = Counter(atoms)
-    return Index(
-        {
-            tuple((Counter(own) - wanted).elements()): scale // factor
-            for own, scale in dividend.terms
-            if scale % factor == 0 and wanted <= Counter(own)
-        }
-    )
+    found: dict[Monomial, int] = {}
+    for own, scale in dividend.terms:
+        if scale % factor == 0 and all(own.count(atom) >= atoms.count(atom) for atom in atoms):
+            left = list(own)
+            for atom in atoms:
+                left.remove(atom)
+            found[tuple(left)] = scale // factor
+    return Index(found)
 
 
 def _divide(dividend: Index, divisor: Index) -> Index:
@@ -461,6 +501,8 @@ def _divide(dividend: Index, divisor: Index) -> Index:
 def _divide_by_number(dividend: Index, divisor: int) -> Index:
     if dividend.value is not None:
         return as_index(dividend.value // divisor)
+    if divisor == 1:
+        return dividend
     whole = _multiples_of(dividend, (), divisor)
     whole += dict((dividend - whole * divisor).terms).get((), 0) // divisor
     rest = dividend - whole * divisor

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import count
 from operator import attrgetter
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Generic, TypeVar, dataclass_transform
 from weakref import ref
 
 from lanewise.frozen import with_init_alone
@@ -15,6 +15,19 @@ _serials = count()
 # From a key, which its node owns, to that node. A WeakValueDictionary would run Python as each node dies,
 # and Python drops a Ctrl-C that comes then.
 _living: dict[ref[frozenset[Any]], ref[Any]] = {}
+
+
+class lazy(Generic[T]):
+    """A `cached_property` without the lock that makes Python 3.11's slow."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self._name] = self._compute(instance)
+        return value
 
 
 class Numbered:
@@ -34,7 +47,7 @@ class Shared(type):
 
     def __call__(cls: type[T], *fields: Any) -> T:
         # By repr, 0.0 differs from -0.0 and NaN equals itself.
-        parts = (cls, *(repr(field) if isinstance(field, float) else field for field in fields))
+        parts = (cls, *[repr(field) if isinstance(field, float) else field for field in fields])
         key = frozenset([parts])  # a tuple can have no weak reference
         known = _living.get(ref(key))
         found: T | None = known() if known else None

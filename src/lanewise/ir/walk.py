@@ -8,7 +8,7 @@ from lanewise.ir.index import Atom, Axis, Index, as_index
 from lanewise.ir.node import by_age
 
 
-def nodes(*roots: Expr, into: Callable[[Expr], bool] = lambda _: True) -> list[Expr]:
+def nodes(*roots: Expr, into: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """Every node once, parts before wholes. Only nodes that pass `into` are opened."""
     found: dict[Expr, None] = {}
     pending = [(root, False) for root in reversed(roots)]
@@ -17,9 +17,11 @@ def nodes(*roots: Expr, into: Callable[[Expr], bool] = lambda _: True) -> list[E
         if opened:
             found[expr] = None
         elif expr not in found:
-            pending.append((expr, True))
-            if into(expr):
-                pending.extend((part, False) for part in reversed(expr.parts))
+            if (into is None or into(expr)) and (parts := expr.parts):
+                pending.append((expr, True))
+                pending += [(part, False) for part in parts[::-1]]
+            else:
+                found[expr] = None
     return list(found)
 
 
@@ -94,7 +96,9 @@ def rewrite(
         return moved.get(atom) if isinstance(atom, Axis) else None
 
     def on_index(index: Index) -> Index:
-        if index.axes.isdisjoint(moved) and not any(isinstance(atom, Computed) for atom in index.atoms()):
+        if (not moved or index.axes.isdisjoint(moved)) and (
+            index.is_plain or not any(isinstance(atom, Computed) for atom in index.atoms())
+        ):
             return index
         return index.replace(on_atom)
 
