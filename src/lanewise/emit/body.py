@@ -90,6 +90,8 @@ class Body:
                 values[result] = constant(number, result.type)
             case loops.Evaluate(result, index):
                 values[result] = self.index(index)
+            case loops.Locate(axis, value):
+                self.bind({axis: values[value]})
             case loops.Let(axis, index):
                 self.bind({axis: self.index(index)})
             case loops.Apply(result, name, operands):

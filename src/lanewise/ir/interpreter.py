@@ -268,6 +268,11 @@ def _for(thread: Thread, loop: loops.For) -> None:
         thread.run(loop.body)
 
 
+@meaning_of(loops.Locate)
+def _locate(thread: Thread, locate: loops.Locate) -> None:
+    thread.place(locate.axis, int(thread.values[locate.value][0]))
+
+
 @meaning_of(loops.Let)
 def _let(thread: Thread, let: loops.Let) -> None:
     thread.place(let.axis, thread.number(let.index))

@@ -53,6 +53,8 @@ class LoopPrinter(Printer):
                 return f"{self.value(variable)} = {self.value(value)}"
             case loops.For(axis, start, stop, step):
                 return f"for {self.name(axis)} in range({', '.join(map(self.index, (start, stop, step)))}):"
+            case loops.Locate(axis, value):
+                return f"let {self.name(axis)} = {self.value(value)}"
             case loops.Let(axis, index):
                 return f"let {self.name(axis)} = {self.index(index)}"
             case loops.Window(buffer, memory, start):

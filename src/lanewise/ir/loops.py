@@ -264,6 +264,14 @@ class For(Statement):
 
 
 @node
+class Locate(Statement):
+    """A `Let` whose position comes from data. `value` is an int64."""
+
+    axis: Axis
+    value: Value
+
+
+@node
 class Let(Statement):
     """Puts `axis` at one position for the rest of the block."""
 

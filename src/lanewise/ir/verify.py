@@ -106,7 +106,7 @@ def _check_place(statement: Statement, scope: Scope) -> None:
 
 
 def _define(statement: Statement, scope: Scope) -> None:
-    if isinstance(statement, loops.Let):
+    if isinstance(statement, loops.Let | loops.Locate):
         scope.visible.add(statement.axis)
     elif isinstance(statement, loops.Window):
         scope.visible.add(statement.buffer)
@@ -132,7 +132,7 @@ def _inside(statement: Statement, scope: Scope) -> Scope:
 
 def _is_well_typed(statement: Statement) -> bool:
     match statement:
-        case loops.Evaluate(result):
+        case loops.Evaluate(result) | loops.Locate(_, result):
             return result.type == Type(int64)
         case loops.Apply(result, operation, operands):
             return _fits_operation(operation, [operand.type for operand in operands], result.type)

@@ -42,6 +42,8 @@ def lower_block(cpu: Cpu, stage: Contraction, rows: Index, start: Index, stop: I
     """The results for `rows` rows from `first_row`, in the panels from `start` to `stop`."""
     build = cpu.builder
     build.let(stage.filled, rows)
+    for axis, value in stage.picks:
+        build.add(loops.Locate(axis, cpu.scope().value(cpu.legal(value))))
     for _ in build.loop(stage.slot, 0, rows):
         for nest in stage.pack:
             lower_nest(cpu, nest)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Expr, unravel
+from lanewise.ir.expr import Expr, PartialReduce, unravel
 from lanewise.ir.index import Axis, Index, as_index, least, product
 from lanewise.ir.walk import substitute
 from lanewise.isa import sme
@@ -84,7 +85,32 @@ class Arrangement:
         return substitute(expr, dict(zip(rows, place, strict=True)))
 
 
+def _for_each_slice(step: Contracting, is_constant: Callable[[Expr], bool]) -> Contracting:
+    """With the stack's axis in place of the index that picks from it."""
+    old, pick = step.structure, step.structure.pick
+    if pick is None:
+        return step
+
+    def lifted(found: PartialReduce) -> PartialReduce:
+        moved = pick.lifted(found)
+        assert isinstance(moved, PartialReduce)
+        return moved
+
+    structure = replace(
+        old,
+        reduction=lifted(old.reduction),
+        term=pick.lifted(old.term),
+        products=tuple(map(lifted, old.products)),
+        subtracted=frozenset(map(lifted, old.subtracted)),
+    )
+    new = Contracting(replace(step.definition, value=pick.lifted(step.definition.value)), structure)
+    if all(map(is_constant, [*new.column_sides, *Factors.of(structure, is_constant).of_columns])):
+        return new
+    return replace(step, structure=replace(old, pick=None))
+
+
 def arrange(step: Contracting, machine: Machine, is_constant: Callable[[Expr], bool]) -> Arrangement:
+    step = _for_each_slice(step, is_constant)
     structure, factors = step.structure, Factors.of(step.structure, is_constant)
     of_columns = [*step.column_sides, *factors.of_columns]
     constant = all(map(is_constant, of_columns))
@@ -101,7 +127,8 @@ def arrange(step: Contracting, machine: Machine, is_constant: Callable[[Expr], b
 
     block = Axis("block", product(axis.extent for axis in structure.blocks))
     panel, first_panel = Axis("panel", cuts.panels), Axis("first_panel", cuts.panels)
-    outer = (*(axis for axis in structure.batch if any(axis in expr.axes for expr in of_columns)), panel)
+    stacked = (structure.pick.axis, *structure.batch) if structure.pick else structure.batch
+    outer = (*(axis for axis in stacked if any(axis in expr.axes for expr in of_columns)), panel)
     sizes = [cuts.panel_width * each.column_bytes for each in operands]
     sizes += [cuts.panel_width * size for size in factor_sizes]
     return Arrangement(

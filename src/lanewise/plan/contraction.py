@@ -7,7 +7,7 @@ import numpy as np
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.combine.magnitudes import exponents
 from lanewise.combine.reductions import has_reduction
-from lanewise.ir.expr import Buffer, Expr, Op, Read, flat
+from lanewise.ir.expr import Buffer, Expr, Op, Read, flat, position
 from lanewise.ir.index import Axis, Index, at_least, greatest, shortest, total
 from lanewise.ir.types import boolean
 from lanewise.ir.walk import move, nodes, substitute
@@ -109,6 +109,7 @@ def multiply(arranged: Arrangement) -> Contraction:
         pack=tuple(pack),
         finish=epilogue.nests,
         finishes=epilogue.unit,
+        picks=((pick.axis, position(pick.index)),) if (pick := structure.pick) else (),
     )
 
 

@@ -1,6 +1,6 @@
 """A plan in the user's terms: what was chosen, and why anything is slow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from lanewise.combine.ranges import narrowest, value_range
 from lanewise.combine.reductions import has_reduction, is_one
@@ -8,7 +8,7 @@ from lanewise.ir.expr import Expr, Op, PartialReduce, Read, Scan
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.printer import format_index
 from lanewise.ir.types import bits, is_float
-from lanewise.ir.walk import nodes
+from lanewise.ir.walk import nodes, reads
 from lanewise.plan.lane_dots import LaneDot
 from lanewise.plan.select import Dot, Rivals, nominal, positions
 from lanewise.plan.stages import Chain, Contraction, Nest, Plan, Rows, Stage, Verify, nests_of, unchained
@@ -17,6 +17,7 @@ from lanewise.plan.tiles import ZA_SIDE
 from lanewise.targets import Target
 
 SHORTEST_DOT = 16  # a shorter sum has too few products for a dot instruction to matter
+PICKED_ROWS = "Rows that data picks are read where they lie, so pick whole matrices of a stack if you can."
 
 
 def instructions(plan: Plan) -> tuple[str, ...]:
@@ -120,6 +121,8 @@ def _describe_contraction(stage: Contraction) -> Iterator[str]:
         if row is not None and row.saturates:
             yield "  the operands' ranges prove that it can't saturate"
         yield f"layout: panels of {panel} columns, {product.stored_bits} bits an element"
+    for axis, _ in stage.picks:
+        yield f"picked: one of {format_index(axis.extent)} packed slices"
     if stage.in_blocks:
         yield f"blocks: {format_index(stage.block.extent)}, each with scales of its own"
     if stage.subtotals:
@@ -170,15 +173,17 @@ def too_wide(result: Expr, target: Target) -> str:
 
 def _slow(stage: Stage) -> Iterator[str]:
     if isinstance(stage, Contraction) and stage.pack_panel:
-        yield "the columns are packed at each call. If they are weights, wrap them in lw.constant."
+        yield f"the columns are packed at each call. {_why_repacked(stage.pack_panel)}"
     if isinstance(stage, Rows) and stage.purpose == "pack":
-        yield "this is done at each call. If they are weights, wrap them in lw.constant to pack them once."
+        yield f"this is done at each call. {_why_repacked(stage.nests)}"
         return
     for nest in (*stage.pack, *stage.finish) if isinstance(stage, Contraction) else nests_of(stage):
         if isinstance(nest.value, Scan) and not nest.vectorised:
             yield "a running sum along the last axis takes one element at a time."
         if any(_is_short_dot_in_loop(part) for part in nodes(nest.value)) and isinstance(stage, Rows):
-            yield "each block is summed across a register. Wrap weights in lw.constant to interleave them."
+            is_picked = any(read.buffer.constant and read.parts for read in reads(nest.value))
+            advice = PICKED_ROWS if is_picked else "Wrap weights in lw.constant to interleave them."
+            yield f"each block is summed across a register. {advice}"
         if isinstance(stage, Contraction) and nest in stage.pack and stage.in_blocks:
             continue  # a scale for each block is nothing beside reading the columns
         if (
@@ -188,6 +193,18 @@ def _slow(stage: Stage) -> Iterator[str]:
             and any(_is_gathered(part, nest) for part in nodes(nest.value, nest.destination))
         ):
             yield "elements that aren't neighbours in memory are moved one at a time."
+
+
+def _why_repacked(nests: Sequence[Nest]) -> str:
+    written = {nest.destination.buffer for nest in nests}
+    found = [read for read in reads(*(nest.value for nest in nests)) if read.buffer not in written]
+    largest = max(found, key=lambda read: positions(read.axes), default=None)
+    if largest is None or not largest.buffer.constant:
+        return "If they are weights, wrap them in lw.constant to pack them once."
+    return (
+        "They come from a constant, but depend on run-time values. Only whole slices of a stack, "
+        "as in w[i] or w[ids], keep their packing."
+    )
 
 
 def _is_short_dot_in_loop(expr: Expr) -> bool:

@@ -21,7 +21,7 @@ from lanewise.plan.stages import Nest
 class PanelLayout:
     """`block` counts the positions on `blocks`, and `sizes` are the bytes of each part in one block."""
 
-    outer: tuple[Axis, ...]  # the batch axes that the columns depend on, then the panel
+    outer: tuple[Axis, ...]  # a stack's axis and the batch axes that the columns depend on, then the panel
     block: Axis
     blocks: tuple[Axis, ...]
     sizes: tuple[Index, ...]

@@ -5,11 +5,11 @@ from functools import partial
 from typing import TypeAlias
 
 from lanewise.combine.inline import WORTH_STORING, cost
-from lanewise.combine.reductions import has_reduction
+from lanewise.combine.reductions import has_reduction, plain_sum
 from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Read, Reduce, Scan, op, reduce
 from lanewise.ir.index import Axis, Index, as_index
 from lanewise.ir.node import by_age
-from lanewise.ir.walk import rewrite
+from lanewise.ir.walk import reads, rewrite
 from lanewise.plan.access import is_contiguous
 from lanewise.plan.nests import over_axes
 from lanewise.plan.select import positions
@@ -40,6 +40,28 @@ def outline(
         return opened.get(expr)
 
     return rewrite(value, before=partial(visit, loops))
+
+
+def by_slice(value: Expr, loops: tuple[Axis, ...], is_picked: Wanted, store: Store) -> Expr:
+    """Store each chosen expert's own product, where a sum runs over several: each has panels of its own."""
+
+    def apart(expr: Expr) -> Expr | None:
+        if not isinstance(expr, PartialReduce):
+            return None if isinstance(expr, Op) else expr
+        indices = [part for read in reads(expr) if read.buffer.constant for part in read.parts]
+        picks = [index for index in indices if not any(read.buffer.constant for read in reads(index))]
+        slots = tuple(axis for axis in expr.over if any(axis in index.axes for index in picks))
+        if not slots:
+            return expr
+        rest = tuple(axis for axis in expr.over if axis not in slots)
+        whole = (
+            plain_sum(slots, PartialReduce(rest, expr.a, expr.b, expr.dtype), expr.dtype) if rest else expr
+        )
+        inside = *loops[:-1], *slots, *loops[-1:]
+        stored = whole.mapped(lambda part: outline(part, inside, is_picked, store), lambda index: index)
+        return expr if stored is whole else stored
+
+    return rewrite(value, before=apart)
 
 
 def is_repeated(expr: Expr, loops: tuple[Axis, ...]) -> bool:

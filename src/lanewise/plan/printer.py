@@ -59,6 +59,7 @@ def _contraction(printer: Printer, stage: Contraction) -> str:
         f"{printer.index(stage.height)} rows by {printer.index(stage.width)} columns",
         f"panels [{printer.axes([stage.panel, stage.lane])}]",
         f"{stage.tiles}, {stage.blocking}",
+        *(f"pick [{printer.axes([axis])}] = {printer.expr(value)}" for axis, value in stage.picks),
         *(
             [under("pack a panel:", (format_nest(printer, nest) for nest in stage.pack_panel))]
             * bool(stage.windows)

@@ -7,7 +7,7 @@ from functools import partial
 from lanewise.combine.axes import split_at_division
 from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Expr, Op, Scan
-from lanewise.ir.index import Axis, Size, product
+from lanewise.ir.index import Axis, product
 from lanewise.ir.program import Program
 from lanewise.ir.walk import nodes, substitute
 from lanewise.ir.walk import replace as replace_nodes
@@ -19,7 +19,16 @@ from lanewise.plan.definitions import Definition, define, definitions, is_consta
 from lanewise.plan.lane_dots import with_lane_dots
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import select_instructions
-from lanewise.plan.outline import FEWEST_PARTS, Store, in_parts, is_repeated, outline, with_operands_along
+from lanewise.plan.outline import (
+    FEWEST_PARTS,
+    Store,
+    by_slice,
+    in_parts,
+    is_repeated,
+    outline,
+    with_operands_along,
+)
+from lanewise.plan.picks import Pick, Stacks
 from lanewise.plan.products import choose_instructions
 from lanewise.plan.rows import plan_rows
 from lanewise.plan.select import positions
@@ -36,7 +45,7 @@ SMALL_RESULT = 8  # times DEEPEST elements, so that the parts take less memory t
 def plan(program: Program, target: Target, options: Options) -> Plan:
     machine = Machine.of(target, options)
     steps, outputs = definitions(program)
-    schedule = _Schedule(machine, program.fixed)
+    schedule = _Schedule(machine, program)
     for step in steps:
         if isinstance(step, Verify):
             schedule.steps.append(step)
@@ -54,8 +63,8 @@ def plan(program: Program, target: Target, options: Options) -> Plan:
 class _Schedule:
     """Tells contractions from other definitions, chooses their instructions, and stores what is worth it."""
 
-    def __init__(self, machine: Machine, fixed: frozenset[Size]) -> None:
-        self.machine, self.fixed = machine, fixed
+    def __init__(self, machine: Machine, program: Program) -> None:
+        self.machine, self.fixed, self.stacks = machine, program.fixed, Stacks(program)
         self.steps: list[Step] = []
         self.stored: dict[Expr, Expr] = {}
 
@@ -63,6 +72,8 @@ class _Schedule:
         return is_constant(expr, self.fixed)
 
     def add(self, definition: Definition, *, may_cut: bool = False) -> None:
+        value = by_slice(definition.value, definition.axes, self._is_picked, self._store(definition.source))
+        definition = replace(definition, value=value)
         structure = self._own_contraction(definition)
         if structure is None:
             self._add_rows(definition, may_cut)
@@ -98,20 +109,25 @@ class _Schedule:
         """A contraction that the rest of the definition can be the epilogue of."""
         for part in nodes(definition.value, into=lambda part: isinstance(part, Op)):
             if part.axes == set(definition.axes) and (
-                found := recognise(part, definition.axes, self.is_constant)
+                found := recognise(part, definition.axes, self.is_constant, self.stacks)
             ):
                 return found
         return None
 
     def is_contraction(self, expr: Expr, loops: tuple[Axis, ...]) -> bool:
-        return recognise(expr, loops, self.is_constant) is not None
+        return recognise(expr, loops, self.is_constant, self.stacks) is not None
+
+    def _is_picked(self, expr: Expr, loops: tuple[Axis, ...]) -> bool:
+        found = recognise(expr, loops, self.is_constant, self.stacks)
+        return found is not None and found.pick is not None
 
     def _add_contraction(self, definition: Definition, found: Structure) -> None:
-        structure, corrected = choose_instructions(found, self.machine, self.is_constant)
+        packs_once = found.packs_once(self.is_constant)
+        structure, corrected = choose_instructions(found, self.machine, packs_once)
         epilogue = replace_nodes(definition.value, {found.reduction: corrected})
-        structure, epilogue = gather_terms(
-            structure, epilogue, definition.axes, self.machine, self.is_constant
-        )
+        structure, epilogue = gather_terms(structure, epilogue, definition.axes, self.machine, packs_once)
+        if structure.pick:
+            epilogue = self._with_stacked_sums(replace(definition, value=epilogue), structure, structure.pick)
 
         def wanted(expr: Expr, loops: tuple[Axis, ...]) -> bool:
             if structure.reduction in nodes(expr):
@@ -123,6 +139,19 @@ class _Schedule:
             epilogue, definition.axes, wanted, self._store(definition.source), structure.reduction
         )
         self.steps.append(Contracting(replace(definition, value=epilogue), structure))
+
+    def _with_stacked_sums(self, definition: Definition, structure: Structure, pick: Pick) -> Expr:
+        """A correction that sums a slice's weights is stored for each slice, beside their packing."""
+
+        def wanted(expr: Expr, _: tuple[Axis, ...]) -> bool:
+            return bool(expr.binds) and not self.is_constant(expr) and self.is_constant(pick.lifted(expr))
+
+        def store(axes: Sequence[Axis], value: Expr) -> Expr:
+            each = pick.lifted(value)
+            stored = self._store(definition.source)([pick.axis, *filter(each.axes.__contains__, axes)], each)
+            return substitute(stored, {pick.axis: pick.index})
+
+        return outline(definition.value, definition.axes, wanted, store, structure.reduction)
 
     def _add_rows(self, definition: Definition, may_cut: bool) -> None:
         store, axes = self._store(definition.source), definition.axes

@@ -154,6 +154,9 @@ class Contraction:
     finish: tuple[Nest, ...]
     finishes: Finishing
     upcoming: Upcoming | None = None
+    picks: tuple[
+        tuple[Axis, Expr], ...
+    ] = ()  # which slice of a packed stack each position in the batch takes
 
     @property
     def dtype(self) -> DType:
@@ -245,6 +248,7 @@ def expressions_of(stage: Stage) -> list[Expr]:
         case Contraction():
             found += [
                 stage.term,
+                *(value for _, value in stage.picks),
                 *(each.term for each in stage.subtotals),
                 *(side for product in stage.products for side in (product.row, *product.columns)),
             ]

@@ -12,6 +12,7 @@ from lanewise.ir.index import ZERO, Axis, product
 from lanewise.ir.walk import nodes, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.plan.definitions import Definition
+from lanewise.plan.picks import Pick, Stacks
 from lanewise.plan.select import nominal, positions, typical
 
 FEWEST_ROWS = 4  # to pay for packing columns at each call
@@ -40,6 +41,12 @@ class Structure:
     batch: tuple[Axis, ...] = ()
     subtracted: frozenset[PartialReduce] = frozenset()  # of the products, where ZA adds several up
     sub_blocks: tuple[Axis, ...] = ()  # what the subtotals run over
+    pick: Pick | None = None  # if the columns are a slice of a constant
+
+    def packs_once(self, is_constant: Callable[[Expr], bool]) -> Callable[[Expr], bool]:
+        """Tells what is constant for each slice."""
+        pick = self.pick
+        return is_constant if pick is None else lambda expr: is_constant(pick.lifted(expr))
 
     def is_inside_loop(self, expr: Expr) -> bool:
         """Whether it takes a product or a subtotal, and so can't be packed."""
@@ -54,7 +61,9 @@ def sides(product: PartialReduce, column: Axis) -> tuple[Expr, Expr]:
     return (product.b, product.a) if column in product.a.axes else (product.a, product.b)
 
 
-def recognise(expr: Expr, loops: Sequence[Axis], is_constant: Callable[[Expr], bool]) -> Structure | None:
+def recognise(
+    expr: Expr, loops: Sequence[Axis], is_constant: Callable[[Expr], bool], stacks: Stacks | None = None
+) -> Structure | None:
     if not isinstance(expr, PartialReduce):
         return None
     axes = [axis for axis in loops if axis in expr.axes]
@@ -70,10 +79,11 @@ def recognise(expr: Expr, loops: Sequence[Axis], is_constant: Callable[[Expr], b
         found = partial(Structure, expr, (), expr, (expr,))
     else:
         return None
-    options = [_with_rows(found(column), axes) for column in axes]
+    options = [_with_rows(found(column), axes, stacks) for column in axes]
 
     def has_constant_columns(option: Structure) -> bool:
-        return all(is_constant(sides(product, option.column)[1]) for product in option.products)
+        columns = (sides(product, option.column)[1] for product in option.products)
+        return option.pick is not None or all(map(is_constant, columns))
 
     def preference(option: Structure) -> tuple[bool, ...]:
         """Results are best stored along the last axis, unless it may be short and another is weights."""
@@ -109,7 +119,9 @@ def with_wider_columns(
     width, pairs = column.extent.value, [sides(product, structure.column) for product in structure.products]
     if column is not structure.column or groups not in structure.batch or not width or width >= USUAL_PANEL:
         return None
-    if any(groups in rows.axes or not is_constant(columns) for rows, columns in pairs):
+    if structure.pick and groups in structure.pick.index.axes:
+        return None
+    if any(groups in rows.axes or not structure.packs_once(is_constant)(columns) for rows, columns in pairs):
         return None
     both = Axis(column.name, groups.extent * width)
     value = substitute(definition.value, {groups: both.index // width, column: both.index % width})
@@ -165,7 +177,7 @@ def _with_subtotals(term: Expr, blocks: tuple[Axis, ...]) -> tuple[tuple[Axis, .
     return over, replace_nodes(term, {part: shared(part) for part in sums})
 
 
-def _with_rows(found: Structure, axes: list[Axis]) -> Structure | None:
+def _with_rows(found: Structure, axes: list[Axis], stacks: Stacks | None) -> Structure | None:
     products, term, column = found.products, found.term, found.column
     if nominal(column.extent) < FEWEST_COLUMNS:
         return None
@@ -181,10 +193,11 @@ def _with_rows(found: Structure, axes: list[Axis]) -> Structure | None:
     ):
         return None
     factors = [factor for leaf in leaves if leaf not in products for factor in _factors(leaf, column)]
-    of_columns = [sides(product, column)[1] for product in products] + factors
-    rows = tuple(axis for axis in axes if not any(axis in expr.axes for expr in of_columns))
+    columns = [sides(product, column)[1] for product in products]
+    rows = tuple(axis for axis in axes if not any(axis in expr.axes for expr in columns + factors))
     batch = tuple(axis for axis in axes if axis is not column and axis not in rows)
-    return replace(found, rows=rows, batch=batch)
+    pick = stacks.pick(columns, factors, batch) if stacks else None
+    return replace(found, rows=rows, batch=batch, pick=pick)
 
 
 def _factors(expr: Expr, column: Axis) -> list[Expr]:
