@@ -146,7 +146,7 @@ def test_a_dlpack_tensor_can_be_written():
         (np.array(["a"]), lw.UnsupportedError, "`b` has dtype"),
         (np.zeros(3, [("name", object)]), lw.UnsupportedError, "`b` has dtype"),
         (np.ma.zeros(3), lw.ArgumentError, "MaskedArray"),
-        ([np.zeros(3)], lw.ArgumentError, "argument of its own"),
+        ([lw.Spec(3, np.int32)], lw.ArgumentError, r"`b\[0\]` is a Spec"),
         (lw.Spec(3, np.int32), lw.ArgumentError, "no data"),
         (Tensor(np.array(["a"])), lw.ArgumentError, "`b` can't be read"),
     ],

@@ -7,30 +7,41 @@ import numpy as np
 
 from lanewise.api.byte_order import SwappedConstant, in_native_order, is_swapped
 from lanewise.api.dlpack import from_dlpack
-from lanewise.api.spec import require_element_type
+from lanewise.api.spec import Spec, require_element_type
+from lanewise.api.trees import Leaf, is_leaf, leaves, mapped
 from lanewise.errors import ArgumentError
 from lanewise.frozen import frozen
 from lanewise.runtime.constant import Constant
-from lanewise.runtime.cuda.arrays import DeviceArray
 from lanewise.runtime.forms import Default, Form
 from lanewise.runtime.memory import Array
 from lanewise.trace.source import signature_of
 from lanewise.trace.watch.captures import has_own_meaning
 
 
-def constant(array: Any) -> Constant:
-    """A snapshot of an array, which kernels pack once.
+def constant(array: Any) -> Any:
+    """A snapshot of an array, which kernels pack once. Of a tree, the same tree of such snapshots.
 
     It is a copy, unless the memory itself is read-only, as that of a file mapped for reading is.
     """
+    if is_leaf(array):
+        return _constant(array, "The argument of constant")
+    if not leaves(array):
+        raise ArgumentError(f"constant takes an array or a tree that holds one, not {type(array).__name__}.")
+
+    def snapshot(leaf: Leaf) -> Any:
+        is_text = isinstance(leaf.value, np.ndarray) and leaf.value.dtype.kind in "SUOMmT"
+        return leaf.value if is_text else _constant(leaf.value, f"`{leaf.label}`")
+
+    return mapped(array, snapshot, "tree", keeps_sharing=True)
+
+
+def _constant(array: Any, label: str) -> Constant | Spec:
     if isinstance(array, Constant):
         return array
-    value = _normalised(array, "The argument of constant")
-    if isinstance(value, DeviceArray):
-        value = np.asarray(value)
-    if not isinstance(value, np.ndarray):
-        raise ArgumentError(f"constant takes an array, not {type(array).__name__}.")
-    require_element_type(value.dtype, "The argument of constant")
+    if isinstance(array, Spec):
+        return Spec(array.shape, array.dtype, constant=True)
+    value = np.asanyarray(normalised(array, label))
+    require_element_type(value.dtype, label)
     return SwappedConstant(value) if is_swapped(value) else Constant(value)
 
 
@@ -45,7 +56,7 @@ def as_array(value: object, label: str) -> Array | None:
     return value
 
 
-def _normalised(value: object, label: str) -> object:
+def normalised(value: object, label: str = "An array in a tree") -> object:
     array = np.asarray(value) if isinstance(value, np.void) else as_array(value, label)
     if array is None:
         return value
@@ -87,7 +98,7 @@ class Parameters:
         spelling = self._spellings.get(key) or self._spellings.setdefault(key, self._spell(*key))
         form, passed = spelling.form, (*positional, *keywords.values())
         given = [source.value if isinstance(source, Default) else passed[source] for source in form.sources]
-        values = tuple(map(_normalised, given, spelling.labels))
+        values = tuple(map(normalised, given, spelling.labels))
         converted = any(value is not original for value, original in zip(values, given, strict=True))
         return Arguments(spelling, values, None if form.out is None else passed[form.out], converted)
 

@@ -11,6 +11,7 @@ from lanewise.ir.types import DType
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.memory import Array
 from lanewise.trace.signature import Traced
+from lanewise.trace.watch.captures import is_native
 
 
 class SwappedArray(np.ndarray[Any, Any]):
@@ -29,14 +30,9 @@ def is_swapped(value: object) -> bool:
 
 
 def in_native_order(array: Array) -> Array:
-    if _is_native(array.dtype):
+    if is_native(array.dtype):
         return array
     return array.astype(array.dtype.newbyteorder("=")).view(SwappedArray)
-
-
-def _is_native(dtype: DType) -> bool:
-    """`isnative` overlooks a field that is an array."""
-    return all(_is_native(dtype[name].base) for name in dtype.names) if dtype.names else dtype.isnative
 
 
 def _types_in(dtype: DType) -> set[DType]:

@@ -99,6 +99,8 @@ class WarmCallable:
         defaults = self._signature.read(function, ())
         if examples is None or defaults is None:
             return
+        if any(is_swapped(examples[place]) for place in member.traced.state.inputs):
+            return
         if not self._parameters.knows(arguments.spelling):  # another thread has changed the defaults
             return
         has_defaults = any(isinstance(source, Default) for source in usage.form.sources)

@@ -1,18 +1,21 @@
 """`Compiled`: a kernel compiled once, for one target and one kind of arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lanewise.api.arguments import Arguments, Spelling
+from lanewise.api.arguments import Arguments, Spelling, normalised
 from lanewise.api.callable import WarmCallable
 from lanewise.api.families import Families
 from lanewise.api.matching import describe, exact_pattern, fits, has_shape
 from lanewise.api.pickling import reduced
+from lanewise.api.skeleton import skeleton, with_open_strides
 from lanewise.api.spec import Spec
 from lanewise.api.specialisation import Settings, Specialisation
+from lanewise.api.trees import leaves
 from lanewise.errors import ArgumentError, ShapeError
 from lanewise.ir.failures import failure
 from lanewise.ir.index import Size
@@ -21,9 +24,10 @@ from lanewise.runtime.cuda.arrays import DeviceArray
 from lanewise.runtime.forms import Default
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import Array
-from lanewise.runtime.patterns import ArrayPattern, Extent, Pattern, ScalarPattern, Sizes, StaticPattern
+from lanewise.runtime.patterns import ArrayPattern, Pattern, ScalarPattern, Sizes, StaticPattern
 from lanewise.targets import SCALABLE_BITS
 from lanewise.trace import Watch
+from lanewise.trace.patterns import Placeholder
 from lanewise.trace.state import Captured
 
 
@@ -64,12 +68,33 @@ class Compiled(WarmCallable):
             return found
         pairs = zip(self._patterns, values, strict=True)
         patterns = [StaticPattern.of(value) if isinstance(p, StaticPattern) else p for p, value in pairs]
-        watch = Watch(values, None if self._settings.snapshot else self._families.changes)
+        declared, changes = (
+            self._declared(values),
+            None if self._settings.snapshot else self._families.changes,
+        )
+        watch = Watch(values, changes, partial(_pattern_of_leaf, declared), normalised)
         with COMPILER_LOCK:
             member = Specialisation(self._function, self._spelling, patterns, None, self._settings, watch)
             family.add(member, self._function, values)
             self._drop_dead_entries()
             return member, member.first_captured()
+
+    def _declared(self, values: Sequence[Any]) -> dict[int, Placeholder]:
+        """By the ids of the arrays that are now in their places, which must fit them."""
+        declared: dict[int, Placeholder] = {}
+        sizes: Sizes = {}
+        for pattern, value, label in zip(self._patterns, values, self._spelling.labels, strict=True):
+            if not isinstance(pattern, StaticPattern) or pattern.value is value:
+                continue
+            found = {leaf.label: leaf.value for leaf in leaves(value, label.strip("`"))}
+            for each in skeleton(pattern.value, label)[1]:
+                if each.label not in found:
+                    raise ArgumentError(
+                        f"{self._name} was compiled for an array at `{each.label}`, and has none."
+                    )
+                _require_shape(each.pattern, normalised(found[each.label]), f"`{each.label}`", sizes)
+                declared[id(found[each.label])] = each
+        return declared
 
     @property
     def asm(self) -> str:
@@ -129,6 +154,11 @@ class Compiled(WarmCallable):
         values, sizes = self._conformed(arguments)
         member, captured = self._found(arguments.values)
         self._specialisation = member
+        if not captured.agrees_with(dict(sizes)):
+            raise ShapeError(
+                f"The arguments have {_spelled(sizes)}, and a tree has {_spelled(captured.sizes)}."
+            )
+        sizes |= captured.sizes
         if broken := member.broken_condition(sizes):
             raise failure(f"{broken.message}\nIn this call, {_spelled(sizes)}.", ShapeError)
         return member, values, captured.inputs, sizes
@@ -158,22 +188,16 @@ def _example(pattern: Pattern) -> Any:
 
 
 def patterns_for(arguments: Arguments) -> list[Pattern]:
-    exact = map(exact_pattern, arguments.values, arguments.spelling.labels)
-    return [_with_open_strides(pattern, position) for position, pattern in enumerate(exact)]
-
-
-def _with_open_strides(pattern: Pattern, position: int) -> Pattern:
-    """Keep at most one unit stride, so that any other array can be copied into the layout."""
-    if not isinstance(pattern, ArrayPattern) or isinstance(pattern.layout, str):
-        return pattern
-    strides: list[Extent] = [Size(f"stride{position}.{axis}", None) for axis in range(len(pattern.shape))]
-    if unit_axes := [axis for axis, stride in enumerate(pattern.layout) if stride == pattern.dtype.itemsize]:
-        strides[unit_axes[-1]] = pattern.dtype.itemsize
-    return replace(pattern, layout=tuple(strides))
+    patterns = []
+    for position, (value, label) in enumerate(zip(arguments.values, arguments.spelling.labels, strict=True)):
+        pattern = exact_pattern(skeleton(value, label)[0], label)
+        patterns.append(
+            with_open_strides(pattern, position) if isinstance(pattern, ArrayPattern) else pattern
+        )
+    return patterns
 
 
 def _conformed(pattern: Pattern, value: Any, label: str, sizes: Sizes) -> Any:
-    earlier = dict(sizes)
     if not isinstance(pattern, ArrayPattern):
         if not fits(pattern, value, sizes):
             raise ArgumentError(_mismatch(pattern, value, label) + ".")
@@ -181,17 +205,31 @@ def _conformed(pattern: Pattern, value: Any, label: str, sizes: Sizes) -> Any:
 
     if isinstance(value, np.generic):
         value = np.asarray(value)
-    if not has_shape(pattern, value, sizes):
-        if not isinstance(value, np.ndarray | Constant | DeviceArray) or value.dtype != pattern.dtype:
-            raise ArgumentError(_mismatch(pattern, value, label) + ".")
-        known = _spelled({size: number for size, number in earlier.items() if size in pattern.shape})
-        raise ShapeError(_mismatch(pattern, value, label) + (f" with {known}." if known else "."))
+    _require_shape(pattern, value, label, sizes)
     if not pattern.has_layout(value, dict(sizes)):
         if isinstance(value, DeviceArray):
             raise ArgumentError(f"{label} has other strides than the kernel was compiled for. Copy it first.")
         value = _copied_into_layout(np.asanyarray(value), pattern)
     pattern.has_layout(value, sizes)
     return value
+
+
+def _require_shape(pattern: ArrayPattern, value: Any, label: str, sizes: Sizes) -> None:
+    earlier = dict(sizes)
+    if not has_shape(pattern, value, sizes):
+        if not isinstance(value, np.ndarray | Constant | DeviceArray) or value.dtype != pattern.dtype:
+            raise ArgumentError(_mismatch(pattern, value, label) + ".")
+        known = _spelled({size: number for size, number in earlier.items() if size in pattern.shape})
+        raise ShapeError(_mismatch(pattern, value, label) + (f" with {known}." if known else "."))
+
+
+def _pattern_of_leaf(
+    declared: dict[int, Placeholder], _: object, array: Any, exact: ArrayPattern
+) -> ArrayPattern:
+    """A leaf with another layout isn't copied: it gets code of its own."""
+    if (placeholder := declared.get(id(array))) is None:
+        return exact
+    return with_open_strides(replace(exact, shape=placeholder.pattern.shape), placeholder.label)
 
 
 def _copied_into_layout(array: Array, pattern: ArrayPattern) -> Array:
@@ -206,5 +244,5 @@ def _mismatch(pattern: Pattern, value: Any, label: str) -> str:
     return f"{label} is {given}, but the kernel was compiled for {describe(pattern)}"
 
 
-def _spelled(sizes: Sizes) -> str:
+def _spelled(sizes: Mapping[Size, int]) -> str:
     return ", ".join(f"{size.name} = {value}" for size, value in sizes.items() if size.least is not None)

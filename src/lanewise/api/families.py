@@ -41,8 +41,7 @@ class Family:
             sizes = bind_sizes(member.patterns, values)
             if sizes is None or (captured := member.traced.state.captured(function, values)) is None:
                 continue
-            sizes |= captured.sizes
-            if not member.broken_condition(sizes):
+            if captured.agrees_with(sizes) and not member.broken_condition(sizes):
                 return Found(member, sizes, captured.inputs)
         return None
 

@@ -1,16 +1,18 @@
 """Which sizes to fix when compiling: those that haven't changed between the calls that needed a compile."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from lanewise.ir.index import Size
-from lanewise.runtime.patterns import ArrayPattern, Extent, IntPattern, Pattern
+from lanewise.runtime.patterns import ArrayPattern, Extent, IntPattern, Pattern, StaticPattern
 
 # Each of a model's weight shapes earns code of its own, but an endless supply of them doesn't.
 EXACT_CONSTANT_SHAPES = 8
 
-Slot: TypeAlias = tuple[Literal["shape", "stride", "int"], int, int]  # with the argument and the axis
+Slot: TypeAlias = tuple[
+    Literal["shape", "stride", "int"], Hashable, int
+]  # with the argument or path, and the axis
 Observation: TypeAlias = dict[Slot, Extent]
 
 
@@ -21,6 +23,8 @@ def family_of(patterns: Sequence[Pattern]) -> Hashable:
         if isinstance(pattern, ArrayPattern)
         else int
         if isinstance(pattern, IntPattern)
+        else pattern.key
+        if isinstance(pattern, StaticPattern)
         else pattern
         for pattern in patterns
     )
@@ -34,14 +38,14 @@ class History:
 
     def generalised(self, exact: Sequence[Pattern]) -> list[Pattern]:
         """Patterns that fit this call, and the like of it."""
-        now = _observe(exact)
-        earlier = self._by_constant_shapes.get(self._key(exact), [])
-        extents = now | _run_time_sizes([*earlier, now])
-        return [_rebuilt(pattern, position, extents) for position, pattern in enumerate(exact)]
+        return self.guess(exact).patterns
 
-    def record(self, exact: Sequence[Pattern]) -> None:
+    def guess(self, exact: Sequence[Pattern]) -> "Guess":
+        return Guess(self._by_constant_shapes.get(self._key(exact), []), exact)
+
+    def record(self, exact: Sequence[Pattern], leaves: Mapping[Hashable, ArrayPattern] = {}) -> None:
         calls = self._by_constant_shapes.setdefault(self._key(exact), [])
-        if (call := _observe(exact)) not in calls:
+        if (call := _observe([*enumerate(exact), *leaves.items()])) not in calls:
             calls.append(call)
 
     def _key(self, exact: Sequence[Pattern]) -> Hashable:
@@ -50,10 +54,44 @@ class History:
         return shapes if shapes in known or len(known) < EXACT_CONSTANT_SHAPES else None
 
 
-def _observe(exact: Sequence[Pattern]) -> Observation:
+class Guess:
+    """The patterns for one call. Slots that have changed get run-time sizes, shared if they always agreed."""
+
+    def __init__(self, earlier: Sequence[Observation], exact: Sequence[Pattern]) -> None:
+        self._earlier = earlier
+        self._sizes: dict[tuple[Hashable, int | None], Size] = {}
+        self.leaves: dict[Hashable, ArrayPattern] = {}  # exact, by path
+        now = _observe(enumerate(exact))
+        extents = now | self._run_time_sizes(now, 1)
+        self.patterns = [_rebuilt(pattern, position, extents) for position, pattern in enumerate(exact)]
+
+    def leaf(self, path: Hashable, _: object, exact: ArrayPattern) -> ArrayPattern:
+        """For an array that the trace comes upon, in a tree or in Python's state."""
+        position = "leaf", path
+        self.leaves[position] = exact
+        now = _observe([(position, exact)])
+        extents = now | self._run_time_sizes(now, EXACT_CONSTANT_SHAPES if exact.constant else 1)
+        return cast(ArrayPattern, _rebuilt(exact, position, extents))
+
+    def _run_time_sizes(self, now: Observation, most_exact: int) -> Observation:
+        groups: dict[Hashable, list[Slot]] = {}
+        for slot in now:
+            values = tuple(call[slot] for call in (*self._earlier, now) if slot in call)
+            if len(set(values)) > most_exact:
+                groups.setdefault((slot, values) if slot[0] == "stride" else values, []).append(slot)
+        sizes: Observation = {}
+        for group, slots in groups.items():
+            kinds = {kind for kind, _, _ in slots}
+            name = f"{'stride' if 'stride' in kinds else 'n'}{len(self._sizes)}"
+            least = 0 if "shape" in kinds else None
+            sizes |= dict.fromkeys(slots, self._sizes.setdefault((group, least), Size(name, least)))
+        return sizes
+
+
+def _observe(exact: Iterable[tuple[Hashable, Pattern]]) -> Observation:
     """Unit strides are left out, and so stay exact."""
     seen: Observation = {}
-    for position, pattern in enumerate(exact):
+    for position, pattern in exact:
         if isinstance(pattern, IntPattern):
             seen["int", position, 0] = pattern.value
         if isinstance(pattern, ArrayPattern):
@@ -65,22 +103,7 @@ def _observe(exact: Sequence[Pattern]) -> Observation:
     return seen
 
 
-def _run_time_sizes(calls: Sequence[Observation]) -> Observation:
-    """A size for each slot of the last call that has changed. Slots that always agreed share one."""
-    groups: dict[Hashable, list[Slot]] = {}
-    for slot in calls[-1]:
-        values = tuple(call[slot] for call in calls if slot in call)
-        if len(set(values)) > 1:
-            groups.setdefault(slot if slot[0] == "stride" else values, []).append(slot)
-    sizes: Observation = {}
-    for number, slots in enumerate(groups.values()):
-        kinds = {kind for kind, _, _ in slots}
-        name = f"{'stride' if 'stride' in kinds else 'n'}{number}"
-        sizes |= dict.fromkeys(slots, Size(name, 0 if "shape" in kinds else None))
-    return sizes
-
-
-def _rebuilt(pattern: Pattern, position: int, extents: Observation) -> Pattern:
+def _rebuilt(pattern: Pattern, position: Hashable, extents: Observation) -> Pattern:
     if isinstance(pattern, IntPattern):
         return IntPattern(extents["int", position, 0])
     if not isinstance(pattern, ArrayPattern):

@@ -1,7 +1,7 @@
 """`jit`, and the kernels that it makes."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
 from itertools import takewhile
@@ -9,7 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from lanewise.api.arguments import Arguments
+from lanewise.api.arguments import Arguments, normalised
 from lanewise.api.callable import WarmCallable
 from lanewise.api.compiled import Compiled, patterns_for
 from lanewise.api.families import Families, Family, Found
@@ -18,6 +18,7 @@ from lanewise.api.matching import bind_sizes, exact_pattern
 from lanewise.api.pickling import reduced, renamed, updated
 from lanewise.api.spec import Spec, checked_flag
 from lanewise.api.specialisation import Settings, Specialisation
+from lanewise.api.trees import leaves
 from lanewise.errors import ArgumentError, ShapeError
 from lanewise.ir.failures import failure
 from lanewise.options import Options
@@ -91,9 +92,7 @@ class Kernel(WarmCallable):
     def _run(self, arguments: Arguments) -> Any:
         arguments = _to_upload(arguments, self._settings)
         values, labels = arguments.values, arguments.spelling.labels
-        for value, label in zip(values, labels, strict=True):
-            if isinstance(value, Spec):
-                raise ArgumentError(f"{label} is a Spec, which has no data. Pass it to compile() instead.")
+        _refuse_specs(zip(labels, values, strict=True))
         exact = list(map(exact_pattern, values, labels))
         family = self._families[arguments.spelling.by_keyword, family_of(exact)]
         found = known = family.find(self._function, values)
@@ -110,19 +109,29 @@ class Kernel(WarmCallable):
         return result
 
     def _specialise(self, family: Family, arguments: Arguments, exact: list[Pattern]) -> Found:
-        patterns, values = family.history.generalised(exact), arguments.values
+        for value, label in zip(arguments.values, arguments.spelling.labels, strict=True):
+            _refuse_specs((f"`{leaf.label}`", leaf.value) for leaf in leaves(value, label.strip("`")))
+        guess = family.history.guess(exact)
+        patterns, values = guess.patterns, arguments.values
         sizes = bind_sizes(patterns, values)
         assert sizes is not None
-        watch = Watch(values, None if self._settings.snapshot else self._families.changes)
+        changes = None if self._settings.snapshot else self._families.changes
+        watch = Watch(values, changes, guess.leaf, normalised)
         member = Specialisation(self._function, arguments.spelling, patterns, sizes, self._settings, watch)
         captured = member.first_captured()
         sizes |= captured.sizes
         if broken := member.broken_condition(sizes):
             raise failure(broken.message, ShapeError)
         family.add(member, self._function, values)
-        family.history.record(exact)
+        family.history.record(exact, guess.leaves)
         self._drop_dead_entries()
         return Found(member, sizes, captured.inputs)
+
+
+def _refuse_specs(labelled: Iterable[tuple[str, object]]) -> None:
+    for label, value in labelled:
+        if isinstance(value, Spec):
+            raise ArgumentError(f"{label} is a Spec, which has no data. Pass it to compile() instead.")
 
 
 def _to_upload(arguments: Arguments, settings: Settings) -> Arguments:

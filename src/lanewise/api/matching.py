@@ -7,33 +7,27 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.spec import Spec, require_element_type
-from lanewise.errors import ArgumentError
 from lanewise.ir.index import Size
 from lanewise.ir.types import float64
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
-from lanewise.runtime.memory import Array
 from lanewise.runtime.patterns import (
     ArrayPattern,
-    Extent,
     IntPattern,
-    Order,
     Pattern,
     ScalarPattern,
     Sizes,
     StaticPattern,
-    bind,
 )
+from lanewise.trace.patterns import bind
 
 
 def exact_pattern(value: Any, label: str) -> Pattern:
     match value:
-        case np.ndarray() | Constant():
-            array = np.asarray(value)
-            require_element_type(array.dtype, label)
-            return ArrayPattern(array.dtype, array.shape, _layout(array), isinstance(value, Constant))
-        case DeviceArray():
-            return ArrayPattern(value.dtype, value.shape, _layout(value), constant=False)
+        case np.ndarray() | Constant() | DeviceArray():
+            pattern = ArrayPattern.of(value, constant=isinstance(value, Constant))
+            require_element_type(pattern.dtype, label)
+            return pattern
         case Spec(shape, dtype, constant):
             sizes = tuple(Size(size, 0) if isinstance(size, str) else size for size in shape)
             return ArrayPattern(dtype, sizes, "C", constant)
@@ -44,21 +38,7 @@ def exact_pattern(value: Any, label: str) -> Pattern:
             return ScalarPattern(float64, weak=True)
         case int() if type(value) is int and -(2**63) <= value < 2**63:
             return IntPattern(value)
-    if _holds_array(value):
-        raise ArgumentError(
-            f"{label} is a {type(value).__name__} that holds an array. "
-            "Pass each array as an argument of its own."
-        )
     return StaticPattern.of(value)
-
-
-def _holds_array(value: object) -> bool:
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
-    return any(isinstance(part, np.ndarray | Constant | Spec) or _holds_array(part) for part in parts)
-
-
-def _layout(array: Array | DeviceArray) -> Order | tuple[Extent, ...]:
-    return "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else array.strides
 
 
 def fits(pattern: Pattern, value: Any, sizes: Sizes) -> bool:

@@ -52,7 +52,7 @@ def checked_flag(name: str, flag: object) -> bool:
 
 
 def require_element_type(dtype: DType, label: str) -> None:
-    if not _is_supported(dtype):
+    if not is_supported(dtype):
         raise UnsupportedError(
             f"{label} has dtype {dtype}, which can't be compiled. Kernels take bool, integers, float16, "
             f"bfloat16, float32, float64, {', '.join(map(str, CODED_TYPES))} and structured dtypes of these, "
@@ -60,7 +60,7 @@ def require_element_type(dtype: DType, label: str) -> None:
         )
 
 
-def _is_supported(dtype: DType) -> bool:
+def is_supported(dtype: DType) -> bool:
     if dtype.names:
-        return all(_is_supported(dtype[name].base) for name in dtype.names)
+        return all(is_supported(dtype[name].base) for name in dtype.names)
     return dtype in ELEMENT_TYPES or dtype in CODED_TYPES

@@ -14,8 +14,7 @@ from lanewise.api.outputs import Outputs
 from lanewise.api.stored import stored_code
 from lanewise.errors import ArgumentError, LanewiseWarning, UnsupportedError
 from lanewise.frozen import frozen
-from lanewise.ir.expr import dense_strides
-from lanewise.ir.index import Index, Size, as_index
+from lanewise.ir.index import Size
 from lanewise.ir.program import Program
 from lanewise.options import Options
 from lanewise.runtime.code import Call, Code, Executor
@@ -26,7 +25,6 @@ from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK, compiled_once
 from lanewise.runtime.patterns import (
     ArrayPattern,
-    Extent,
     IntPattern,
     Pattern,
     ScalarPattern,
@@ -70,7 +68,7 @@ class Specialisation:
     ) -> None:
         """`hints` are the run-time sizes' values in the call at hand, if there is one."""
         target = resolved(settings.target or Target.host())
-        self.patterns = patterns
+        self.patterns = [p.without_object() if isinstance(p, StaticPattern) else p for p in patterns]
         self.threads = settings.threads
         self._target, self._settings = target, settings
         self._emulators: dict[int | None, Executor] = {}
@@ -119,8 +117,8 @@ class Specialisation:
         """The values fit the patterns, and the sizes meet the conditions."""
         pairs = zip(values, self.patterns, strict=True)
         passed = [value for value, pattern in pairs if isinstance(pattern, ArrayPattern | ScalarPattern)]
-        require_bytes_unseen(self.traced, passed)
         passed += captured
+        require_bytes_unseen(self.traced, passed)
         tables = [buffer.data for buffer in self.code.module.inputs[len(passed) :]]
         inputs: list[Any] = [v if isinstance(v, DeviceArray) else np.asarray(v) for v in (*passed, *tables)]
         constants = {place: value for place, value in enumerate(passed) if isinstance(value, Constant)}
@@ -147,22 +145,14 @@ def checked_build(program: Program, target: Target, settings: Settings) -> "AnyB
 
 def argument_for(pattern: Pattern) -> Argument:
     match pattern:
-        case ArrayPattern(dtype, extents, layout, constant):
-            shape = tuple(map(_index, extents))
-            if isinstance(layout, tuple):
-                return ArrayArgument(shape, dtype, tuple(map(_index, layout)), constant)
-            step = 1 if layout == "C" else -1
-            return ArrayArgument(shape, dtype, dense_strides(shape[::step], dtype.itemsize)[::step], constant)
+        case ArrayPattern():
+            return ArrayArgument.of(pattern)
         case ScalarPattern(dtype, weak):
             return ScalarArgument(dtype, weak)
         case IntPattern(Size() as size):
             return IntArgument(size)
         case IntPattern(value) | StaticPattern(value):
             return StaticArgument(value)
-
-
-def _index(extent: Extent) -> Index:
-    return extent.index if isinstance(extent, Size) else as_index(extent)
 
 
 def report(messages: Sequence[str], *, strict: bool) -> None:

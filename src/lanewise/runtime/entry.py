@@ -10,11 +10,10 @@ from lanewise.frozen import frozen
 from lanewise.runtime.forms import Default, Usage
 from lanewise.runtime.native import NativeExecutor
 from lanewise.runtime.patterns import ArrayPattern, IntPattern, Pattern, ScalarPattern, StaticPattern
-from lanewise.runtime.state_guards import DATA, DTYPE, FLAGS, SHAPE, STRIDES, VALUE, StateWriter
+from lanewise.runtime.state_guards import DATA, DTYPE, SHAPE, VALUE, StateWriter
 from lanewise.trace.signature import Result, Structure, Traced
 from lanewise.trace.state import State, is_atom
 
-CONTIGUOUS = {"C": 0x1, "F": 0x2}
 WRITEABLE = 0x400
 
 
@@ -85,8 +84,6 @@ class _EntryWriter(StateWriter):
                     self.bind(extent, self.read_int(argument))
                 case StaticPattern(value) if is_atom(value):
                     self.guard_atom(argument, value, pattern.fits)
-                case StaticPattern(value):
-                    self.guard_type(argument, type(value))
         return arguments
 
     def take_captured(self, objects: Sequence[tuple[str, type]]) -> None:
@@ -103,22 +100,10 @@ class _EntryWriter(StateWriter):
 
     def take_array(self, argument: str, kind: type, pattern: ArrayPattern) -> None:
         array = self.array_of(argument, kind)
-        for extent, value in zip(pattern.shape, self.extents(array, SHAPE, len(pattern.shape)), strict=True):
-            self.bind(extent, value)
-        if isinstance(pattern.layout, tuple):
-            strides = self.extents(array, STRIDES, len(pattern.shape))
-            for extent, value in zip(pattern.layout, strides, strict=True):
-                self.bind(extent, value)
-        else:
-            self.guard_flag(array, CONTIGUOUS[pattern.layout])
-        self.guard_equal(self.load("ptr", array, DTYPE), pattern.dtype)
+        self.guard_pattern(array, pattern)
         self.inputs.append(self.load("ptr", array, DATA))
         self.passed.append(argument)
         self.arrays.append(array)
-
-    def guard_flag(self, array: str, flag: int) -> None:
-        flags = self.load("i32", array, FLAGS)
-        self.require(f"icmp ne i32 {self.let(f'and i32 {flags}, {flag}')}, 0")
 
     def guard_outs(self, results: Sequence[Result], shapes: Sequence[Sequence[str]]) -> list[str]:
         """The arrays in `out=`, if there are any."""

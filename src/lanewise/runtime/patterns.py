@@ -1,33 +1,17 @@
 """What compiled code assumes of each argument. The slow call and the warm call both check these."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import field
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lanewise.frozen import frozen
-from lanewise.ir.index import Size
 from lanewise.ir.types import DType
-from lanewise.runtime.memory import Array
+from lanewise.trace.patterns import ArrayPattern as ArrayPattern  # pickles look for it here
+from lanewise.trace.patterns import Extent as Extent
+from lanewise.trace.patterns import Sizes as Sizes
 from lanewise.trace.state import atom_key, is_atom
-
-Extent: TypeAlias = int | Size
-Order: TypeAlias = Literal["C", "F"]
-Sizes: TypeAlias = dict[Size, int]
-
-
-@frozen
-class ArrayPattern:
-    dtype: DType
-    shape: tuple[Extent, ...]
-    layout: Order | tuple[Extent, ...]  # contiguous, or with these strides in bytes
-    constant: bool
-
-    def has_layout(self, array: Array, sizes: Sizes) -> bool:
-        if isinstance(self.layout, tuple):
-            return bind(self.layout, array.strides, sizes)
-        return array.flags.c_contiguous if self.layout == "C" else array.flags.f_contiguous
 
 
 @frozen
@@ -52,19 +36,15 @@ class StaticPattern:
     def of(value: Any) -> "StaticPattern":
         return StaticPattern(value, atom_key(value if is_atom(value) else type(value)))
 
+    def without_object(self) -> "StaticPattern":
+        """For code that outlives the call, and mustn't keep a tree's arrays alive."""
+        return self if is_atom(self.value) else StaticPattern(object, self.key)
+
     def fits(self, value: object) -> bool:
         return StaticPattern.of(value) == self
 
 
 Pattern: TypeAlias = ArrayPattern | ScalarPattern | IntPattern | StaticPattern
-
-
-def bind(extents: Sequence[Extent], values: Sequence[int], sizes: Sizes) -> bool:
-    """Whether the values fit. A size that `sizes` lacks takes the first value that it meets."""
-    return len(extents) == len(values) and all(
-        value == (sizes.setdefault(extent, value) if isinstance(extent, Size) else extent)
-        for extent, value in zip(extents, values, strict=True)
-    )
 
 
 def static_key(value: object) -> Hashable:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.guards import GuardWriter
+from lanewise.trace.patterns import ArrayPattern
 from lanewise.trace.state import (
     MISSING,
     Equals,
@@ -36,6 +37,7 @@ TYPE = HEAD_WORDS - 1
 VALUE = HEAD_WORDS  # of a float and of a NumPy scalar
 DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(HEAD_WORDS, HEAD_WORDS + 7)  # of an ndarray
 
+CONTIGUOUS = {"C": 0x1, "F": 0x2}
 PY_EQ = 2
 
 _FIXED_ATTRIBUTES = {FunctionType: ("__globals__", "__closure__"), MethodType: ("__func__", "__self__")}
@@ -169,16 +171,29 @@ class StateWriter(GuardWriter):
     def _guard_array(self, step: Laid | Holds, value: str, example: Any) -> None:
         is_array = isinstance(example, np.ndarray | Constant)
         if not is_array or (isinstance(step, Holds) and not example.flags.c_contiguous):
-            return self._guard_by_python(value, step.passes)
+            passes = step.passes if isinstance(step, Holds) else lambda it: step.pattern.fits(it, {})
+            return self._guard_by_python(value, passes)
         array = self.array_of(value, type(example))
         if isinstance(step, Holds):
             data = self.address(ctypes.create_string_buffer(step.data))
             operands = f"ptr {self.load('ptr', array, DATA)}", f"ptr {data}", f"i64 {len(step.data)}"
             return self.require(f"icmp eq i32 {self.call('i32', 'memcmp', *operands)}, 0")
-        for field, expected in (SHAPE, step.shape), (STRIDES, step.strides):
-            for actual, extent in zip(self.extents(array, field, len(expected)), expected, strict=True):
-                self.bind(extent, actual)
-        return self.guard_equal(self.load("ptr", array, DTYPE), step.dtype)
+        return self.guard_pattern(array, step.pattern)
+
+    def guard_pattern(self, array: str, pattern: ArrayPattern) -> None:
+        for extent, value in zip(pattern.shape, self.extents(array, SHAPE, len(pattern.shape)), strict=True):
+            self.bind(extent, value)
+        if isinstance(pattern.layout, tuple):
+            strides = self.extents(array, STRIDES, len(pattern.shape))
+            for extent, value in zip(pattern.layout, strides, strict=True):
+                self.bind(extent, value)
+        else:
+            self.guard_flag(array, CONTIGUOUS[pattern.layout])
+        self.guard_equal(self.load("ptr", array, DTYPE), pattern.dtype)
+
+    def guard_flag(self, array: str, flag: int) -> None:
+        flags = self.load("i32", array, FLAGS)
+        self.require(f"icmp ne i32 {self.let(f'and i32 {flags}, {flag}')}, 0")
 
 
 def _lasting(steps: Sequence[Step], count: int) -> set[int]:

@@ -10,6 +10,7 @@ from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Atom, Index, Size
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
+from lanewise.trace.patterns import ArrayPattern
 from lanewise.trace.state import Captured, State
 
 
@@ -19,6 +20,11 @@ class ArrayArgument:
     dtype: DType
     strides: tuple[Index, ...]  # in bytes
     constant: bool = False
+
+    @staticmethod
+    def of(pattern: ArrayPattern) -> ArrayArgument:
+        shape, strides = pattern.indices
+        return ArrayArgument(shape, pattern.dtype, strides, pattern.constant)
 
 
 @frozen

@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.frozen import frozen
 from lanewise.ir.index import Size
 from lanewise.ir.node import node
-from lanewise.ir.types import DType
+from lanewise.trace.patterns import ArrayPattern, Placeholder, Sizes
 
 MISSING: Any = object()  # what a fetch gives if there is nothing to find
 ABSENCES = (AttributeError, LookupError, TypeError, ValueError)  # the last is an empty cell's
@@ -104,16 +104,10 @@ class Equals:
 
 @node
 class Laid:
-    """Of an ndarray."""
+    """Of an array. It gives the pattern's run-time sizes their values."""
 
     place: int
-    dtype: DType
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    def passes(self, value: Any) -> bool:
-        array = np.asarray(value)
-        return (array.dtype, array.shape, array.strides) == (self.dtype, self.shape, self.strides)
+    pattern: ArrayPattern
 
 
 @node
@@ -145,6 +139,10 @@ class Captured(NamedTuple):
     inputs: Sequence[Any] = ()
     sizes: Mapping[Size, int] = {}
 
+    def agrees_with(self, sizes: Sizes) -> bool:
+        """Also adds its own. An array in a tree may share a size with an argument."""
+        return all(sizes.setdefault(size, value) == value for size, value in self.sizes.items())
+
 
 @frozen
 class State:
@@ -154,12 +152,16 @@ class State:
 
     def read(self, function: object, arguments: Sequence[object]) -> list[Any] | None:
         """The value at each place. None if something has changed that the trace relied on."""
-        values = [function, *arguments]
+        values: list[Any] = [function, *arguments]
+        sizes: Sizes = {}
         for step in self.steps:
             if isinstance(step, Fetch):
                 values.append(step.value(values))
             elif isinstance(step, Shared):
                 if (values[step.place] is values[step.other]) != step.expected:
+                    return None
+            elif isinstance(step, Laid):
+                if not step.pattern.fits(values[step.place], sizes):
                     return None
             elif not step.passes(values[step.place]):
                 return None
@@ -170,9 +172,11 @@ class State:
         return None if values is None else self.picked(values)
 
     def picked(self, values: Sequence[Any]) -> Captured:
-        return Captured(
-            [values[place] for place in self.inputs], {size: values[place] for size, place in self.sizes}
-        )
+        sizes = {size: values[place] for size, place in self.sizes}
+        for step in self.steps:
+            if isinstance(step, Laid) and not isinstance(values[step.place], Placeholder):
+                step.pattern.fits(values[step.place], sizes)
+        return Captured([values[place] for place in self.inputs], sizes)
 
     @property
     def nbytes(self) -> int:

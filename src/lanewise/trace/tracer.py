@@ -59,7 +59,7 @@ def trace(
     constants = [a for a in (*arguments, *keywords.values()) if isinstance(a, ArrayArgument) and a.constant]
     indices = [index for argument in constants for index in _indices(argument)]
     fixed = [size for size in sizes_in(indices) if size.index in indices]
-    values, changes = watch or ([_value(each) for each in (*arguments, *keywords.values())], None)
+    watched = watch or Watch([_value(each) for each in (*arguments, *keywords.values())], None)
     compiled_in: set[Hashable] = set()
     lessons = Lessons(branches, overlapping)
 
@@ -72,8 +72,9 @@ def trace(
                     return traced
 
     def run_once(assumptions: Assumptions) -> Traced:
-        state, captures = Recording(assumptions, lessons), Captures(changes, compiled_in, hints is not None)
-        watching = Reader(function, values, captures)
+        state = Recording(assumptions, lessons)
+        captures = Captures(watched, compiled_in, fixed, has_hints=hints is not None)
+        watching = Reader(function, watched.values, captures)
         try:
             return contextvars.copy_context().run(_run, function, arguments, keywords, state, watching)
         except Exception as error:

@@ -17,7 +17,8 @@ from lanewise.trace.watch.captures import is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import example
 from lanewise.trace.watch.libraries import IMPURE_METHODS, LAZY_IMPORTS, is_users, is_users_class
-from lanewise.trace.watch.objects import use, value
+from lanewise.trace.watch.lookups import LOOKUPS
+from lanewise.trace.watch.objects import is_tensor, use, value
 from lanewise.trace.watch.reader import effect, reader, unwatched
 
 
@@ -27,6 +28,8 @@ def attribute(item: Any, name: str) -> Any:
     if is_array(item) or isinstance(item, Traceable):
         if is_array(item) and not hasattr(np.ndarray, name) and not isinstance(item, np.void):
             return _of_subclass(item, name)
+        return _of_array(use(item), name)
+    if is_tensor(item) and callable(getattr(np.ndarray, name, None)) and name not in LOOKUPS["torch"]:
         return _of_array(use(item), name)
     if type(item) is super:
         return _of_super(item, name)

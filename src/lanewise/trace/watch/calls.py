@@ -218,6 +218,9 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         for each in attributes_of(first):
             if type(each) is dict:
                 use(each)
+    if function is sorted and _has_distinct_keys(first):  # its values are only moved
+        keywords = {key: _keyword(key, item) for key, item in keywords.items()}
+        return _moving(function, *arguments, **keywords)
     if is_in(function, libraries.MOVERS):
         return _moving(function, *arguments, **keywords)
     if is_ufunc or package_of(maker) in libraries.NUMPY or is_in(function, FUNCTIONS):
@@ -225,6 +228,12 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if package_of(maker) in libraries.EXACTING:
         arguments, keywords = (constants_of(each, _name(function)) for each in (arguments, keywords))
     return _computing(function, *arguments, **keywords)
+
+
+def _has_distinct_keys(item: Any) -> bool:
+    if type(item) is type({}.items()):
+        return all(is_atom(key) for key, _ in use(item))
+    return type(item) is dict and all(map(is_atom, use(item)))
 
 
 def _maker(function: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,18 +12,20 @@ from numpy.typing import NDArray
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.failures import failure
-from lanewise.ir.index import Size, as_index
-from lanewise.ir.types import ELEMENT_TYPES
+from lanewise.ir.index import Size
+from lanewise.ir.types import ELEMENT_TYPES, DType
 from lanewise.trace.array import Array, buffers_read
+from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.inputs import new_input
-from lanewise.trace.recording import Recording, sizes
+from lanewise.trace.patterns import ArrayPattern, Placeholder
+from lanewise.trace.recording import Recording, recording, sizes
 from lanewise.trace.scalars import Integer
 from lanewise.trace.signature import ArrayArgument, ScalarArgument
 from lanewise.trace.source import unsupported
-from lanewise.trace.state import Holds, IsInt64, Laid, OfType, atom_key
+from lanewise.trace.state import MISSING, Holds, IsInt64, Laid, OfType, atom_key
 from lanewise.trace.table import Traceable
 from lanewise.trace.value import of_data
-from lanewise.trace.watch.reader import Reader
+from lanewise.trace.watch.reader import Reach, Reader, unwatched
 
 LARGEST_COMPILED_IN = 2048  # bytes, which each call compares. A table of 256 entries fits.
 # After so many changes, a value is taken at each call. An int is often a size, which is best left exact.
@@ -58,6 +60,9 @@ class Watch(NamedTuple):
 
     values: Sequence[Any]  # the arguments of one call
     changes: Changes | None  # without them, all that the kernel captures is compiled in
+    # For an array that is taken at each call: its pattern, given its path, itself and its exact pattern.
+    generalised: Callable[[Hashable, Any, ArrayPattern], ArrayPattern] = lambda _path, _array, exact: exact
+    normalised: Callable[[Any], Any] | None = None  # makes an array of a tensor, in native byte order
 
 
 class Input(NamedTuple):
@@ -65,6 +70,7 @@ class Input(NamedTuple):
     path: Hashable
     argument: ArrayArgument | ScalarArgument
     is_large: bool
+    is_firm: bool  # like an argument, it is never compiled in
 
 
 def is_constant(item: object) -> bool:
@@ -73,7 +79,20 @@ def is_constant(item: object) -> bool:
 
 
 def is_array(item: object) -> bool:
-    return issubclass(type(item), np.ndarray | np.void) or is_constant(item)
+    kind = type(item)
+    on_gpu = kind.__module__ == "lanewise.runtime.cuda.arrays"
+    return issubclass(kind, np.ndarray | np.void | Placeholder) or on_gpu or is_constant(item)
+
+
+def exact_pattern(item: Any) -> ArrayPattern:
+    return (
+        item.pattern if isinstance(item, Placeholder) else ArrayPattern.of(item, constant=is_constant(item))
+    )
+
+
+def is_native(dtype: DType) -> bool:
+    """`isnative` overlooks a field that is an array."""
+    return all(is_native(dtype[name].base) for name in dtype.names) if dtype.names else dtype.isnative
 
 
 def has_own_meaning(kind: type) -> bool:
@@ -91,32 +110,34 @@ def require_plain(array: object) -> None:
 
 
 class Captures:
-    def __init__(self, changes: Changes | None, compiled_in: Collection[Hashable], takes_ints: bool) -> None:
-        """Without `changes` everything is compiled in, and otherwise at least what has these paths."""
+    def __init__(
+        self, watch: Watch, compiled_in: Collection[Hashable], fixed: list[Size], *, has_hints: bool
+    ) -> None:
+        """What has a path in `compiled_in` is compiled in. `fixed` grows by the sizes of constants."""
         self.inputs: dict[Buffer, Input] = {}
         self.ints: dict[Size, int] = {}  # with their places
-        self._changes, self._compiled_in, self._takes_ints = changes, compiled_in, takes_ints
+        self.watch, self._changes = watch, watch.changes
+        self._compiled_in, self._fixed, self._has_hints = compiled_in, fixed, has_hints
         self._int_paths: dict[Size, Hashable] = {}
         self._stand_ins: dict[int, Any] = {}
         self.places: dict[int, int] = {}  # of stand-ins, by id
 
     def suspects(self, state: Recording) -> list[Hashable]:
         """After a failure that `needed` doesn't explain, the paths to compile in at the next try."""
-        small = [
-            *(each.path for each in self.inputs.values() if not each.is_large),
-            *self._int_paths.values(),
-        ]
-        return small or ([] if state.wanted else [each.path for each in self.inputs.values()])
+        loose = [each for each in self.inputs.values() if not each.is_firm]
+        small = [*(each.path for each in loose if not each.is_large), *self._int_paths.values()]
+        return small or ([] if state.wanted else [each.path for each in loose])
 
     def needed(self, state: Recording) -> list[Hashable]:
         """The paths of what the kernel has to know after all, or might be refused for at some call."""
         refusals = [
             check.failed for check in state.checks if type(failure(check.message)) is UnsupportedError
         ]
-        scalars = (buffer for buffer in buffers_read(refusals) if buffer in self.inputs)
+        loose = {buffer for buffer, each in self.inputs.items() if not each.is_firm}
+        scalars = (buffer for buffer in buffers_read(refusals) if buffer in loose)
         buffers = [buffer for buffer in scalars if not self.inputs[buffer].is_large]
-        if all(buffer.data is not None or buffer in self.inputs for buffer in state.wanted):
-            buffers += [buffer for buffer in state.wanted if buffer in self.inputs]
+        if all(buffer.data is not None or buffer in loose for buffer in state.wanted):
+            buffers += [buffer for buffer in state.wanted if buffer in loose]
         fixed = (size for size in self.ints if refusals or state.sizes.simplify(size.index).value is not None)
         return [*(self.inputs[buffer].path for buffer in buffers), *(self._int_paths[size] for size in fixed)]
 
@@ -141,7 +162,7 @@ class Captures:
         value, path, test = reader.values[place], reader.paths[place], IsInt64(place)
         if (
             self._changes
-            and self._takes_ints
+            and self._has_hints
             and self._varies(path, hex(value), INT_CHANGES)
             and test.passes(value)
         ):
@@ -152,32 +173,77 @@ class Captures:
                 self.stand(place, Integer(size.index))
         return self._stand_ins.get(place)
 
+    def normalised(self, reader: Reader, item: Any) -> Any:
+        """A tensor or an array in a tree, as it would be if it were an argument."""
+        if self.watch.normalised is None or not reader.reach_of(item):
+            return item
+        found = unwatched(reader.read, item, self.watch.normalised)
+        return self.watch.normalised(item) if found is MISSING else found
+
     def array(self, reader: Reader, item: Any) -> Any:
         place = reader.fix(item)
         if place in self._stand_ins:
             return self._stand_ins[place]
-        data = np.asarray(item)
-        _note_layout(reader, place, data)
-        is_record, is_large = isinstance(item, np.void), data.nbytes > LARGEST_COMPILED_IN
-        path, is_plain = reader.paths[place], data.dtype.kind not in _NOT_NUMBERS and not is_record
-        if is_plain and (
-            self._is_open(path) if is_large else self._varies(path, data.tobytes(), ARRAY_CHANGES)
-        ):
-            shape, strides = (tuple(map(as_index, each)) for each in (data.shape, data.strides))
-            argument = ArrayArgument(shape, data.dtype, strides, is_constant(item))
-            return self._take_at_each_call(reader, place, argument, is_large=is_large)
+        exact = exact_pattern(item)
+        if not is_native(exact.dtype) and (native := self.normalised(reader, item)) is not item:
+            return self.array(reader, native)
+        is_record = isinstance(item, np.void)
+        is_plain = exact.dtype.kind not in _NOT_NUMBERS and not exact.dtype.hasobject and not is_record
+        if is_plain and (stand_in := self._as_input(reader, place, exact)) is not None:
+            return stand_in
 
         snapshot = self.snapshot(reader, item)
-        if data.dtype.kind in _NOT_NUMBERS:
+        if exact.dtype.kind in _NOT_NUMBERS:
             return self.stand(place, snapshot)
-        value, is_odd = of_data(snapshot, reader.names[place]), not data.flags.c_contiguous
+        value, is_odd = of_data(snapshot, reader.names[place]), exact.layout != "C"
         stand_in = Array(value, scalar=is_record, frozen=CAPTURED, permuted=is_odd, strided=is_odd)
         return self.stand(place, stand_in)
 
+    def _as_input(self, reader: Reader, place: int, exact: ArrayPattern) -> Any:
+        """None if the array is to be compiled in."""
+        item, path, is_firm = reader.values[place], reader.paths[place], self._is_firm(reader, place)
+        if isinstance(item, Placeholder):
+            pattern, is_large = exact, True
+        else:
+            is_large = item.size * item.itemsize > LARGEST_COMPILED_IN
+            if is_large or reader.reaches[place]:
+                is_taken = self._is_open(path)
+            else:
+                is_taken = self._varies(path, np.asarray(item).tobytes(), ARRAY_CHANGES)
+            if not is_taken and not is_firm:
+                return None
+            pattern = self.watch.generalised(path, item, exact)
+            if self._has_hints:
+                pattern.fits(item, hints := dict[Size, int]())
+                sizes().hints.update(hints.items())
+        reader.steps.append(Laid(place, pattern))
+        argument, state = ArrayArgument.of(pattern), recording()
+        own = sizes_in([*argument.shape, *argument.strides])
+        state.run_time_sizes = tuple(dict.fromkeys([*state.run_time_sizes, *own]))
+        self._fixed += [size for size in own if pattern.constant and size not in self._fixed]
+        return self._take_at_each_call(reader, place, argument, is_large=is_large, is_firm=is_firm)
+
+    def _is_firm(self, reader: Reader, place: int) -> bool:
+        is_passed = self._changes is not None and reader.reaches[place] is Reach.PASSED
+        return is_passed or isinstance(reader.values[place], Placeholder)
+
     def snapshot(self, reader: Reader, item: Any) -> NDArray[Any]:
         """The array's contents, which later calls must have too."""
-        place, data = reader.fix(item), np.asarray(item)
-        _note_layout(reader, place, data)
+        place, exact = reader.fix(item), exact_pattern(item)
+        if exact.dtype.hasobject:
+            raise unsupported("This use of a captured array of objects", "Use a list.")
+        if (
+            self._is_firm(reader, place)
+            and exact.dtype.kind not in _NOT_NUMBERS
+            and type(item) is not np.void
+        ):
+            raise unsupported(
+                "Handing a tree that holds arrays to code that needs their contents",
+                "Write that step as a loop or a comprehension over the tree.",
+            )
+        data = np.asarray(item)
+        if reader.is_first("layout", place):
+            reader.steps.append(Laid(place, exact))
         if is_constant(item) and data.nbytes > LARGEST_COMPILED_IN:
             reader.pin(item)
             return data
@@ -197,15 +263,14 @@ class Captures:
         )
 
     def _take_at_each_call(
-        self, reader: Reader, place: int, argument: ArrayArgument | ScalarArgument, *, is_large: bool = False
+        self,
+        reader: Reader,
+        place: int,
+        argument: ArrayArgument | ScalarArgument,
+        *,
+        is_large: bool = False,
+        is_firm: bool = False,
     ) -> Any:
         buffer, stand_in = new_input(reader.names[place], argument, CAPTURED)
-        self.inputs[buffer] = Input(place, reader.paths[place], argument, is_large)
+        self.inputs[buffer] = Input(place, reader.paths[place], argument, is_large, is_firm)
         return self.stand(place, stand_in)
-
-
-def _note_layout(reader: Reader, place: int, data: NDArray[Any]) -> None:
-    if data.dtype.hasobject:
-        raise unsupported("This use of a captured array of objects", "Use a list.")
-    if reader.is_first("layout", place):
-        reader.steps.append(Laid(place, data.dtype, data.shape, data.strides))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.trace.array import Array
+from lanewise.trace.patterns import Placeholder
 from lanewise.trace.scalars import Number, is_python_number
 from lanewise.trace.state import MISSING, OfType, Shared, is_atom
 from lanewise.trace.table import Traceable
@@ -17,6 +18,8 @@ def example(item: Any) -> Any:
     """Something real of the type that the item has outside a kernel."""
     active = reader()
     place = active.captures.places.get(id(item))
+    if isinstance(given := item if place is None else active.values[place], Placeholder):
+        return np.zeros(0, given.pattern.dtype)
     if place is not None and active.values[place] is not MISSING:
         if active.is_first("type", place):
             active.steps.append(OfType(place, type(active.values[place])))

@@ -168,6 +168,13 @@ def is_users_class(kind: type) -> bool:
     return is_python and not _is_library(kind)
 
 
+def is_plain_object(item: object) -> bool:
+    """Whether its attributes, and its items if it is a tuple, a list or a dict, are all that it holds."""
+    plain = (object, tuple, list, dict, collections.OrderedDict, SimpleNamespace)
+    bases = [base for base in type(item).__mro__ if not is_users_class(base)]
+    return all(base in plain or package_of(base) in ("abc", "argparse", "typing") for base in bases)
+
+
 def impure_base(kind: type) -> type | None:
     """One that may keep state where no attribute shows it, as a random generator or a file does."""
     bases = (base for base in kind.__mro__ if not is_users_class(base) and package_of(base) != "argparse")

@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise.trace.state import Equals, entry, is_atom
 from lanewise.trace.table import Traceable
-from lanewise.trace.watch.captures import is_array, require_plain
+from lanewise.trace.watch.captures import exact_pattern, is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_hooks, lend_to_methods
 from lanewise.trace.watch.libraries import (
     CONTAINERS,
@@ -37,7 +37,7 @@ def use(item: Any) -> Any:
     """For code that looks at the item itself, and no more than moves what it holds."""
     if isinstance(item, Traceable) or is_atom(item):
         return item
-    if is_array(item):
+    if is_array(item) or is_tensor(item):
         return _array(item)
     _open(item, set())
     return item
@@ -47,11 +47,15 @@ def value(item: Any) -> Any:
     """For code that may compute with anything that the item holds."""
     if isinstance(item, Traceable) or is_atom(item):
         return item
-    if is_array(item):
+    if is_array(item) or is_tensor(item):
         return _array(item)
     if type(item) in (tuple, list) and all(part is not item for part in _parts(item)):
         parts = [value(part) for part in item]
         return item if all(map(operator.is_, parts, item)) else type(item)(parts)
+    if _is_named_tuple(item) and any(map(is_array, _parts(item))):
+        return tuple.__new__(type(item), map(value, item))
+    if type(item) is type({}.values()) and any(map(is_array, item)):
+        return list(map(value, item))
     if type(item) is slice:
         _expose(item, set())
         return slice(*map(value, (item.start, item.stop, item.step)))
@@ -61,11 +65,24 @@ def value(item: Any) -> Any:
     return item
 
 
+def _is_named_tuple(item: object) -> bool:
+    return isinstance(item, tuple) and hasattr(type(item), "_fields") and not type(item).__dictoffset__
+
+
+def is_tensor(item: object) -> bool:
+    """Whether it is another library's, in a tree that was passed."""
+    active = reader()
+    is_foreign = hasattr(type(item), "__dlpack__") and not is_array(item)
+    return is_foreign and active.captures.watch.normalised is not None and bool(active.reach_of(item))
+
+
 def _array(item: Any) -> Any:
     if not reader().is_outer(item):
         return item
+    if is_tensor(item):
+        item = reader().captures.normalised(reader(), item)
     require_plain(item)
-    if item.dtype == object:
+    if exact_pattern(item).dtype == object:
         use(reader().read(item, np.ndarray.tolist))
         return np.broadcast_to(item, item.shape)  # which is read-only
     return reader().captures.array(reader(), item)
@@ -154,11 +171,20 @@ def _read_all(holder: object, whole: Any) -> tuple[Any, ...]:
     return keys
 
 
+def slots_of(kind: type) -> list[str]:
+    """Those of its bases first, and each class's as it declares them."""
+    names: list[str] = []
+    for base in reversed(kind.__mro__):
+        if (declared := vars(base).get("__slots__")) is not None:
+            members = [name for name, each in vars(base).items() if isinstance(each, MemberDescriptorType)]
+            names += [*(name for name in declared if name in members), *members]
+    return list(dict.fromkeys(names))
+
+
 def attributes_of(item: Any) -> list[Any]:
     """All that an instance holds. Its dict comes as one."""
     kind, active = type(item), reader()
-    members = (pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
-    names = [name for name, member in members if isinstance(member, MemberDescriptorType)]
+    names = slots_of(kind)
     names += ["__dict__"] if kind.__dictoffset__ and not isinstance(item, FunctionType) else []
     if isinstance(item, functools.partial):
         names += ["func", "args", "keywords"]

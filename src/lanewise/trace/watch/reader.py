@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lanewise.trace.patterns import Placeholder
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, Equals, Fetch, Is, OfType, Shared, Step, atom_key, is_atom, itself
 
@@ -23,6 +24,14 @@ _SINGULAR = (type, ModuleType, enum.Enum, np.ufunc)  # always outer, and known b
 _NUMPY_FUNCTION = type(np.sum)
 
 
+class Reach(enum.IntEnum):
+    """How the kernel came by a value."""
+
+    CAPTURED = 0  # through a function, a class or a module
+    HELD = 1  # from an argument or `self`, through an attribute
+    PASSED = 2  # from an argument, through tuples, lists and dicts alone
+
+
 class Reader:
     def __init__(self, function: object, arguments: Sequence[Any], captures: Captures) -> None:
         self.captures = captures
@@ -30,6 +39,7 @@ class Reader:
         self.steps: list[Step] = []
         self.paths: list[Hashable] = list(range(len(self.values)))  # name the places from trace to trace
         self.names = ["constant"] * len(self.values)
+        self.reaches = [Reach.HELD, *[Reach.PASSED] * len(arguments)]
         self.lent: dict[FunctionType, CodeType] = {}  # the user's own code, where ours has taken its place
         self.loaded: Any = MISSING  # what the variable that is being loaded gives
         self.silences = 0  # the blocks of `catch_warnings` that are open
@@ -55,6 +65,9 @@ class Reader:
     def is_outer(self, item: object) -> bool:
         return id(item) in self._places or isinstance(item, _SINGULAR)
 
+    def reach_of(self, item: object) -> Reach:
+        return self.reaches[self._places[id(item)]] if id(item) in self._places else Reach.CAPTURED
+
     def require_own(self, item: object, change: str) -> None:
         if self.is_outer(item):
             raise effect(change)
@@ -64,6 +77,7 @@ class Reader:
         if id(item) not in self._places:
             path = item.__qualname__ if isinstance(item, type | FunctionType) else name
             self._places[id(item)] = self._append(Fetch(0, itself, (item,)), item, path, "constant")
+            self.reaches.append(Reach.CAPTURED)
         return self._places[id(item)]
 
     def fetch(self, holder: object, function: Callable[..., Any], *arguments: Any) -> int:
@@ -75,6 +89,7 @@ class Reader:
             name = next(names, self.names[source])
             path = self.paths[source], function, key
             self._fetched[source, function, key] = self._append(step, step.value(self.values), path, name)
+            self.reaches.append(min(self.reaches[source], _reach_through(holder, function)))
         return self._fetched[source, function, key]
 
     def read(self, holder: object, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -99,6 +114,8 @@ class Reader:
             self.steps.append(Shared(place, first, expected=True))
         elif isinstance(value, BuiltinFunctionType | MethodWrapperType):
             self._take_builtin(place, value)
+        elif isinstance(value, Placeholder):
+            self.steps.append(OfType(place, value.kind))
         else:
             self.steps.append(OfType(place, type(value)))
             if isinstance(value, int | float | complex | str | bytes):  # a subclass of one
@@ -125,6 +142,13 @@ class Reader:
         self.paths.append(path)
         self.names.append(name if name.isidentifier() and name.isascii() else "constant")
         return len(self.values) - 1
+
+
+def _reach_through(holder: object, function: object) -> Reach:
+    if isinstance(holder, (FunctionType, *_SINGULAR)):
+        return Reach.CAPTURED
+    is_entry = isinstance(holder, list | dict) and function not in (getattr, object.__getattribute__)
+    return Reach.PASSED if is_entry or isinstance(holder, tuple) else Reach.HELD
 
 
 def effect(change: str) -> Exception:
