@@ -29,7 +29,10 @@ from lanewise.ir.expr import (
 )
 from lanewise.ir.failures import failure
 from lanewise.ir.index import Atom, Axis, Index, Least, Quotient, Size
+from lanewise.ir.memory import poisoned
+from lanewise.ir.node import by_age
 from lanewise.ir.program import Program
+from lanewise.ir.steps import Bind, Check, Jump, Label, Land, Raise, Reserve, Step, Update
 from lanewise.ir.types import DType, boolean, int64
 from lanewise.ir.walk import tensors
 
@@ -44,15 +47,21 @@ def evaluate(program: Program, inputs: Sequence[Any], sizes: Mapping[Size, int])
 
     A check that fails raises its error. An access out of bounds is a fault in the program: IndexError.
     """
-    state = State[Values](program, inputs, sizes)
-    messages = {check.failed: check.message for check in program.checks}
+    run = _Run(program, inputs, sizes)
+    made: list[Tensor | Step] = [*tensors([*program.results, *(t for step in program.steps for t in step.tensors)])]
+    order = sorted([*made, *program.steps], key=by_age)
+    places = {step.label: place for place, step in enumerate(order) if isinstance(step, Land)}
+    place = 0
     with np.errstate(all="ignore"):
-        for tensor in tensors([*program.results, *messages]):
-            scope = _Scope(state, {}, np.True_).within(tensor.axes)
-            state.computed[tensor] = np.broadcast_to(scope.value(tensor.body), state.shape(tensor.axes))
-            if tensor in messages and state.computed[tensor]:
-                raise failure(messages[tensor])
-    return [np.array(state.computed[tensor], order="C") for tensor in program.results]
+        while place < len(order):
+            item, place = order[place], place + 1
+            if isinstance(item, Tensor):
+                run.compute(item)
+            elif label := run.step(item):
+                for skipped in order[place : places[label]]:
+                    run.computed.pop(skipped, None)  # type: ignore[call-overload]
+                place = places[label]
+        return [np.array(run[tensor], order="C") for tensor in program.results]
 
 
 class State(Generic[T]):
@@ -61,6 +70,9 @@ class State(Generic[T]):
         self.arguments = dict(zip(buffers, map(np.asarray, inputs), strict=True))
         self.sizes: dict[Atom, int] = dict(sizes.items())
         self.computed: dict[Tensor, T] = {}
+
+    def __getitem__(self, tensor: Tensor) -> T:
+        return self.computed[tensor]
 
     def shape(self, axes: Sequence[Axis]) -> tuple[int, ...]:
         return tuple(axis.extent.evaluate(self.sizes) for axis in axes)
@@ -133,6 +145,51 @@ class Scope(Generic[T]):
         return self._pick(buffer.name, starting_at_each_byte, [offset + first]).astype(dtype)
 
 
+class _Run(State[Values]):
+    """Writes go to the inputs themselves."""
+
+    def __getitem__(self, tensor: Tensor) -> Values:
+        """One that was made on another path reads no memory, and so can be computed here."""
+        return self.computed[tensor] if tensor in self.computed else self._value(tensor)
+
+    def _value(self, tensor: Tensor) -> Values:
+        scope = _Scope(self, {}, np.True_).within(tensor.axes)
+        return np.broadcast_to(scope.value(tensor.body), self.shape(tensor.axes))
+
+    def compute(self, tensor: Tensor) -> None:
+        self.computed[tensor] = self._value(tensor)
+
+    def step(self, step: Step) -> Label | None:
+        """Gives where to go, if not to the next."""
+        match step:
+            case Check(failed, message) if self[failed]:
+                raise failure(message)
+            case Raise(message):
+                raise failure(message)
+            case Reserve(buffer, size):
+                old = self.arguments.get(buffer, poisoned(0))
+                self.arguments[buffer] = np.append(old, poisoned(max(size.evaluate(self.sizes) - old.size, 0)))
+            case Update(target, value):
+                self._store(target, value)
+            case Bind(sizes, values):
+                self.sizes |= {size: int(self[value]) for size, value in zip(sizes, values, strict=True)}
+                for size in sizes:
+                    low, high = (self.sizes[size] if end is None else end.evaluate(self.sizes) for end in (size.low, size.high))
+                    assert low <= self.sizes[size] <= high, f"{size.name} is outside its bounds"
+            case Jump(label, when) if when is None or self[when]:
+                return label
+        return None
+
+    def _store(self, target: Read, value: Tensor) -> None:
+        data = np.array(self[value], order="C")
+        memory, first = self.memory(target.buffer)
+        offsets = _Scope(self, {}, np.True_).within(value.axes)._index(target.offset) + first
+        places = np.broadcast_to(offsets, data.shape)[..., None] + np.arange(data.itemsize)
+        if places.size and (places.min() < 0 or places.max() >= memory.size):
+            raise IndexError(f"the program writes outside {target.buffer.name}")
+        memory[places.ravel()] = data.reshape(-1).view(np.uint8)
+
+
 class _Scope(Scope[Values]):
     def value(self, expr: Expr) -> Values:
         if expr not in self._values:
@@ -149,7 +206,7 @@ class _Scope(Scope[Values]):
             case Read(buffer, offset, dtype):
                 return self._read(buffer, self._index(offset), dtype)
             case Load(tensor, place):
-                return self._pick(tensor.name, self.state.computed[tensor], [self._index(at) for at in place])
+                return self._pick(tensor.name, self.state[tensor], [self._index(at) for at in place])
             case Op(name, operands, dtype):
                 values = [self.value(operand) for operand in operands]
                 alike = values[1:] if name in ("select", "rarely") else values

@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.errors import ArgumentError
 from lanewise.frozen import frozen
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.expr import Buffer, Read, Tensor, dense_strides, flat
-from lanewise.ir.index import Size, product
+from lanewise.ir.expr import Buffer, Expr, Read, Tensor, dense_strides, flat
+from lanewise.ir.failures import DomainError
+from lanewise.ir.index import Local, Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
 from lanewise.ir.walk import nodes, tensors
 from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.elements import is_opaque
+from lanewise.trace.lessons import Retrace
+from lanewise.trace.memory import is_unset, load, reserved, store
+from lanewise.trace.patches import Patched
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Integer, from_index
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import COMPUTE_OUTSIDE, Function, Traceable, call
 from lanewise.trace.value import Shape, Value, as_tensor, of_memory
 
+READ_ONLY = "a read-only array"
+PICKED = "a view that a run-time index picked"
 _NUMPY_ATTRIBUTES = frozenset(dir(np.ndarray))
 
 
@@ -36,6 +43,7 @@ class View:
     read: Callable[[Value], Value]
     write: Callable[[Value, Value], Value] | None = None  # None if NumPy makes the view read-only
     certain: bool = True  # False if NumPy may copy instead, depending on strides
+    moves: bool = False  # where it lies is known only while the kernel runs
 
 
 def _method(function: Function) -> Callable[..., Any]:
@@ -46,8 +54,20 @@ def _methods(*functions: Function) -> list[Callable[..., Any]]:
     return [_method(function) for function in functions]
 
 
+class Contents(NamedTuple):
+    """All that changes of an array that owns its elements. Each write gives it a new `value`."""
+
+    value: Value
+    stored: bool = False  # it lives in memory, and `value` is its location
+    spoiled: Hashable = None  # the join that made a copy stand for it, where the copy has been written since
+
+
 class Array(Traceable):
     """`frozen` says what the array is, if it can't be written. `scalar` marks a NumPy scalar."""
+
+    key: Hashable = None  # of an input that may be written
+    home: Buffer | None = None  # the memory that it lives in, on the paths where it is stored
+    twins: Mapping[Array, Hashable] = {}  # the owners that Python may hold as this same one, by each's join
 
     def __init__(
         self,
@@ -62,14 +82,14 @@ class Array(Traceable):
         recording().count_operation()
         for size in value.shape:
             sizes().keep_simple(size)
-        self._value = value
+        self.contents = Contents(value)  # a view's are worked out from those of its owner
         self.scalar = scalar and value.ndim == 0
         self.frozen = frozen
         self.permuted = permuted and value.ndim > 1  # NumPy may not lay its axes out in C order
         self.strided = strided  # there may be gaps between its elements
         self._origin = origin
-        self._owner: Array = origin.parent._owner if origin else self
-        self._version: int = origin.parent._version if origin else 0  # writes that `_value` reflects
+        self.owner: Array = origin.parent.owner if origin else self
+        self._basis = self.owner.contents.value  # which a view's contents follow from
 
     def viewed(
         self,
@@ -77,15 +97,16 @@ class Array(Traceable):
         write: Callable[[Value, Value], Value] | None = None,
         *,
         certain: bool = True,
+        moves: bool = False,
         permuted: bool = False,
         strided: bool = False,
     ) -> Array:
         return Array(
-            read(self.value),
-            frozen=self.frozen or ("" if write else "a read-only view"),
+            read(self._current()),
+            frozen=self.frozen or ("" if write else READ_ONLY),
             permuted=permuted or self.permuted,
             strided=strided or self.strided or self.permuted,
-            origin=View(self, read, write, certain),
+            origin=View(self, read, write, certain, moves),
         )
 
     def read_only_view(self, now: Array, read: Callable[[Array], Array], what: str) -> Array:
@@ -93,22 +114,81 @@ class Array(Traceable):
         origin = View(self, lambda value: read(Array(value)).value)
         return Array(now.value, frozen=what, permuted=True, strided=True, origin=origin)
 
+    def _current(self) -> Value:
+        if (join := self.owner.contents.spoiled) is not None:
+            raise unmerged(join)
+        if self._origin and self._basis is not (basis := self.owner.contents.value):
+            for array, view in reversed(self._lineage()):
+                array.contents, array._basis = Contents(view.read(view.parent.contents.value)), basis
+        return self.contents.value
+
+    @property
+    def location(self) -> Value | None:
+        """Where its elements lie in memory that the program writes, if they do."""
+        value = self._current()
+        return value if self.owner.contents.stored and value.base is self.owner.home else None
+
     @property
     def value(self) -> Value:
-        if self._version != self._owner._version:
-            for array, view in reversed(self._lineage()):
-                array._value, array._version = view.read(view.parent._value), self._owner._version
-        return self._value
+        value = self._current()
+        if not self.owner.contents.stored:
+            return value
+        if value.base is self.owner.home:
+            return load(value)
+        assert self._origin
+        return self._origin.read(self._origin.parent.value)
 
     def assign(self, value: Value) -> None:
         """Replace the contents with a value of the same shape and type."""
+        owner, lineage = self.owner, self._writable_lineage()
+        if owner.key is not None or any(view.moves for _, view in lineage):
+            owner.move_to_memory()
+        owner._spoil_twins()
+        array, location = self, self.location
+        for _, view in lineage:
+            if location is None:
+                assert view.write
+                array, value = view.parent, view.write(view.parent.value, value)
+                location = array.location
+        if location is None:
+            owner.contents = Contents(value)
+            recording().patches += isinstance(value, Patched)
+        else:
+            store(location, value)
+            owner.contents = Contents(replace(owner.contents.value), stored=True)
+
+    def move_to_memory(self) -> None:
+        """Its owner's elements, so that a write costs only what it writes."""
+        owner = self.owner
+        value = owner._current()
+        if owner.contents.stored:
+            return
+        if owner.key is not None:
+            recording().lessons.written.add(owner.key)  # what was made of it so far reads it unguarded
+            assert isinstance(value.base, Buffer)
+            owner.home, location = value.base, value
+        else:
+            owner.home = owner.home or Buffer("array")
+            location = reserved(owner.home, value.shape, value.dtype)
+            if not is_unset(value):
+                store(location, value)
+        owner.contents = Contents(location, stored=True)
+
+    def _writable_lineage(self) -> list[tuple[Array, View]]:
+        if self.frozen == READ_ONLY:
+            raise DomainError(located("assignment destination is read-only"))
+        if self.frozen == PICKED and recording().lessons.branches and not recording().lessons.binds:
+            recording().lessons.binds = True
+            raise Retrace
         if self.frozen:
             raise unsupported(f"Writing to {self.frozen}", "Work on a .copy(), and return the result.")
-        for _, view in self._lineage():
-            assert view.write
-            value = view.write(view.parent.value, value)
-        self._owner._value = value
-        self._owner._version += 1
+        return self._lineage()
+
+    def _spoil_twins(self) -> None:
+        for twin, join in self.twins.items():
+            if twin.key is not None or twin.frozen:  # the caller would see the write, or get an error
+                raise unmerged(join)
+            twin.contents = twin.contents._replace(spoiled=join)
 
     def _lineage(self) -> list[tuple[Array, View]]:
         lineage, array = [], self
@@ -127,7 +207,7 @@ class Array(Traceable):
         """In C order, for sure. Views that are each permuted or strided can add up to one that is."""
         if not (self.permuted or self.strided):
             return True
-        owner, views, array = self._owner, [], self
+        owner, views, array = self.owner, [], self
         while view := array._origin:
             views.append(view)
             array = view.parent
@@ -142,7 +222,11 @@ class Array(Traceable):
 
     @property
     def depends_on_arguments(self) -> bool:
-        return any(buffer.data is None for buffer in buffers_read([as_tensor(self.value, "constant")]))
+        """Or on anything else that is known only while the kernel runs, but for the sizes of a call."""
+        if self.owner.contents.stored:
+            return True
+        reads = any(buffer.data is None for buffer in buffers_read([as_tensor(self.value, "constant")]))
+        return reads or (not recording().is_pure and any(isinstance(size, Local) for size in self.origins))
 
     @property
     def origins(self) -> tuple[Size, ...]:
@@ -162,6 +246,10 @@ class Array(Traceable):
         data.flags.writeable = False
         return data[()] if self.scalar else data
 
+    def as_integer(self) -> Expr | None:
+        is_index = not self.ndim and self.dtype.kind in "iu" and self.depends_on_arguments
+        return self.value.at(()) if is_index else None
+
     def operate(self, ufunc: Function, *operands: Any) -> Any:
         exponent = operands[-1]
         is_int = type(exponent) is int or (self.dtype == bool and type(exponent) is Integer)
@@ -174,7 +262,7 @@ class Array(Traceable):
 
     @property
     def extents(self) -> Shape:
-        return self._value.shape
+        return self.contents.value.shape
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -182,11 +270,11 @@ class Array(Traceable):
 
     @property
     def dtype(self) -> DType:
-        return self._value.dtype
+        return self.contents.value.dtype
 
     @property
     def ndim(self) -> int:
-        return self._value.ndim
+        return self.contents.value.ndim
 
     @property
     def size(self) -> Any:
@@ -253,6 +341,18 @@ class Array(Traceable):
         if name in _NUMPY_ATTRIBUTES:
             raise unsupported(f"Assigning to ndarray.{name}", "Use .reshape, .view, or y[...] = values.")
         super().__setattr__(name, value)
+
+
+def unmerged(join: Hashable) -> BaseException:
+    """For a write that Python would show through another name, which here has a copy."""
+    lessons = recording().lessons
+    if join not in lessons.unmerged:
+        lessons.unmerged.add(join)
+        return Retrace()
+    return unsupported(
+        "Writing to an array that, depending on the data, may be another one too",
+        "Take a .copy() where the second name is bound.",
+    )
 
 
 def buffers_read(roots: list[Tensor]) -> tuple[Buffer, ...]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from lanewise.errors import LanewiseError, ShapeError, UnsupportedError
 from lanewise.ir.failures import marked
-from lanewise.ir.index import Atom, Index, IndexLike, Least, Quotient, Size, as_index, at_least, greatest
+from lanewise.ir.index import Atom, Index, IndexLike, Least, Local, Quotient, Size, as_index, at_least, extreme, greatest, locals_in
 from lanewise.trace.handlers import Handlers
 from lanewise.trace.signature import Condition, Relation
 from lanewise.trace.source import located, unsupported
@@ -18,9 +18,11 @@ LARGEST_INDEX = 2**62  # in magnitude; a guard can still subtract two in an int6
 LONGEST_AXIS = 2**48  # an address space; an axis up to this costs no condition
 MOST_ATOMS = 200  # in an int; each `n // 3 + n % 7` doubles them
 MOST_ATOMS_IN_A_SIZE = 48
+MOST_FACTS = 32  # the latest about locals, which are all that a proof looks at
 MOST_FORKS = 100  # on one path; a `while` on a size would never end
 
 _FIX_THE_SIZE = "Give that size as a number, or use np.where."
+_LOCAL_SIZE = "This use of a size that changes while the kernel runs", "Give the array a fixed shape."
 
 
 class Fork(NamedTuple):
@@ -32,6 +34,17 @@ class Fork(NamedTuple):
 
     def refusal(self) -> UnsupportedError:
         return UnsupportedError(self.message)
+
+
+class Known(NamedTuple):
+    """What holds of the locals on one path through the kernel."""
+
+    facts: tuple[tuple[Index, Relation], ...] = ()
+    bound: Mapping[Hashable, Index] = {}  # the sizes that expressions have become
+
+    def shared_with(self, other: Known) -> Known:
+        facts = tuple(fact for fact in self.facts if fact in other.facts)
+        return Known(facts, {key: size for key, size in self.bound.items() if other.bound.get(key) == size})
 
 
 class Assumptions:
@@ -53,6 +66,46 @@ class Assumptions:
         self._answers, self._blind = answers, blind
         self._facts: list[Condition] = []
         self._limits: dict[Index, tuple[int, str]] = {}  # on magnitudes, with their messages
+        self.path = Known()
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives what takes back all that is assumed from here on."""
+        solved, facts, limits, path = dict(self.solved), len(self._facts), dict(self._limits), self.path
+
+        def take_back() -> None:
+            self.solved, self._limits, self.path = dict(solved), dict(limits), path
+            del self._facts[facts:]
+
+        return take_back
+
+    @property
+    def count(self) -> int:
+        """Of the conditions on a call's sizes."""
+        return len(self._facts)
+
+    def note(self, index: Index, relation: Relation) -> None:
+        """A fact about locals, for the rest of this path."""
+        if not self.proved(index, relation):
+            facts = [(self.simplify(index), relation)]
+            if relation == "!=" and (sides := [side for side in (index, -index) if self.proved(side, ">=")]):
+                facts = [(self.simplify(sides[0] - 1), ">=")]
+            elif relation == "==":
+                facts += [(self.simplify(side), ">=") for side in (index, -index)]
+            self.path = self.path._replace(facts=(*self.path.facts[-MOST_FACTS:], *facts))
+
+    def note_bound(self, key: Hashable, size: Index) -> None:
+        recent = list(self.path.bound.items())[-MOST_FACTS:]
+        self.path = self.path._replace(bound=dict([*recent, (key, size)]))
+
+    def holds(self, index: Index) -> bool:
+        """Whether it is never negative. That may be assumed of the call's sizes, if this call allows it."""
+        if self.proved(index, ">="):
+            return True
+        lowest = extreme(self.simplify(index), upward=False)
+        if lowest is None or not self.expected(lowest, ">="):
+            return False
+        self._assume(lowest, ">=")
+        return True
 
     @property
     def conditions(self) -> list[Condition]:
@@ -84,9 +137,9 @@ class Assumptions:
             return self._is_natural(index) or (False if self._is_natural(-index - 1) else None)
         if self._is_natural(index - 1) or self._is_natural(-index - 1):
             return relation == "!="
-        for condition in self._facts:
-            if condition.relation != ">=" and self.simplify(condition.index) in (index, -index):
-                return condition.relation == relation
+        for known, how in (*((each.index, each.relation) for each in self._facts), *self.path.facts):
+            if how != ">=" and self.simplify(known) in (index, -index):
+                return how == relation
         return None
 
     def expected(self, index: Index, relation: Relation) -> bool | None:
@@ -99,15 +152,28 @@ class Assumptions:
     def require(
         self, index: Index, relation: Relation, problem: str, error: type[LanewiseError] = ShapeError
     ) -> None:
-        """Assume what the kernel needs to be valid."""
+        """Assume what the kernel needs to be valid. What depends on locals is checked when it runs."""
+        if locals_in(index):
+            self._check(index, relation, problem, error)
+            return
         if self.expected(index, relation) is False:
             self._assume(*negated(index, relation))  # the kernel may catch the error, and carry on
             raise error(located(problem))
         self._assume(index, relation, problem, error)
 
+    def _check(self, index: Index, relation: Relation, problem: str, error: type[LanewiseError]) -> None:
+        from lanewise.trace.checks import check_that  # which builds on this class
+
+        if self.proved(index, relation) is False:
+            raise error(located(problem))
+        if not (self.holds(index) if relation == ">=" else self.proved(index, relation)):
+            check_that(self.simplify(index), relation, problem, error)
+
     def decide(self, index: Index, relation: Relation, guess: bool | None = None) -> bool:
         """Take the side that the hints take. Without them take `guess`, or else try a side."""
         answer = self.expected(index, relation)
+        if locals_in(index):
+            return self._decided_at_run_time(index, relation, guess) if answer is None else answer
         if answer is None:
             answer = guess
         if answer is None:
@@ -119,7 +185,17 @@ class Assumptions:
         self._assume(index, relation)
         return answer
 
+    def _decided_at_run_time(self, index: Index, relation: Relation, guess: bool | None) -> bool:
+        if guess is None:
+            raise unsupported(*_LOCAL_SIZE)
+        wanted = (index, relation) if guess else negated(index, relation)
+        problem = f"This can be compiled only where {_spell_relation(*wanted)}, which the data have broken."
+        self._check(*wanted, problem, UnsupportedError)
+        return guess
+
     def specialise(self, index: Index) -> int:
+        if locals_in(index):
+            raise unsupported(*_LOCAL_SIZE)
         value = self.hint(index)
         if value is None:
             raise unsupported(f"Using the run-time size {_names(index)} as a Python int", _FIX_THE_SIZE)
@@ -130,6 +206,8 @@ class Assumptions:
         """Python's ints don't wrap. A call fixes the sizes that would take `index` near int64's ends."""
         if index.value is not None:
             return index
+        if locals_in(index) and self.within(index, LARGEST_INDEX):
+            return self.simplify(index)
         share = LARGEST_INDEX >> (len(index.terms) - 1).bit_length()
         if index.has_more_atoms_than(MOST_ATOMS) or not all(
             abs(factor) <= share and self.within(Index({atoms: 1}), share >> (abs(factor) - 1).bit_length())
@@ -143,10 +221,14 @@ class Assumptions:
         """Each slice of a slice nests its length once more. A call fixes the sizes before that gets slow."""
         if size.value is None and self.hints and size.has_more_atoms_than(MOST_ATOMS_IN_A_SIZE):
             for each in sizes_in([size]):
-                self.specialise(each.index)
+                if not isinstance(each, Local):
+                    self.specialise(each.index)
 
     def within(self, index: Index, limit: int) -> bool:
         """Assume that its magnitude is at most `limit`, unless the hints say otherwise."""
+        if self.reach(index) > limit and locals_in(index):
+            ends = [extreme(index, upward=upward) for upward in (False, True)]
+            return all(end is not None and self.within(end, limit) for end in ends)
         if abs(self.hint(index) or 0) > limit:
             return False
         if self.reach(index) > limit:
@@ -163,6 +245,8 @@ class Assumptions:
                     own = self.reach(dividend) // (divisor.value or 1) + 1
                 case Least(left, right):
                     own = max(self.reach(left), self.reach(right))
+                case Local(low=Index() as low, high=Index() as high):
+                    own = max(self.reach(low), self.reach(high))
                 case _:
                     is_axis = isinstance(atom, Size) and atom.least is not None
                     own = LONGEST_AXIS if is_axis and self.hints.get(atom, 0) <= LONGEST_AXIS else 2**63
@@ -191,7 +275,13 @@ class Assumptions:
 
     def _is_natural(self, index: Index) -> bool:
         floors = (self.simplify(known.index) for known in self._facts if known.relation == ">=")
-        return at_least(index, 0) or any(at_least(index, floor) for floor in floors)
+        if at_least(index, 0) or any(at_least(index, floor) for floor in floors):
+            return True
+        own = set(locals_in(index))
+        return any(
+            how == ">=" and not own.isdisjoint(locals_in(floor)) and at_least(index, self.simplify(floor))
+            for floor, how in self.path.facts
+        )
 
     def _assume(
         self, index: Index, relation: Relation, problem: str = "", error: type[LanewiseError] = ShapeError

@@ -6,9 +6,11 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from lanewise.errors import BoundsError, LanewiseError
-from lanewise.ir.expr import Expr, reduce
+from lanewise.ir.expr import Expr, op, position, reduce
+from lanewise.ir.index import Index
 from lanewise.ir.steps import Check
 from lanewise.trace.recording import recording, sizes
+from lanewise.trace.signature import Relation
 from lanewise.trace.value import fresh_axes, make_tensor, place_of
 
 if TYPE_CHECKING:
@@ -23,6 +25,12 @@ def check_not(failed: Expr, problem: str, kind: type[LanewiseError], fix: str = 
         failed &= taken
     message = sizes().handlers.message(kind, problem, fix)
     recording().steps.append(Check(make_tensor("check", (), lambda _: failed), message))
+
+
+def check_that(index: Index, relation: Relation, problem: str, kind: type[LanewiseError]) -> None:
+    check_not(op({"==": "ne", "!=": "eq", ">=": "lt"}[relation], position(index), 0), problem, kind)
+    if TAKEN.get() is None:
+        sizes().note(index, relation)
 
 
 def check_none(faulty: Array, problem: str, kind: type[LanewiseError] = BoundsError) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Expr, const, op
 from lanewise.ir.failures import kind_of
-from lanewise.ir.types import DType
+from lanewise.ir.types import DType, int64
 from lanewise.trace.arithmetic import OPERATORS, all_of, reach_of
 from lanewise.trace.array import Array
 from lanewise.trace.checks import TAKEN
@@ -39,6 +39,11 @@ class Choice(Traceable):
     def constant(self, use: str, fix: str) -> Any:
         item = next(item for taken, item in self.options if taken.constant(use, fix))
         return item.constant(use, fix) if isinstance(item, Traceable) else item
+
+    def as_integer(self) -> Expr | None:
+        if any(_dtype(item).kind not in "iu" for _, item in self.options):
+            return None
+        return _in_type(int64, self.options).value.at(())
 
     def operate(self, ufunc: Function, *operands: Any) -> Any:
         return (

@@ -12,9 +12,10 @@ from lanewise.errors import BoundsError, ShapeError
 from lanewise.ir.expr import Computed, Expr, op, position
 from lanewise.ir.index import ONE, Index, at_least
 from lanewise.ir.types import DType, boolean, int32, int64, is_integer, limits
-from lanewise.trace.array import Array
+from lanewise.trace.array import PICKED, Array
 from lanewise.trace.assumptions import spell, spell_shape
 from lanewise.trace.checks import check_none
+from lanewise.trace.choices import Choice
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.operands import (
     as_array,
@@ -26,10 +27,11 @@ from lanewise.trace.operands import (
     same_size,
     value_of,
 )
+from lanewise.trace.recording import recording
 from lanewise.trace.records import field
-from lanewise.trace.scalars import Integer, from_index
+from lanewise.trace.scalars import Integer, from_data, from_index
 from lanewise.trace.shapes import flattened_if_no_axis, reshaped
-from lanewise.trace.slicing import sliced
+from lanewise.trace.slicing import FromData, sliced
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import call, implements
 from lanewise.trace.ufuncs import where
@@ -39,19 +41,22 @@ WHOLE = slice(None)
 
 
 def _is_integer(key: Any) -> bool:
-    return isinstance(key, int | np.integer | Integer) and not isinstance(key, bool)
+    return isinstance(key, int | np.integer | Integer | FromData) and not isinstance(key, bool)
 
 
-def _key(key: Any) -> Any:
+def _key(key: Any, *, binds: bool) -> Any:
     """Slices, integers, None and Ellipsis as they are, and anything else as an array."""
     if key is None or key is ... or isinstance(key, slice) or _is_integer(key):
         return key
-    array = as_array(key)
+    array = key.as_usual() if isinstance(key, Choice) else as_array(key)
+    if array.scalar and binds and (value := from_data(array)) is not None:
+        return FromData(value)
     return int(array) if array.scalar and is_integer(array.dtype) and _is_known(array) else array
 
 
-def _keys(subscript: Any) -> list[Any]:
-    return [_key(key) for key in (subscript if isinstance(subscript, tuple) else (subscript,))]
+def _keys(subscript: Any, *, binds: bool = True) -> list[Any]:
+    """Unless it `binds`, an index from data is a gather, which keeps a kernel in one piece."""
+    return [_key(key, binds=binds) for key in (subscript if isinstance(subscript, tuple) else (subscript,))]
 
 
 def _is_known(array: Array) -> bool:
@@ -143,13 +148,11 @@ def _advanced(array: Array, keys: Sequence[Any]) -> Array:
 def _getitem(array: Array, subscript: Any) -> Array:
     if isinstance(subscript, str):
         return field(array, subscript)
-    keys = _keys(subscript)
+    keys = _keys(subscript, binds=not recording().is_pure or recording().lessons.binds)
     if arrays := [key for key in keys if isinstance(key, Array)]:
         gathered = _advanced(array, keys)
         if gathered.ndim and all(key.scalar for key in arrays):  # to NumPy these are plain integers
-            return array.read_only_view(
-                gathered, lambda later: _advanced(later, keys), "a view that a run-time index picked"
-            )
+            return array.read_only_view(gathered, lambda later: _advanced(later, keys), PICKED)
         return gathered
     view = sliced(array, _expanded(keys, array))
     if view.ndim or any(key is ... for key in keys):

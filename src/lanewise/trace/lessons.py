@@ -14,5 +14,6 @@ class Retrace(BaseException):
 class Lessons:
     branches: bool = True  # the target has loops and branches, so they needn't be unrolled or refused
     overlapping: bool = False  # inputs may share memory, so all are read as if they were written
+    binds: bool = False  # an index from data is bound as a size, though nothing else needs steps
     written: set[Hashable] = field(default_factory=set)  # the keys of inputs
     unmerged: set[Hashable] = field(default_factory=set)  # joins where a copy can't stand for an array

@@ -26,7 +26,7 @@ class Span(NamedTuple):
     """`length` positions along one of the parent's axes. An integer's axis isn't `kept`."""
 
     start: Index
-    step: int
+    step: Any  # an int, or an Index if it is known only while the kernel runs
     length: Index
     kept: bool = True
 
@@ -90,10 +90,10 @@ def read(parent: Value, spans: Spans) -> Value:
         if len(near) == 1 and parent.patches[near[0]].spans == spans:
             return parent.patches[near[0]].value
         if not near:
-            return _view(parent.under, spans)
+            return view(parent.under, spans)
         if len(near) <= FEW_PATCHES and len(near) < len(parent.patches):
             parent = Patched(parent.under, [parent.patches[at] for at in near], parent.boxes[near])
-    return _view(parent, spans)
+    return view(parent, spans)
 
 
 def write(parent: Value, value: Value, spans: Spans) -> Value:
@@ -114,7 +114,7 @@ def _built(value: Value) -> Value:
     return Value(value.base, value.axes, value.place, value.dtype, value.raw)
 
 
-def _view(parent: Value, spans: Spans) -> Value:
+def view(parent: Value, spans: Spans) -> Value:
     visible = [span for span in spans if span is None or span.kept]
 
     def source(place: Place) -> list[Index]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.ir.failures import DivisionError
-from lanewise.ir.index import Index, as_index, at_least, greatest
-from lanewise.trace.assumptions import LARGEST_INDEX
+from lanewise.ir.index import Index, as_index, at_least, greatest, locals_in, product
+from lanewise.trace.assumptions import LARGEST_INDEX, MOST_ATOMS_IN_A_SIZE
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import Comparison, Integer, from_index, is_negative, to_index
 from lanewise.trace.signature import Relation
@@ -27,6 +27,8 @@ def on_indices(ufunc: Function, operands: Sequence[Any]) -> Any:
     indices = [to_index(operand) for operand in operands]
     if any(abs(index.value or 0) > BEYOND_FLOATS for index in indices):
         return None
+    if locals_in(*indices) and ufunc not in COMPARISONS:
+        return _on_locals(ufunc, indices)
     if ufunc in _POLYNOMIALS:
         return from_index(sizes().exact(_POLYNOMIALS[ufunc](*indices)))
     if ufunc in COMPARISONS:
@@ -38,6 +40,21 @@ def on_indices(ufunc: Function, operands: Sequence[Any]) -> Any:
     if ufunc in BY_SMALL_COUNT and count is not None and 0 <= count < 63:
         return from_index(sizes().exact(BY_SMALL_COUNT[ufunc](indices[0], count)))
     return None
+
+
+def _on_locals(ufunc: Function, indices: Sequence[Index]) -> Any:
+    """Nothing can be fixed to make the result fit, so one that may not is left to checked arithmetic."""
+    count = indices[-1].value
+    if ufunc in BY_SMALL_COUNT and count is not None and 0 <= count < 63:
+        result = product([indices[0]] * count) if ufunc is np.power else BY_SMALL_COUNT[ufunc](indices[0], count)
+    elif ufunc in (np.floor_divide, np.remainder) and not sizes().holds(indices[1]):
+        return None
+    elif ufunc in _POLYNOMIALS:
+        result = _POLYNOMIALS[ufunc](*indices)
+    else:
+        return None
+    fits = not result.has_more_atoms_than(MOST_ATOMS_IN_A_SIZE) and sizes().within(result, LARGEST_INDEX)
+    return from_index(result) if fits else None
 
 
 def exact_together(*indices: Index) -> list[Index]:

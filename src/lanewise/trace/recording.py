@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
@@ -26,11 +28,25 @@ class Recording:
     warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
     views: list[Reinterpretation] = field(default_factory=list)
     operations: int = 0
+    patches: int = 0  # writes to a part of an array that isn't in memory
+    is_pure: bool = True  # its steps are all checks
+    numbers: Iterator[int] = field(default_factory=count)  # for locals
+    raised: dict[str, Exception] = field(default_factory=dict)  # the kernel's own, by a `Raise`'s message
     wanted: tuple[Buffer, ...] = ()  # the inputs whose contents a refusal was for the lack of
 
     @property
     def checks(self) -> list[Check]:
         return [step for step in self.steps if isinstance(step, Check)]
+
+    def add(self, step: Step) -> None:
+        """One that isn't a check."""
+        if not self.lessons.branches:
+            raise unsupported(
+                "For a GPU, a write to an argument, or a size or a branch that depends on data,",
+                "Return a new array of a fixed shape, and choose with np.where.",
+            )
+        self.steps.append(step)
+        self.is_pure = False
 
     def count_operation(self) -> None:
         self.operations += 1

@@ -11,11 +11,12 @@ import numpy as np
 
 from lanewise.errors import LanewiseError
 from lanewise.ir.expr import Expr, const, op, position
-from lanewise.ir.index import Index, Size
+from lanewise.ir.index import Index, Local, Size, locals_in
 from lanewise.ir.types import boolean, float64, int64
 from lanewise.trace.assumptions import negated, sizes_in, spell
+from lanewise.trace.binding import size_of
 from lanewise.trace.checks import TAKEN, check_not
-from lanewise.trace.recording import sizes
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.signature import Relation
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import Function, Traceable
@@ -48,11 +49,16 @@ class Number(Traceable):
         return {boolean: bool, int64: int, float64: float}[self._expr.dtype]
 
     def constant(self, use: str, fix: str) -> Any:
+        if any(isinstance(size, Local) for size in self.origins):
+            raise unsupported(use, fix)
         for size in self.origins:
             sizes().specialise(size.index)
         if self.hint is None:
             raise unsupported(use, fix)
         return self.hint
+
+    def as_integer(self) -> Expr | None:
+        return self.expr.cast(int64) if self.hint is None and self.python_type is not float else None
 
     def operate(self, ufunc: Function, *operands: Any) -> Any:
         from lanewise.trace.arithmetic import operate  # which builds on these classes
@@ -93,6 +99,8 @@ class Integer(Number):
         return min(sizes().reach(self.index), 2**63)
 
     def constant(self, use: str, fix: str) -> int:
+        if locals_in(self.index):
+            raise unsupported(use, fix)
         return sizes().specialise(self.index)
 
     def __bool__(self) -> bool:
@@ -122,6 +130,8 @@ class Comparison(Number):
         return op({"==": "eq", "!=": "ne", ">=": "le"}[self.relation], 0, position(index))
 
     def constant(self, use: str, fix: str) -> bool:
+        if locals_in(self.index) and sizes().proved(self.index, self.relation) is None:
+            raise unsupported(use, fix)
         return sizes().decide(self.index, self.relation)
 
 
@@ -162,7 +172,16 @@ def from_index(index: Index) -> Any:
     return Integer(index) if index.value is None else index.value
 
 
+def from_data(item: Any) -> Expr | None:
+    """The value of an integer that isn't a polynomial of sizes, and that only a run of the kernel tells."""
+    if isinstance(item, Integer) or not isinstance(item, Traceable) or not recording().lessons.branches:
+        return None
+    return item.as_integer()
+
+
 def to_index(item: Any) -> Index:
+    if (value := from_data(item)) is not None:
+        return size_of(value)
     return sizes().simplify(item.index if isinstance(item, Integer) else operator.index(item))
 
 
@@ -187,4 +206,8 @@ def _looks_natural(index: Index) -> bool:
 
 def is_negative(index: Index) -> bool:
     """Without hints, `-n` is taken to be negative and `n - 1` not to be."""
+    if locals_in(index) and sizes().holds(index):
+        return False
+    if locals_in(index) and sizes().holds(-index - 1):
+        return True
     return not sizes().decide(index, ">=", guess=_looks_natural(index))

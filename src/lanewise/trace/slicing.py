@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise.errors import BoundsError
-from lanewise.ir.index import ONE, ZERO, Index, as_index, ceil_div, greatest, least
+from lanewise.ir.expr import Expr, op, position
+from lanewise.ir.failures import DomainError
+from lanewise.ir.index import ONE, ZERO, Index, as_index, ceil_div, greatest, least, locals_in
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LARGEST_INDEX, spell
-from lanewise.trace.patches import Span, read, write
+from lanewise.trace.binding import as_int64, bind, checked_position
+from lanewise.trace.patches import Span, read, view, write
 from lanewise.trace.recording import sizes
 from lanewise.trace.records import rearrange
-from lanewise.trace.scalars import is_negative, to_index
+from lanewise.trace.scalars import Integer, from_data, is_negative, to_index
+
+
+class FromData(NamedTuple):
+    """A single index, of any integer type."""
+
+    value: Expr
 
 
 def _bounded(bound: Index, size: Index, top: Index) -> Index:
@@ -29,7 +38,54 @@ def _literal(number: int, size: Index) -> int:
     return max(-limit, min(number, limit))
 
 
+def _varies(item: Any) -> bool:
+    """Whether it is an integer that may change while the kernel runs."""
+    return bool(locals_in(item.index)) if isinstance(item, Integer) else from_data(item) is not None
+
+
+def _clamped(end: Any, size: Index, top: Index) -> Index:
+    """`_bounded`, where that is found as the kernel runs."""
+    bottom, value = top - size, from_data(end)
+    if value is None:
+        index = to_index(end)
+        index = index if index.value is None else as_index(_literal(index.value, size))
+        if sizes().holds(index):
+            if sizes().holds(top - index):
+                return index
+            return bind(position(least(index, top)), bottom, top) if index != 0 else least(index, top)
+        if sizes().holds(-index - 1) and sizes().holds(index + size - bottom):
+            return index + size
+        value = position(index)
+    value = as_int64(value)
+    behind, ahead = op("max", value + position(size), position(bottom)), op("min", value, position(top))
+    return bind(op("select", value < 0, behind, ahead), bottom, top)
+
+
+def _moving_span(key: slice, size: Index) -> Span:
+    step = ONE if key.step is None else to_index(key.step)
+    step = step if step.value is None else as_index(_literal(step.value, size))
+    sizes().require(step, "!=", "A slice's step can't be zero.", DomainError)
+    rises = sizes().decide(step, ">=", guess=not is_negative(step))
+    low, high = (ZERO, size) if rises else (-ONE, size - 1)
+    lower, upper = (key.start, key.stop) if rises else (key.stop, key.start)
+    first = low if lower is None else _clamped(lower, size, high)
+    last = high if upper is None else _clamped(upper, size, high)
+    length = last - first
+    if not sizes().holds(length):
+        longest = size
+        if all(isinstance(end, int | Integer) and sizes().holds(to_index(end)) for end in (lower, upper)):
+            width = to_index(upper) - to_index(lower)
+            longest = width if width.value is not None and width.value >= 0 else size
+        length = bind(op("max", position(length), 0), 0, longest)
+    count = ceil_div(length, step if rises else -step)
+    if step.value is None:
+        return Span(first if rises else last, step, bind(position(count), 0, size))
+    return Span(first if rises else last, step.value, count)
+
+
 def _span(key: slice, size: Index) -> Span:
+    if locals_in(size) or any(map(_varies, (key.start, key.stop, key.step))):
+        return _moving_span(key, size)
     step = 1 if key.step is None else _literal(int(key.step.__index__()), size)
     if step == 0:
         raise ValueError("A slice's step can't be zero.")
@@ -59,7 +115,11 @@ def _span(key: slice, size: Index) -> Span:
 
 
 def _single(key: Any, size: Index) -> Span:
+    if isinstance(key, FromData):
+        return Span(checked_position(key.value, size), 1, ONE, kept=False)
     index = to_index(key)
+    if locals_in(index) and not sizes().holds(index) and not sizes().holds(-index - 1):
+        return Span(checked_position(position(index), size), 1, ONE, kept=False)
     problem = f"The index {spell(index)} is out of bounds for an axis of size {spell(size)}."
     given, length = sizes().hint(index), sizes().hint(size)
     if given is not None and length is not None and not -length <= given < length:  # this very call fails
@@ -79,9 +139,11 @@ def sliced(array: Array, keys: Sequence[Any]) -> Array:
         None if key is None else (_span if isinstance(key, slice) else _single)(key, next(extents))
         for key in keys
     )
+    moves = any(isinstance(span.step, Index) or locals_in(span.start, span.length) for span in spans if span)
     return array.viewed(
-        lambda parent: read(parent, spans),
+        lambda parent: view(parent, spans) if moves else read(parent, spans),
         lambda parent, value: rearrange([parent, value], lambda old, new: write(old, new, spans)),
+        moves=moves,
         strided=not _is_contiguous([span for span in spans if span], array.extents),
     )
 

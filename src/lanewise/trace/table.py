@@ -9,6 +9,7 @@ import numpy as np
 from numpy.exceptions import AxisError
 
 from lanewise.errors import LanewiseError, ShapeError, UnsupportedError
+from lanewise.ir.expr import Expr
 from lanewise.ir.failures import RangeError
 from lanewise.trace.source import located, unsupported
 
@@ -116,6 +117,10 @@ class Traceable:
     def constant(self, use: str, fix: str) -> Any:
         """The real thing, if it is known when compiling. If not, raise that `use` can't be compiled."""
         raise NotImplementedError
+
+    def as_integer(self) -> Expr | None:
+        """Its value, if it can serve as an index and isn't known when compiling."""
+        return None
 
     def operate(self, ufunc: Function, *operands: Any) -> Any:
         return call(ufunc, *operands)
