@@ -9,10 +9,6 @@ TABLE = np.arange(4)
 RNG = np.random.default_rng(0)
 
 
-def writes_argument(x):
-    x[0] += 1
-
-
 def writes_captured(x):
     TABLE[0] = 1
 
@@ -30,10 +26,6 @@ def reads_merged_broadcast(x):
     flat = np.broadcast_to(y, (2, 4, 6)).reshape(-1)
     y += 1
     return flat
-
-
-def writes_picked_row(x):
-    (x + 1)[x[:, 0].argmax()][:] = 1
 
 
 def writes_diagonal(x):
@@ -80,12 +72,10 @@ def unrolls_too_far(x):
         (lambda x: x[[0, 4]], BoundsError, "size 4"),
         (lambda x: x[0, 0, 0], BoundsError, "too many"),
         (lambda x, y: x, ArgumentError, "'y'"),
-        (writes_argument, UnsupportedError, "argument `x`"),
         (writes_captured, UnsupportedError, "captured array"),
         (writes_doubtful_view, UnsupportedError, "may have copied"),
         (writes_ravelled_gaps, UnsupportedError, "may have copied"),
         (reads_merged_broadcast, UnsupportedError, "may have copied"),
-        (writes_picked_row, UnsupportedError, "run-time index"),
         (writes_diagonal, UnsupportedError, "a diagonal"),
         (writes_attribute, UnsupportedError, "ndarray.real"),
         (writes_wider_type, UnsupportedError, "in place"),

@@ -48,7 +48,9 @@ def evaluate(program: Program, inputs: Sequence[Any], sizes: Mapping[Size, int])
     A check that fails raises its error. An access out of bounds is a fault in the program: IndexError.
     """
     run = _Run(program, inputs, sizes)
-    made: list[Tensor | Step] = [*tensors([*program.results, *(t for step in program.steps for t in step.tensors)])]
+    made: list[Tensor | Step] = [
+        *tensors([*program.results, *(t for step in program.steps for t in step.tensors)])
+    ]
     order = sorted([*made, *program.steps], key=by_age)
     places = {step.label: place for place, step in enumerate(order) if isinstance(step, Land)}
     place = 0
@@ -168,13 +170,18 @@ class _Run(State[Values]):
                 raise failure(message)
             case Reserve(buffer, size):
                 old = self.arguments.get(buffer, poisoned(0))
-                self.arguments[buffer] = np.append(old, poisoned(max(size.evaluate(self.sizes) - old.size, 0)))
+                self.arguments[buffer] = np.append(
+                    old, poisoned(max(size.evaluate(self.sizes) - old.size, 0))
+                )
             case Update(target, value):
                 self._store(target, value)
             case Bind(sizes, values):
                 self.sizes |= {size: int(self[value]) for size, value in zip(sizes, values, strict=True)}
                 for size in sizes:
-                    low, high = (self.sizes[size] if end is None else end.evaluate(self.sizes) for end in (size.low, size.high))
+                    low, high = (
+                        self.sizes[size] if end is None else end.evaluate(self.sizes)
+                        for end in (size.low, size.high)
+                    )
                     assert low <= self.sizes[size] <= high, f"{size.name} is outside its bounds"
             case Jump(label, when) if when is None or self[when]:
                 return label

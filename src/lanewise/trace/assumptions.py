@@ -8,7 +8,20 @@ from typing import NamedTuple
 
 from lanewise.errors import LanewiseError, ShapeError, UnsupportedError
 from lanewise.ir.failures import marked
-from lanewise.ir.index import Atom, Index, IndexLike, Least, Local, Quotient, Size, as_index, at_least, extreme, greatest, locals_in
+from lanewise.ir.index import (
+    Atom,
+    Index,
+    IndexLike,
+    Least,
+    Local,
+    Quotient,
+    Size,
+    as_index,
+    at_least,
+    extreme,
+    greatest,
+    locals_in,
+)
 from lanewise.trace.handlers import Handlers
 from lanewise.trace.signature import Condition, Relation
 from lanewise.trace.source import located, unsupported

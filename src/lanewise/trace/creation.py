@@ -8,15 +8,25 @@ from typing import Any
 import numpy as np
 
 from lanewise.ir.expr import position
-from lanewise.ir.index import ZERO, Index, as_index, ceil_div
+from lanewise.ir.index import ZERO, Index, as_index, ceil_div, greatest, locals_in
 from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType, int64, is_integer, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LARGEST_INDEX
-from lanewise.trace.elements import checked_dtype, convert, storable_dtype
+from lanewise.trace.binding import bind
+from lanewise.trace.elements import checked_dtype, convert, is_opaque, storable_dtype
 from lanewise.trace.indexing import stored
+from lanewise.trace.memory import unset
 from lanewise.trace.operands import as_array, cast_value, derived, sample, value_of
 from lanewise.trace.recording import sizes
-from lanewise.trace.scalars import Integer, from_index, is_python_number, python_type, to_index, to_shape
+from lanewise.trace.scalars import (
+    Integer,
+    from_data,
+    from_index,
+    is_python_number,
+    python_type,
+    to_index,
+    to_shape,
+)
 from lanewise.trace.shapes import with_rank
 from lanewise.trace.table import FUNCTIONS, Function, Traceable, constants_of, implements, is_traced
 from lanewise.trace.value import Shape, compute, from_bytes, of_data
@@ -61,14 +71,21 @@ def _like(fill: int, a: Any, *arguments: Any, **keywords: Any) -> Array:
     return _full_like(a, fill, *arguments, **keywords)
 
 
+def _unset(zeros: Function, *arguments: Any, **keywords: Any) -> Array:
+    array: Array = zeros(0, *arguments, **keywords)
+    return (
+        array if is_opaque(array.dtype) else Array(unset(array.extents, array.dtype), permuted=array.permuted)
+    )
+
+
 FUNCTIONS.update(
     {
         np.zeros: functools.partial(_of, 0),
         np.ones: functools.partial(_of, 1),
-        np.empty: functools.partial(_of, 0),
+        np.empty: functools.partial(_unset, _of),
         np.zeros_like: functools.partial(_like, 0),
         np.ones_like: functools.partial(_like, 1),
-        np.empty_like: functools.partial(_like, 0),
+        np.empty_like: functools.partial(_unset, _like),
     }
 )
 
@@ -78,11 +95,17 @@ def _count(length: Index, step: int) -> Index:
     if step == 0:
         raise ValueError("Its step can't be zero.")
     length *= 1 if step > 0 else -1
+    if locals_in(length) and not sizes().holds(length):
+        length = bind(position(greatest(length, 0)), 0, None)
     return ceil_div(length, abs(step)) if sizes().decide(length, ">=", guess=True) else ZERO
 
 
 def _is_index(item: Any) -> bool:
-    return isinstance(item, Integer) or (isinstance(item, int) and abs(item) <= LARGEST_INDEX)
+    if isinstance(item, int):
+        return abs(item) <= LARGEST_INDEX
+    return isinstance(item, Integer) or (
+        from_data(item) is not None and np.result_type(sample(item)) == int64
+    )
 
 
 @implements(np.arange)

@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Hashable
 
 from lanewise.ir.expr import Buffer, Read, dense_strides
 from lanewise.ir.index import ZERO, at_least
 from lanewise.ir.program import Layout
-from lanewise.trace.array import Array
-from lanewise.trace.recording import sizes
+from lanewise.trace.array import READ_ONLY, Array
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Number
 from lanewise.trace.signature import ArrayArgument, ScalarArgument
 from lanewise.trace.table import Traceable
 from lanewise.trace.value import of_memory
 
 
-def new_input(name: str, argument: ArrayArgument | ScalarArgument, what: str) -> tuple[Buffer, Traceable]:
-    """`what` names it to one who writes to it."""
+def new_input(name: str, argument: ArrayArgument | ScalarArgument, key: Hashable) -> tuple[Buffer, Traceable]:
+    """`key` names it from one trace to the next."""
     if isinstance(argument, ScalarArgument):
         buffer = Buffer(name)
         if argument.weak:
             return buffer, Number(Read(buffer, ZERO, argument.dtype))
-        return buffer, Array(of_memory(buffer, (), (), argument.dtype), scalar=True, frozen=what)
+        return buffer, Array(of_memory(buffer, (), (), argument.dtype), scalar=True, frozen="a NumPy scalar")
     buffer, layout = Buffer(name, constant=argument.constant), layout_of(argument)
     dense = layout.strides == dense_strides(layout.shape, layout.dtype.itemsize)
     ordered = dense or all(at_least(*pair) for pair in itertools.pairwise([*layout.strides, ZERO]))
     value = of_memory(buffer, layout.shape, layout.strides, layout.dtype)
-    return buffer, Array(value, frozen=what, permuted=not ordered, strided=not dense)
+    array = Array(value, frozen=READ_ONLY * argument.constant, permuted=not ordered, strided=not dense)
+    lessons = recording().lessons
+    if not argument.constant:
+        array.key = key
+        if lessons.overlapping or key in lessons.written:
+            array.move_to_memory()
+    return buffer, array
 
 
 def layout_of(argument: ArrayArgument | ScalarArgument) -> Layout:

@@ -1,4 +1,4 @@
-"""Memory that a program writes. It is read only by load tensors, which hold it as it was when they were made."""
+"""Memory that a program writes. Only load tensors read it, and hold it as it was when they were made."""
 
 from __future__ import annotations
 
@@ -46,7 +46,10 @@ def store(location: Value, value: Value) -> None:
     tensor = as_tensor(value, "stored")
     target = location.at(place_of(tensor.axes))
     assert isinstance(target, Read)
-    recording().add(Update(target, tensor))
+    steps = recording().steps
+    is_there = tensor.body is target and (not steps or steps[-1].serial < tensor.serial)  # after `x[i] += y`
+    if not is_there:
+        recording().add(Update(target, tensor))
 
 
 def _bytes(raw: Value) -> Value:

@@ -46,7 +46,9 @@ def _on_locals(ufunc: Function, indices: Sequence[Index]) -> Any:
     """Nothing can be fixed to make the result fit, so one that may not is left to checked arithmetic."""
     count = indices[-1].value
     if ufunc in BY_SMALL_COUNT and count is not None and 0 <= count < 63:
-        result = product([indices[0]] * count) if ufunc is np.power else BY_SMALL_COUNT[ufunc](indices[0], count)
+        result = (
+            product([indices[0]] * count) if ufunc is np.power else BY_SMALL_COUNT[ufunc](indices[0], count)
+        )
     elif ufunc in (np.floor_divide, np.remainder) and not sizes().holds(indices[1]):
         return None
     elif ufunc in _POLYNOMIALS:

@@ -11,7 +11,7 @@ from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Size
 from lanewise.ir.steps import Check, Step
-from lanewise.trace.assumptions import Assumptions
+from lanewise.trace.assumptions import Assumptions, Known
 from lanewise.trace.lessons import Lessons
 from lanewise.trace.signature import Reinterpretation
 from lanewise.trace.source import located, unsupported
@@ -33,6 +33,9 @@ class Recording:
     numbers: Iterator[int] = field(default_factory=count)  # for locals
     raised: dict[str, Exception] = field(default_factory=dict)  # the kernel's own, by a `Raise`'s message
     wanted: tuple[Buffer, ...] = ()  # the inputs whose contents a refusal was for the lack of
+
+    def __post_init__(self) -> None:
+        self.sizes.path = Known()  # an earlier run's locals are gone
 
     @property
     def checks(self) -> list[Check]:

@@ -91,8 +91,11 @@ def _view(array: Array, dtype: Any = None) -> Array:
             raise ShapeError(located(problem))
         sizes().require(array.extents[-1] * array.itemsize % kind.itemsize, "==", problem)
     if dtype is not None:
-        base, fix = array.value.base, 'Convert it before the call, with x.astype(x.dtype.newbyteorder("=")).'
-        argument = base if isinstance(base, Buffer) and base.data is None and array.frozen else None
+        base, fix = (
+            (array.location or array.value).base,
+            'Convert it before the call, with x.astype(x.dtype.newbyteorder("=")).',
+        )
+        argument = base if isinstance(base, Buffer) and base.data is None else None
         recording().views.append(
             Reinterpretation(argument, array.dtype, kind, located("this view can't be compiled.", fix))
         )

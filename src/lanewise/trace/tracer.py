@@ -202,7 +202,7 @@ def _indices(argument: Argument) -> tuple[Index, ...]:
 def _stand_in(place: int, name: str, argument: Argument, buffers: list[Buffer]) -> Any:
     match argument:
         case ArrayArgument() | ScalarArgument():
-            buffer, stand_in = new_input(name, argument, f"the argument `{name}`")
+            buffer, stand_in = new_input(name, argument, place)
             buffers.append(buffer)
             return reader().captures.stand(place, stand_in)
         case IntArgument(size):

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import LanewiseError
-from lanewise.trace.array import Array
+from lanewise.trace.array import READ_ONLY, Array
 from lanewise.trace.creation import ALWAYS_TRACED
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, is_atom
@@ -303,7 +303,7 @@ def _adopted(result: Any) -> Any:
     """Arrays that NumPy made from constants become the kernel's own."""
     if isinstance(result, np.ndarray) and not reader().is_outer(result):
         require_plain(result)
-        read_only = "" if result.flags.writeable else "a read-only view"
+        read_only = "" if result.flags.writeable else READ_ONLY
         return Array(of_data(result), frozen=CAPTURED if _borrows_outer_memory(result) else read_only)
     if type(result) in (tuple, list) and any(isinstance(part, np.ndarray) for part in result):
         return type(result)(map(_adopted, result))

@@ -271,6 +271,6 @@ class Captures:
         is_large: bool = False,
         is_firm: bool = False,
     ) -> Any:
-        buffer, stand_in = new_input(reader.names[place], argument, CAPTURED)
+        buffer, stand_in = new_input(reader.names[place], argument, reader.paths[place])
         self.inputs[buffer] = Input(place, reader.paths[place], argument, is_large, is_firm)
         return self.stand(place, stand_in)

@@ -15,12 +15,12 @@ from lanewise.trace.table import Function, Traceable
 from lanewise.trace.watch.attributes import attribute, before_assigning, import_if_lazy
 from lanewise.trace.watch.builtin import is_instance, item_of, looked_up
 from lanewise.trace.watch.calls import callee
-from lanewise.trace.watch.captures import CAPTURED, is_array
+from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.functions import HOOKS, has_hooks, inherited
 from lanewise.trace.watch.kinds import are_identical, example
 from lanewise.trace.watch.libraries import CONTAINERS, FROZEN_DICTS, is_users, is_users_class
 from lanewise.trace.watch.lookups import lookup
-from lanewise.trace.watch.objects import use, value
+from lanewise.trace.watch.objects import is_tensor, use, value
 from lanewise.trace.watch.reader import effect, reader
 
 F = TypeVar("F", bound=Function)
@@ -157,8 +157,8 @@ def _on_item(_: object, container: Any, key: Any) -> Operands:
 
 
 def _to_change(container: Any) -> Any:
-    if is_array(container) and reader().is_outer(container):
-        raise unsupported(f"Writing to {CAPTURED}", "Work on a .copy(), and return the result.")
+    if is_array(container) or is_tensor(container):
+        return use(container)
     if not is_users(inherited(type(container), "__setitem__")):
         reader().require_own(container, f"Changing a {type(container).__name__} that outlives the call")
     return container if type(container) in (list, dict) else use(container)
