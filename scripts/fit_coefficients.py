@@ -41,6 +41,10 @@ def odds_root(a):
     return (mp.erf(a) / mp.erfc(a) / (a * 2 / mp.sqrt(mp.pi))) ** (mp.mpf(1) / 2**ERF_SQUARINGS)
 
 
+def scaled_erfc(a):
+    return mp.erfc(a) * mp.exp(a**2) * (1 + 2 * a)
+
+
 # Each range has some slack, since the reduction that leads to it rounds.
 FITS = (
     Fit(
@@ -123,6 +127,71 @@ FITS = (
         (0, 0.787**2),
         (4, 7),
     ),
+    Fit(
+        "COT",
+        "r / tan(r) = 1 + r**2 * P(r**2)",
+        of_root(lambda r: (r / mp.tan(r) - 1) / r**2),
+        of_root(lambda r: r * mp.tan(r)),
+        (0, 0.787**2),
+        (4, 9),
+    ),
+    Fit(
+        "ASIN",
+        "asin(s) = s + s**3 * P(s**2)",
+        of_root(lambda s: (mp.asin(s) - s) / s**3),
+        of_root(lambda s: s**3 / mp.asin(s)),
+        (0, 0.25),
+        (5, 12),
+    ),
+    Fit(
+        "ATAN",
+        "atan(t) = t + t**3 * P(t**2)",
+        of_root(lambda t: (mp.atan(t) - t) / t**3),
+        of_root(lambda t: t**3 / mp.atan(t)),
+        (0, 1),
+        (8, 19),
+    ),
+    Fit(
+        "EXPM1",
+        "expm1(r) = r + r**2 * P(r)",
+        lambda r: (mp.expm1(r) - r) / r**2,
+        lambda r: r**2 / mp.expm1(r),
+        (-0.3467, 0.3467),
+        (5, 11),
+    ),
+    Fit(
+        "SINH",
+        "sinh(r) = r + r**3 * P(r**2)",
+        of_root(lambda r: (mp.sinh(r) - r) / r**3),
+        lambda square: square,
+        (0, 0.3467**2),
+        (3, 5),
+    ),
+    Fit(
+        "COSH",
+        "cosh(r) = 1 + r**2 * P(r**2)",
+        of_root(lambda r: (mp.cosh(r) - 1) / r**2),
+        lambda square: square,
+        (0, 0.3467**2),
+        (3, 6),
+    ),
+    Fit("ROUGH_CBRT", "cbrt(t) = P(t)", mp.cbrt, lambda t: 1 / mp.cbrt(t), (0.35, 2.85), (5, 5)),
+    Fit(
+        "CBRT",
+        "cbrt(1 + d) = 1 + d * P(d)",
+        lambda d: (mp.cbrt(1 + d) - 1) / d,
+        lambda d: d,
+        (-0.015, 0.04),
+        (4, 9),
+    ),
+    Fit(
+        "ERFC",
+        "erfc(a) = exp(-a**2) / (1 + 2 * a) * (1 + P((a - 4) / (a + 4)))",
+        lambda t: scaled_erfc(4 * (1 + t) / (1 - t)) - 1,
+        lambda t: mp.mpf(1),
+        (-0.78, 0.75),
+        (12, 21),
+    ),
 )
 
 # Name, meaning, value, and for each type the bits in every piece but the last.
@@ -130,6 +199,8 @@ SPLITS = (
     ("LN2", "log(2)", mp.ln2, ((15,), (41,))),
     ("HALF_PI", "pi / 2", mp.pi / 2, ((10, 10, 10, 10), (30, 30, 30))),
     ("ATANH_TO_LOG2", "2 / (3 * log(2))", 2 / (3 * mp.ln2), ((12,), (26,))),
+    ("LOG2_TO_LOG10", "log10(2)", mp.log10(2), ((12,), (26,))),
+    ("RIGHT_ANGLE", "pi / 2", mp.pi / 2, ((24,), (53,))),
 )
 
 

@@ -3,6 +3,7 @@
 import math
 
 import ml_dtypes
+import mpmath
 import numpy as np
 
 from lanewise.ir.expr import Buffer, Computed, Const, Op, Read, const
@@ -12,6 +13,12 @@ from lanewise.ir.types import HALVES, float16, float32, is_float, is_integer
 from lanewise.ir.walk import nodes
 from lanewise.mathlib import legalise
 from lanewise.targets import Target
+
+
+@mpmath.workprec(80)
+def _erfc(x):
+    return mpmath.nstr(mpmath.erfc(float(x)), 22) if 1e-9 < abs(x) < 27.3 else math.erfc(x)
+
 
 REFERENCES = {
     "exp": np.exp,
@@ -24,7 +31,23 @@ REFERENCES = {
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "pow": np.power,
+    "erfc": np.vectorize(lambda x: np.longdouble(str(_erfc(x))), otypes=[np.longdouble]),
+    "expm1": np.expm1,
+    "log10": np.log10,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "cbrt": np.cbrt,
+    "hypot": np.hypot,
 }
+BINARY = ("pow", "atan2", "hypot")
 
 
 def expand(name, *operands, dtype=None, target="x86-64"):
@@ -152,7 +175,19 @@ def arguments(name, dtype, count):
         usual = rng.uniform(-10, 10, count), rng.integers(-20, 20, count) / 2
         groups = [pairs(edges(dtype)), (bases, exponents), usual]
         return [np.concatenate(operand).astype(dtype) for operand in zip(*groups, strict=True)]
+    if name in BINARY:
+        scales = 2 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 3, count)
+        alike = [rng.normal(size=(2, count)), rng.normal(size=(2, count)) * scales]
+        groups = [pairs(edges(dtype)), *alike, any_bits(rng, dtype, 2 * count).reshape(2, -1)]
+        return [np.concatenate([part.astype(dtype) for part in side]) for side in zip(*groups, strict=True)]
+    if name == "erfc":  # whose reference is slow
+        return [
+            np.concatenate([edges(dtype), *(rng.uniform(-1, end, count // 8) for end in (2, 28))]).astype(
+                dtype
+            )
+        ]
     spread = [rng.uniform(-reach, reach, count) for reach in (0.5, 2, 10, 1.2 * info.maxexp)]
+    spread.append(1 + rng.normal(size=count) * 10 ** rng.uniform(-9, 0, count))
     quarter_turns = np.concatenate([np.arange(17000), rng.integers(0, 2**24, count)]) * np.pi / 2
     worst_to_reduce = [16367173 * 2.0**72 if dtype == float32 else 6381956970095103 * 2.0**797]
     made = np.concatenate([*spread, quarter_turns, worst_to_reduce]).astype(dtype)

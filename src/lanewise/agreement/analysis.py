@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.agreement.elementwise import flushed, operate
+from lanewise.agreement.folds import in_any_order, running
 from lanewise.agreement.interval import Interval, anything, between, exactly, hull
 from lanewise.agreement.liberties import Liberties
 from lanewise.agreement.sums import Summation, float_sum, integer_sum
@@ -102,10 +103,15 @@ class _Scope(Scope[Interval]):
                 return operate("select", [exactly(negative), *sides], dtype, self.state.liberties)
             case Reduce("add", over, body):
                 return self._sum(over, body)
-            case Reduce(operation, over, body):
+            case Reduce("max" | "min" as operation, over, body):
                 return self._extreme(operation, over, body)
-            case Scan(along, body):
+            case Reduce(operation, over, body):
+                terms = self.within(over).value(body)
+                return in_any_order(operation, terms, self.state.shape(over), self.rank, self.state.liberties)
+            case Scan(along, body, _, "add"):
                 return self._scan(along, body)
+            case Scan(along, body, _, operation):
+                return running(operation, self.value(body), self.positions[along].shape, self.state.liberties)
         raise TypeError(f"{type(expr).__name__} isn't part of a traced program")
 
     def _as_factor(self, x: Interval) -> Interval:

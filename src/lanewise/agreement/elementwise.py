@@ -25,7 +25,26 @@ from lanewise.ir import ops
 from lanewise.ir.evaluate import Values
 from lanewise.ir.types import DType, bits, float64, is_float, is_integer, limits
 
-MATH = ("exp", "exp2", "log", "log2", "log1p", "tanh", "erf", "sin", "cos", "pow")
+MATH = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "pow", "cbrt", "hypot"),
+    *(
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+    ),
+)
+# Where a function's domain ends, but for 0.
+EDGES = {"log1p": (-1.0,), "acosh": (1.0,), **dict.fromkeys(("asin", "acos", "atanh"), (-1.0, 1.0))}
 CONVERSIONS = ("cast", "narrow")
 # These are monotonic in each operand on either side of zero, so long as no integer wraps.
 MONOTONIC = {
@@ -83,7 +102,7 @@ def _turning_points(name: str, x: Interval) -> Iterator[Values]:
     if x.is_exact:
         return
     yield x.high
-    points = (0.0, -0.0, np.nan, *[-1.0] * (name == "log1p")) if is_float(x.dtype) else (0,)
+    points = (0.0, -0.0, np.nan, *EDGES.get(name, ())) if is_float(x.dtype) else (0,)
     for point in (np.array(each, x.dtype) for each in points):
         if (inside := x.holds(point)).any():
             yield np.where(inside, point, x.low)
@@ -104,7 +123,7 @@ def _exact(name: str, values: Sequence[Values], dtype: DType, liberties: Liberti
 
 def _near(name: str, values: Sequence[Values], dtype: DType, error: float) -> Interval:
     """Within `error` ULP of the true result, and of its sign. Zeros and infinities are exact."""
-    wide = [value.astype(float64) if name == "erf" else widest(value) for value in values]
+    wide = [value.astype(float64) if name in ("erf", "erfc") else widest(value) for value in values]
     true = np.asarray(ops.OPERATIONS[name].meaning(*wide), widest(values[0]).dtype)
     reach = np.where(true == 0, 0, (error - 0.5) * ulp(true, dtype))  # Rounding adds the other half.
     ends = np.maximum(np.abs(true) - reach, 0), np.abs(true) + reach
@@ -137,6 +156,9 @@ def _escapes(name: str, operands: Sequence[Interval], corners: Interval) -> Any:
     has_inside = _has_inside(x) | _has_inside(y)
     if name not in MONOTONIC or (name == "pow" and is_integer(dtype)):
         return has_inside
+    if name == "tan":  # It may pass a pole.
+        low, high = widest(x.low), widest(x.high)
+        return has_inside & (~(high - low < 3) | (np.tan(low) > np.tan(high)))
     if name == "pow":
         return y.is_open & (x.low <= 0)
     if name == "bitcast":

@@ -97,7 +97,7 @@ def _before_wrapping(expr: Expr) -> Range | None:
             return _union(value_range(first), value_range(second))
         case Reduce("add", over, body):
             return _sum_over(over, value_range(body))
-        case Reduce(_, over, body) if all(interval(axis.extent)[0] > 0 for axis in over):
+        case Reduce("max" | "min", over, body) if all(interval(axis.extent)[0] > 0 for axis in over):
             return value_range(body)
         case PartialReduce(over, a, b):
             return _sum_over(over, products(value_range(a), value_range(b)))

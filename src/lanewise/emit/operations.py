@@ -38,6 +38,10 @@ SPELLINGS: dict[str, tuple[str, str, str]] = {
 }
 FOLDS: dict[str, tuple[str, str, str]] = {
     "add": ("fadd", "add", "add"),
+    "mul": ("fmul", "mul", "mul"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
     "max": ("fmaximum", "smax", "umax"),
     "min": ("fminimum", "smin", "umin"),
 }
@@ -130,9 +134,9 @@ def _convert(text: FunctionText, value: str, source: Type, result: Type) -> str:
 
 def fold(text: FunctionText, arch: str, name: str, kind: Type, value: str) -> str:
     scalar, spelling = element(kind.dtype), FOLDS[name][_column(kind)]
-    if spelling == "fadd":
+    if start := {"fadd": "-0.0", "fmul": "1.0"}.get(spelling):
         return text.value(
-            f"call reassoc {scalar} @llvm.vector.reduce.fadd({scalar} -0.0, {spell(kind)} {value})"
+            f"call reassoc {scalar} @llvm.vector.reduce.{spelling}({scalar} {start}, {spell(kind)} {value})"
         )
     if is_float(kind.dtype) and arch == "x86_64":  # one test for NaN is cheaper than one at each step
         own, mask = spell(kind), shaped(kind, "i1")

@@ -39,7 +39,7 @@ from lanewise.ir.walk import tensors
 Values: TypeAlias = NDArray[Any]
 T = TypeVar("T")
 
-_REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum}
+_REDUCTIONS: dict[str, Any] = {name: ops.OPERATIONS[name].meaning for name in ops.REDUCTIONS}
 
 
 def evaluate(program: Program, inputs: Sequence[Any], sizes: Mapping[Size, int]) -> list[Values]:
@@ -229,9 +229,9 @@ class _Scope(Scope[Values]):
             case PartialReduce(over, a, b, dtype):
                 inner = self.within(over)
                 return self._reduce("add", over, inner.value(a).astype(dtype) * inner.value(b).astype(dtype))
-            case Scan(along, body, dtype):
-                terms, positions = np.broadcast_arrays(self.value(body), self.positions[along])
-                return np.cumsum(terms, positions.ndim - self.positions[along].ndim, dtype)
+            case Scan(along, body, dtype, operation):
+                terms = np.broadcast_arrays(self.value(body), self.positions[along])[0]
+                return _REDUCTIONS[operation].accumulate(terms, -self.positions[along].ndim, dtype)
         raise TypeError(f"{type(expr).__name__} isn't part of the expression level")
 
     def _reduce(self, operation: str, over: Sequence[Axis], terms: Values) -> Any:

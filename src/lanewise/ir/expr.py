@@ -276,7 +276,7 @@ class Guard(Expr):
 
 @node
 class Reduce(Expr):
-    """`body` combined over `over` by "add", "max" or "min", in any order. Over nothing, the identity."""
+    """`body` combined over `over` by one of `ops.REDUCTIONS`, in any order. Over nothing, the identity."""
 
     operation: str
     over: tuple[Axis, ...]
@@ -322,11 +322,12 @@ class PartialReduce(Expr):
 
 @node
 class Scan(Expr):
-    """The running sum of `body` up to here along `along`. It is a tensor's whole body, on its own axis."""
+    """`body` reduced up to here along `along`, in order. It is a tensor's whole body, on its own axis."""
 
     along: Axis
     body: Expr
     dtype: DType
+    operation: str = "add"
 
     @property
     def parts(self) -> tuple[Expr, ...]:
@@ -338,7 +339,7 @@ class Scan(Expr):
 
     def mapped(self, on_expr: MapExpr, on_index: MapIndex) -> Expr:
         body = on_expr(self.body)
-        return Scan(self.along, body, body.dtype)
+        return Scan(self.along, body, body.dtype, self.operation)
 
 
 def const(value: int | float, dtype: DType) -> Const:

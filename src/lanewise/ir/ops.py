@@ -107,7 +107,24 @@ OPERATIONS: dict[str, Operation] = {
     "cos": Operation(np.cos, cost=24, primitive=False),
     "tanh": Operation(np.tanh, cost=22, primitive=False),
     "erf": Operation(np.vectorize(math.erf, otypes=[np.float64]), cost=28, primitive=False),
+    "erfc": Operation(np.vectorize(math.erfc, otypes=[np.float64]), cost=50, primitive=False),
+    "expm1": Operation(np.expm1, cost=18, primitive=False),
+    "log10": Operation(np.log10, cost=50, primitive=False),
+    "tan": Operation(np.tan, cost=28, primitive=False),
+    "asin": Operation(np.arcsin, cost=24, primitive=False),
+    "acos": Operation(np.arccos, cost=26, primitive=False),
+    "atan": Operation(np.arctan, cost=26, primitive=False),
+    "atan2": Operation(np.arctan2, cost=34, primitive=False),
+    "sinh": Operation(np.sinh, cost=24, primitive=False),
+    "cosh": Operation(np.cosh, cost=22, primitive=False),
+    "asinh": Operation(np.arcsinh, cost=48, primitive=False),
+    "acosh": Operation(np.arccosh, cost=42, primitive=False),
+    "atanh": Operation(np.arctanh, cost=38, primitive=False),
+    "cbrt": Operation(np.cbrt, cost=36, primitive=False),
+    "hypot": Operation(np.hypot, cost=16, primitive=False),
 }
+
+REDUCTIONS = ("add", "mul", "max", "min", "and", "or", "xor")
 
 
 def apply(name: str, operands: list[NDArray[Any]], dtype: DType) -> NDArray[Any]:
@@ -119,9 +136,9 @@ def apply(name: str, operands: list[NDArray[Any]], dtype: DType) -> NDArray[Any]
 
 
 def identity(reduction: str, dtype: DType) -> int | float:
-    """The value that "add", "max" or "min" leaves everything unchanged with."""
+    """The value that one of `REDUCTIONS` leaves everything unchanged with."""
     low, high = (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
-    return {"add": 0, "max": low, "min": high}[reduction]
+    return {"mul": 1, "max": low, "min": high, "and": -1 if low else high}.get(reduction, 0)
 
 
 def result_type(name: str, last_operand: DType) -> DType:

@@ -184,8 +184,8 @@ class Printer:
                 return f"reduce_{operation}[{self.axes(over)}]({texts[body]})"
             case PartialReduce(over, a, b, dtype):
                 return f"partial_reduce.{dtype}[{self.axes(over)}]({texts[a]}, {texts[b]})"
-            case Scan(along, body):
-                return f"scan[{self.name(along)}]({texts[body]})"
+            case Scan(along, body, _, operation):
+                return f"scan_{operation}[{self.name(along)}]({texts[body]})"
         return f"{type(expr).__name__}({', '.join(texts[part] for part in expr.parts)})"
 
 

@@ -9,7 +9,7 @@ from lanewise.ir.expr import Buffer
 from lanewise.ir.index import VSCALE, WORKERS, Index, as_index, shortest
 from lanewise.ir.loop_printer import LoopPrinter
 from lanewise.ir.loops import Address, Block, Module, Statement, Type, Value
-from lanewise.ir.ops import OPERATIONS, result_type
+from lanewise.ir.ops import OPERATIONS, REDUCTIONS, result_type
 from lanewise.ir.types import ELEMENT_TYPES, FLOATS, INTEGERS, boolean, int64, is_float, is_integer, is_signed
 
 NUMBERS = (*INTEGERS, *FLOATS)
@@ -153,7 +153,7 @@ def _is_well_typed(statement: Statement) -> bool:
             alike = all(other.type == first.type for other in others)
             return alike and result.type == Type(first.type.dtype, first.type.lanes * len(sources))
         case loops.Fold(result, operation, source):
-            return result.type == Type(source.type.dtype) and operation in ("add", "max", "min")
+            return result.type == Type(source.type.dtype) and operation in REDUCTIONS
         case loops.FoldEach(result, _, (first, *others) as sources):
             alike = all(other.type == first.type for other in others)
             return alike and result.type == Type(first.type.dtype, as_index(len(sources)))

@@ -10,6 +10,7 @@ from lanewise.ir import loops
 from lanewise.ir.expr import Expr, PartialReduce, Read, Scan
 from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place, greatest
 from lanewise.ir.loops import Address, Type
+from lanewise.ir.ops import identity
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import moved_read, nodes, reads, rewrite, substitute
 from lanewise.isa import Registers
@@ -171,9 +172,10 @@ def assign(scope: Scope, destination: Read, value: Expr) -> None:
         return
     build = scope.builder
     # Adding to -0.0 changes nothing, not even a zero's sign.
-    nothing = -0.0 if is_float(value.dtype) else 0
+    is_float_sum = is_float(value.dtype) and value.operation == "add"
+    nothing = -0.0 if is_float_sum else identity(value.operation, value.dtype)
     total = build.variable(build.literal(nothing, Type(value.dtype, scope.count(value.axes))))
     for _ in build.loop(value.along, 0, value.along.extent):
         inner = scope.inner()
-        build.set(total, build.apply("add", build.get(total), inner.value(value.body)))
+        build.set(total, build.apply(value.operation, build.get(total), inner.value(value.body)))
         inner.store(destination, build.get(total))

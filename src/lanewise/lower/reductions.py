@@ -98,7 +98,8 @@ class Reducer:
         if isinstance(expr, Dot):
             return expr.instruction.lanes * expr.instruction.depth
         axis = expr.over[-1]
-        if scope.lanes.axis in expr.axes:
+        # Lanes of a product could reach 0 and infinity apart, and SVE has no fold for one.
+        if scope.lanes.axis in expr.axes or expr.operation == "mul":
             return None
         lanes = self.registers.lanes(widest_type(axis, *expr.parts))
         if lends_lanes(expr):

@@ -4,7 +4,18 @@ from collections.abc import Callable
 
 from lanewise.ir.expr import Expr, Op
 from lanewise.ir.walk import rewrite
-from lanewise.mathlib import division, exponential, logarithm, power, rounding, sigmoid, trigonometric
+from lanewise.mathlib import (
+    angles,
+    division,
+    exponential,
+    hyperbolic,
+    logarithm,
+    power,
+    roots,
+    rounding,
+    sigmoid,
+    trigonometric,
+)
 from lanewise.mathlib.conversion import expand_cast
 from lanewise.targets import Target
 
@@ -23,6 +34,21 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "cos": trigonometric.cos,
     "tanh": sigmoid.tanh,
     "erf": sigmoid.erf,
+    "erfc": sigmoid.erfc,
+    "expm1": exponential.expm1,
+    "log10": power.log10,
+    "tan": trigonometric.tan,
+    "asin": angles.asin,
+    "acos": angles.acos,
+    "atan": angles.atan,
+    "atan2": angles.atan2,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "asinh": hyperbolic.asinh,
+    "acosh": hyperbolic.acosh,
+    "atanh": hyperbolic.atanh,
+    "cbrt": roots.cbrt,
+    "hypot": roots.hypot,
 }
 ROUNDINGS = {"rint": rounding.rint, "floor": rounding.floor, "ceil": rounding.ceil, "trunc": rounding.trunc}
 

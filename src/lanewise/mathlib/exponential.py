@@ -1,12 +1,13 @@
-"""exp and exp2, as a power of two times a polynomial."""
+"""exp, exp2 and expm1, as a power of two times a polynomial."""
 
 import math
 
 from lanewise.ir.expr import Expr, const, op
-from lanewise.mathlib.coefficients import EXP, EXP2, LN2
+from lanewise.mathlib.coefficients import EXP, EXP2, EXPM1, LN2
 from lanewise.mathlib.floats import (
     LAYOUTS,
     clamp,
+    itself_if_tiny,
     muladd,
     nearest_integer,
     polynomial,
@@ -21,6 +22,15 @@ HEADROOM = 32  # binades by which a power of two is raised, to be normal where t
 def exp(x: Expr) -> Expr:
     limit = _saturating_exponent(x) * math.log(2)
     return _scale(*_reduced_exp(clamp(x, -limit, limit), 2 * LAYOUTS[x.dtype].bias))
+
+
+def expm1(x: Expr) -> Expr:
+    """Half of it is computed, since 2**n overflows a little before the result does."""
+    layout = LAYOUTS[x.dtype]
+    bounded = clamp(x, -(layout.fraction_bits + 3) * math.log(2), (layout.bias + 1.25) * math.log(2))
+    n, biased = nearest_integer(bounded, 1 / math.log(2), offset=layout.bias - 1)
+    rest, half = subtract_multiple(bounded, n, LN2), power_of_two(biased, x.dtype)
+    return itself_if_tiny(x, muladd(muladd(polynomial(rest, EXPM1), rest * rest, rest), half, half - 0.5) * 2)
 
 
 def exp_nonpositive(x: Expr) -> Expr:

@@ -64,6 +64,11 @@ def is_nan(x: Expr) -> Expr:
     return op("ne", x, x)
 
 
+def itself_if_tiny(x: Expr, otherwise: Expr) -> Expr:
+    """For a function that rounds to `x` near 0. It keeps a subnormal's bits, and a zero's sign."""
+    return select(op("abs", x) < 0.25 / LAYOUTS[x.dtype].hidden_bit, x, otherwise)
+
+
 def sign_of(x: Expr) -> Expr:
     return bits_of(x) & LAYOUTS[x.dtype].sign_bit
 

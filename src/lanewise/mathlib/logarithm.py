@@ -21,7 +21,7 @@ def log1p(x: Expr) -> Expr:
     whole = x + 1
     lost = x - (whole - 1)
     usual = select(op("eq", whole, 1), x, _natural(*_split_normal(whole)) + lost / whole)
-    return op("rarely", ~_is_positive_and_finite(whole), _log_at_edges(whole), usual)
+    return op("rarely", ~is_positive_and_finite(whole), log_at_edges(whole), usual)
 
 
 def split(x: Expr) -> tuple[Expr, Expr]:
@@ -43,7 +43,7 @@ def _split_normal(x: Expr) -> tuple[Expr, Expr]:
 def _logarithm(x: Expr, from_split: Callable[[Expr, Expr], Expr]) -> Expr:
     smallest_normal = LAYOUTS[x.dtype].hidden_bit
     unusual = bits_of(x) - smallest_normal >= encoding(math.inf, x.dtype) - smallest_normal
-    careful = select(_is_positive_and_finite(x), from_split(*split(x)), _log_at_edges(x))
+    careful = select(is_positive_and_finite(x), from_split(*split(x)), log_at_edges(x))
     return op("rarely", unusual, careful, from_split(*_split_normal(x)))
 
 
@@ -59,9 +59,9 @@ def _log_near_one(m: Expr) -> Expr:
     return muladd(s, muladd(polynomial(square, LOG), square, -f), f)
 
 
-def _is_positive_and_finite(x: Expr) -> Expr:
+def is_positive_and_finite(x: Expr) -> Expr:
     return (x > 0) & (x < math.inf)
 
 
-def _log_at_edges(x: Expr) -> Expr:
+def log_at_edges(x: Expr) -> Expr:
     return select(op("eq", x, 0), const(-math.inf, x.dtype), select(x < 0, math.nan, x))

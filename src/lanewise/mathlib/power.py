@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lanewise.ir.expr import Expr, const, op
 from lanewise.ir.powers import constant_power
 from lanewise.ir.types import bits, is_integer, is_signed
-from lanewise.mathlib.coefficients import ATANH_TO_LOG2, PRECISE_LOG
+from lanewise.mathlib.coefficients import ATANH_TO_LOG2, LOG2_TO_LOG10, PRECISE_LOG
 from lanewise.mathlib.exponential import exp2_of_sum
 from lanewise.mathlib.floats import (
     LAYOUTS,
@@ -20,7 +20,7 @@ from lanewise.mathlib.floats import (
     select,
     sign_of,
 )
-from lanewise.mathlib.logarithm import split
+from lanewise.mathlib.logarithm import is_positive_and_finite, log_at_edges, split
 
 USUAL_EXPONENT_BITS = 6  # of an integer exponent; any more overflow, unless the base is 0, 1 or -1
 
@@ -52,6 +52,13 @@ def power(x: Expr, y: Expr) -> Expr:
     return _integer_power(x, y) if is_integer(x.dtype) else _float_power(x, y)
 
 
+def log10(x: Expr) -> Expr:
+    """It rounds only once, so that a power of ten gives a whole number."""
+    scale = Pair(*(const(piece, x.dtype) for piece in LOG2_TO_LOG10[x.dtype]))
+    high, low = _precise_log2(x).times(scale)
+    return op("rarely", ~is_positive_and_finite(x), log_at_edges(x), high + low)
+
+
 def _integer_power(x: Expr, y: Expr) -> Expr:
     by_bits_used: list[Expr] = [const(1, x.dtype)]
     for bit in range(bits(y.dtype) - is_signed(y.dtype)):
@@ -67,7 +74,7 @@ def _float_power(x: Expr, y: Expr) -> Expr:
     bounded = clamp(y, -limit, limit)
     exponent = Pair(high_half(bounded), bounded - high_half(bounded))
     usual = exp2_of_sum(*_precise_log2(magnitude).times(exponent))
-    return op("rarely", ~((x > 0) & (x < math.inf)) | is_nan(y), _power_at_edges(x, y, usual), usual)
+    return op("rarely", ~is_positive_and_finite(x) | is_nan(y), _power_at_edges(x, y, usual), usual)
 
 
 def _precise_log2(x: Expr) -> Pair:

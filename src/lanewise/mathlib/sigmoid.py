@@ -1,13 +1,15 @@
-"""tanh and erf. In float32 each is one formula for the whole line, since a vector pays for every piece."""
+"""tanh, erf and erfc. In float32 the first two are each one formula, since a vector pays for every piece."""
 
 import math
 
 from lanewise.ir.expr import Expr, op
 from lanewise.ir.types import float32, float64
-from lanewise.mathlib.coefficients import COTH, ERF, ERF_FAR, ERF_NEAR, ERF_SQUARINGS
+from lanewise.mathlib.coefficients import COTH, ERF, ERF_FAR, ERF_NEAR, ERF_SQUARINGS, ERFC
+from lanewise.mathlib.exponential import exp
 from lanewise.mathlib.floats import (
     LAYOUTS,
     flip_sign,
+    high_half,
     muladd,
     nearest_integer,
     polynomial,
@@ -19,6 +21,7 @@ from lanewise.mathlib.floats import (
 # Where each function has reached exactly 1.
 TANH_LIMIT = {float32: 10.0, float64: 20.0}
 ERF_LIMIT = {float32: 4.0, float64: 6.0}
+ERFC_LIMIT = 27.5  # where it has reached 0
 
 
 def tanh(x: Expr) -> Expr:
@@ -40,6 +43,19 @@ def erf(x: Expr) -> Expr:
     magnitude = op("min", op("abs", x), ERF_LIMIT[x.dtype])
     unsigned = _erf_from_odds(magnitude) if x.dtype == float32 else _erf_in_pieces(magnitude)
     return flip_sign(unsigned, sign_of(x))
+
+
+def erfc(x: Expr) -> Expr:
+    """exp(-a**2) / (1 + 2 * a) times a factor near 1. The square isn't rounded, as exp would magnify that."""
+    a = op("min", op("abs", x), ERFC_LIMIT)
+    high = high_half(a)
+    rest = (high - a) * (high + a)
+    small = rest * muladd(rest, muladd(rest, muladd(rest, 1 / 24, 1 / 6), 0.5), 1)  # expm1(rest)
+    excess = polynomial((a - 4) / (a + 4), ERFC)
+    excess = muladd(excess, small, small) + excess
+    power = exp(-(high * high))
+    tail = muladd(power, excess, power) / muladd(a, 2, 1)
+    return select(a < 0.5, 1 - erf(x), select(x < 0, 2 - tail, tail))
 
 
 def _erf_from_odds(a: Expr) -> Expr:

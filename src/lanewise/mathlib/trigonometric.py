@@ -1,6 +1,7 @@
-"""sin and cos, from the nearest quarter turn and the angle left over."""
+"""sin, cos and tan, from the nearest quarter turn and the angle left over."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from lanewise.ir.expr import Buffer, Computed, Expr, Read, const, op
 from lanewise.ir.index import as_index
 from lanewise.ir.types import DType, bits, float32, float64, int64, uint32, uint64
-from lanewise.mathlib.coefficients import COS, HALF_PI, INVERSE_TURN, INVERSE_TURN_BITS, SIN
+from lanewise.mathlib.coefficients import COS, COT, HALF_PI, INVERSE_TURN, INVERSE_TURN_BITS, SIN
 from lanewise.mathlib.floats import (
     LAYOUTS,
     decompose,
@@ -36,6 +37,15 @@ def cos(x: Expr) -> Expr:
     return _sine(op("abs", x), quarters_ahead=1)
 
 
+def tan(x: Expr) -> Expr:
+    def from_reduced(quarters: Expr, angle: Expr) -> Expr:
+        square, is_even = angle * angle, op("eq", quarters & 1, 0)
+        q = muladd(polynomial(square, COT), square, 1)
+        return select(is_even, angle, -q) / select(is_even, q, angle)
+
+    return flip_sign(_periodic(op("abs", x), from_reduced), sign_of(x))
+
+
 def _sine(magnitude: Expr, quarters_ahead: int) -> Expr:
     def from_reduced(quarters: Expr, angle: Expr) -> Expr:
         quarters += quarters_ahead
@@ -45,6 +55,10 @@ def _sine(magnitude: Expr, quarters_ahead: int) -> Expr:
         sign = (quarters & 2) << bits(angle.dtype) - 2
         return flip_sign(select(op("eq", quarters & 1, 0), sine, cosine), sign)
 
+    return _periodic(magnitude, from_reduced)
+
+
+def _periodic(magnitude: Expr, from_reduced: Callable[[Expr, Expr], Expr]) -> Expr:
     n, quarters = nearest_integer(magnitude, 2 / math.pi)
     usual = from_reduced(quarters, subtract_multiple(magnitude, n, HALF_PI))
     huge = select(magnitude < math.inf, from_reduced(*_reduce_huge(magnitude)), math.nan)

@@ -100,6 +100,8 @@ def in_parts(value: Expr, store: Store, elements: int = PART, loops: Sequence[Ax
     def cut(expr: Expr) -> Expr | None:
         if not isinstance(expr, Reduce | PartialReduce):
             return expr if isinstance(expr, Guard) else None
+        if expr.operation == "mul":  # one part could reach 0, and another infinity
+            return expr
         first, *inner = expr.over
         length = max(elements // positions(inner), 1)
         count = first.extent // length

@@ -53,7 +53,7 @@ def _count(part: Expr, target: Target) -> int:
     if not is_float(part.dtype):
         return 0
     if isinstance(part, Reduce | Scan):
-        return isinstance(part, Scan) or part.operation == "add"
+        return part.operation in ("add", "mul")
     if not isinstance(part, Op) or part.name == "cast":
         return 0
     # A math function counts as the usual path of its expansion.

@@ -12,18 +12,28 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from lanewise.ir.expr import Computed, Expr, Op, Scan, Tensor, const, op, position, reduce
 from lanewise.ir.index import ONE, ZERO, Axis, Index, as_index, at_least, ceil_div, least, product
-from lanewise.ir.types import HALVES, DType, boolean, float32, float64, int32, int64, is_float, limits
+from lanewise.ir.ops import identity
+from lanewise.ir.types import HALVES, DType, boolean, float32, float64, int32, int64, is_float, limits, uint8
 from lanewise.trace import traps
 from lanewise.trace.array import Array
 from lanewise.trace.elements import checked_dtype, convert
-from lanewise.trace.operands import as_array, deliver, derived, elementwise, sample
+from lanewise.trace.operands import (
+    as_array,
+    broadcast_value,
+    cast_value,
+    deliver,
+    derived,
+    elementwise,
+    sample,
+    value_of,
+)
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import Integer, NumpyInteger, from_index
 from lanewise.trace.shapes import flattened_if_no_axis
 from lanewise.trace.source import user_line
 from lanewise.trace.table import FUNCTIONS, Function, call, constants_of, implements
-from lanewise.trace.ufuncs import UFUNCS
-from lanewise.trace.value import Place, compute, fresh_axes, of_tensor, place_of
+from lanewise.trace.ufuncs import UFUNCS, mask_of
+from lanewise.trace.value import Place, Value, compute, fresh_axes, of_tensor, place_of
 
 SEARCH_BLOCK = 1024  # elements
 
@@ -51,13 +61,42 @@ def reduced(operation: str, over: Sequence[Axis], term: Expr) -> Expr:
 
 
 def summation(dtype: DType) -> str:
-    return "max" if dtype == boolean else "add"
+    return operation_of(np.add, dtype)
+
+
+# The ufuncs whose reductions may take any order: their operation on numbers, and on bool.
+FOLDS: dict[np.ufunc, tuple[str, str]] = {
+    np.add: ("add", "max"),
+    np.multiply: ("mul", "min"),
+    np.maximum: ("max", "max"),
+    np.minimum: ("min", "min"),
+    **dict.fromkeys((np.bitwise_and, np.logical_and), ("and", "min")),
+    **dict.fromkeys((np.bitwise_or, np.logical_or), ("or", "max")),
+    **dict.fromkeys((np.bitwise_xor, np.logical_xor), ("xor", "xor")),
+}
+_NAMES = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_NAMES |= {np.logical_and: "all", np.logical_or: "any"}
+
+
+def operation_of(ufunc: np.ufunc, dtype: DType) -> str:
+    return FOLDS[ufunc][dtype == boolean]
+
+
+def folded_type(ufunc: np.ufunc, array: Array, dtype: Any, out: Any) -> DType:
+    """What NumPy reduces or accumulates in."""
+    if array.dtype.names:
+        raise TypeError("A structured array can't be reduced. Work on one field at a time.")
+    kind = ufunc.reduce(sample(array), dtype=dtype).dtype
+    if dtype is None and out is not None:
+        target = as_array(out[0] if isinstance(out, tuple) else out).dtype
+        kind = ufunc.resolve_dtypes((target, array.dtype, None), reduction=True, casting="unsafe")[0]
+    return checked_dtype(kind)
 
 
 class Reduction:
     """The axes of an array that one call reduces."""
 
-    def __init__(self, a: Any, axis: Any, keepdims: Any) -> None:
+    def __init__(self, a: Any, axis: Any, keepdims: Any, where: Any = True) -> None:
         self.array = as_array(a)
         if self.array.dtype.names:
             raise TypeError("A structured array can't be reduced. Work on one field at a time.")
@@ -65,12 +104,22 @@ class Reduction:
         everything = axis is None or (rank == 0 and axis in (0, -1))
         self.axes = tuple(range(rank)) if everything else normalize_axis_tuple(axis, rank)
         self.keepdims = bool(keepdims)
+        mask = mask_of(where)
+        self.mask = None if mask is None else broadcast_value(mask.value, self.array.extents)
 
     @property
     def count(self) -> Index:
         return product(self.array.extents[axis] for axis in self.axes)
 
+    def counted(self) -> Any:
+        """How many elements each result takes: a Python int, or under a mask an array."""
+        if self.mask is None:
+            return from_index(self.count)
+        return self.over("count", "add", lambda _: const(1, int64))
+
     def require_elements(self, name: str) -> None:
+        if self.mask is not None:
+            raise ValueError("With `where` it needs `initial` too.")
         for axis in self.axes:
             sizes().require(self.array.extents[axis] - 1, ">=", f"An empty axis has no {name}.")
 
@@ -79,9 +128,13 @@ class Reduction:
         name: str,
         operation: str,
         term: Callable[[Place], Expr],
-        finish: Callable[[Expr], Expr] = lambda x: x,
+        finish: Callable[..., Expr] = lambda x: x,
+        *others: Value,
     ) -> Array:
-        """`finish` of the `operation` of `term`, which takes a place in the whole array."""
+        """`finish` of the `operation` of `term`, which takes a place in the whole array.
+
+        `finish` also gets an element of each of `others`, which broadcast to the result.
+        """
         extents = self.array.extents
         taken = sorted(self.axes)
         kept = [axis for axis in range(len(extents)) if self.keepdims or axis not in taken]
@@ -89,7 +142,11 @@ class Reduction:
         def body(place: Place) -> Expr:
             over = fresh_axes([extents[axis] for axis in taken], "r")
             indices = dict(zip(kept, place, strict=True)) | dict(zip(taken, place_of(over), strict=True))
-            return finish(reduced(operation, over, term(tuple(indices[axis] for axis in sorted(indices)))))
+            whole = tuple(indices[axis] for axis in sorted(indices))
+            element = term(whole)
+            if self.mask is not None:
+                element = op("select", self.mask.at(whole), element, identity(operation, element.dtype))
+            return finish(reduced(operation, over, element), *(each.broadcast_at(place) for each in others))
 
         return derived(
             compute(name, [ONE if axis in taken else extents[axis] for axis in kept], body), self.array
@@ -102,23 +159,44 @@ class Reduction:
         return checked_dtype(function(sample(self.array), **keywords).dtype)
 
 
-def _with_initial(result: Array, ufunc: np.ufunc, initial: Any) -> Array:
-    if initial is None:
-        return result
-    return elementwise(ufunc.__name__, UFUNCS[ufunc], [result, initial], [result.dtype] * 2)
-
-
-@implements(np.sum)
-def _sum(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None
+def fold(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Array:
-    reduction = Reduction(a, axis, keepdims)
-    traps.check_summed_product(reduction.array)
-    kind = reduction.result_type(np.sum, dtype=dtype)
+    """`np.sum`, and its like for each of `FOLDS`."""
+    reduction = Reduction(a, axis, keepdims, where)
+    kind = folded_type(ufunc, reduction.array, dtype, out)
+    operation, name = operation_of(ufunc, kind), _NAMES.get(ufunc, ufunc.__name__)
+    if ufunc is np.add:
+        traps.check_summed_product(reduction.array)
+    if ufunc.identity is None and initial is None:
+        reduction.require_elements(ufunc.__name__)
+    held = _held_as(operation, kind)
     total = reduction.over(
-        "sum", summation(kind), lambda at: widened(reduction.element(at), kind), lambda x: narrowed(x, kind)
+        name,
+        operation,
+        lambda at: convert(reduction.element(at), kind).cast(held),
+        lambda x: _finished(x, kind),
     )
-    return deliver(_with_initial(total, np.add, initial), out, "unsafe")
+    if initial is not None:
+        total = elementwise(ufunc.__name__, UFUNCS[ufunc], [total, initial], [kind] * 2)
+    return deliver(total, out, "unsafe")
+
+
+def _held_as(operation: str, dtype: DType) -> DType:
+    if operation in ("max", "min"):
+        return dtype
+    return uint8 if dtype == boolean else accumulator(dtype)
+
+
+def _finished(total: Expr, dtype: DType) -> Expr:
+    return narrowed(total, dtype) if is_float(dtype) else convert(total, dtype)
 
 
 def _divided(total: Expr, count: Expr, dtype: DType) -> Expr:
@@ -128,14 +206,17 @@ def _divided(total: Expr, count: Expr, dtype: DType) -> Expr:
 
 
 @implements(np.mean)
-def _mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> Array:
-    reduction = Reduction(a, axis, keepdims)
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Array:
+    reduction = Reduction(a, axis, keepdims, where)
     kind = reduction.result_type(np.mean, dtype=dtype)
     mean = reduction.over(
         "mean",
         summation(kind),
         lambda place: widened(reduction.element(place), kind),
-        lambda total: _divided(total, position(reduction.count), kind),
+        lambda total, count: _divided(total, count, kind),
+        as_array(reduction.counted()).value,
     )
     return deliver(mean, out, "unsafe")
 
@@ -148,42 +229,54 @@ def _spread(
     out: Any = None,
     ddof: Any = 0,
     keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
 ) -> Array:
-    reduction = Reduction(a, axis, keepdims)
+    reduction = Reduction(a, axis, keepdims, where)
     kind = reduction.result_type(np.var, dtype=dtype)
     if not is_float(kind):
         raise TypeError("Its dtype must be a float.")
-    mean = _mean(reduction.array, axis, accumulator(kind), keepdims=True).value
-    freedom = as_array(call(max, from_index(reduction.count) - ddof, 0)).value.at(())
+    if correction is not None and ddof != 0:
+        raise ValueError("It takes `ddof` or `correction`, and not both.")
+    if mean is None:
+        mean = _mean(reduction.array, axis, accumulator(kind), keepdims=True, where=where)
+    elif dtype is None:
+        kind = reduction.result_type(lambda each: np.var(each, mean=sample(mean)))
+    centre = broadcast_value(cast_value(value_of(mean, kind), accumulator(kind)), reduction.array.extents)
+    left = reduction.counted() - (ddof if correction is None else correction)
+    freedom = as_array(call(max if reduction.mask is None else np.maximum, left, 0)).value
 
     def squared(place: Place) -> Expr:
-        deviation = convert(reduction.element(place), mean.dtype) - mean.broadcast_at(place)
+        deviation = convert(reduction.element(place), centre.dtype) - centre.at(place)
         return deviation * deviation
 
-    def finish(total: Expr) -> Expr:
-        variance = _divided(total, freedom, total.dtype)
+    def finish(total: Expr, count: Expr) -> Expr:
+        variance = _divided(total, count, total.dtype)
         return narrowed(op("sqrt", variance) if root else variance, kind)
 
-    return deliver(reduction.over("std" if root else "var", "add", squared, finish), out, "unsafe")
+    return deliver(reduction.over("std" if root else "var", "add", squared, finish, freedom), out, "unsafe")
 
 
 def _extreme(
-    operation: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None
+    operation: str,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Array:
-    reduction = Reduction(a, axis, keepdims)
-    checked_dtype(reduction.array.dtype)
-    if initial is None:
-        reduction.require_elements(f"{operation}imum")
-    extreme = reduction.over(operation, operation, reduction.element)
-    return deliver(_with_initial(extreme, np.maximum if operation == "max" else np.minimum, initial), out)
-
-
-def _truth(operation: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Array:
-    reduction = Reduction(a, axis, keepdims)
-    name = "any" if operation == "max" else "all"
-    return deliver(
-        reduction.over(name, operation, lambda place: convert(reduction.element(place), boolean)), out
+    return fold(
+        np.maximum if operation == "max" else np.minimum, a, axis, None, out, keepdims, initial, where
     )
+
+
+def _truth(
+    ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Array:
+    return fold(ufunc, a, axis, boolean, out, keepdims, where=where)
 
 
 def _position_of(
@@ -235,23 +328,22 @@ def _search_blocks(operation: str, array: Array) -> Array:
 
 @implements(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return _sum(as_array(a).astype(boolean), axis, keepdims=keepdims)
+    return fold(np.add, as_array(a).astype(boolean), axis, keepdims=keepdims)
 
 
-@implements(np.cumsum)
-def _cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+def scan(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    """`np.cumsum`, and its like for each of `FOLDS`."""
     array, along = flattened_if_no_axis(a, axis)
-    kind = checked_dtype(np.cumsum(sample(array), dtype=dtype).dtype)
+    kind = folded_type(ufunc, array, dtype, out)
+    operation, name = operation_of(ufunc, kind), f"cum{_NAMES.get(ufunc, ufunc.__name__)}"
     axes = fresh_axes(array.extents)
     term = widened(array.value.at(place_of(axes)), kind)
-    if kind == boolean:
-        term = term.cast(int64)
-    totals = of_tensor(Tensor("cumsum", axes, Scan(axes[along], term, term.dtype), str(user_line())))
-    finish = convert if kind == boolean else narrowed
+    term = term.cast(uint8) if kind == boolean else term
+    totals = of_tensor(Tensor(name, axes, Scan(axes[along], term, term.dtype, operation), str(user_line())))
     result = (
         totals
         if totals.dtype == kind
-        else compute("cumsum", totals.shape, lambda at: finish(totals.at(at), kind))
+        else compute(name, totals.shape, lambda at: _finished(totals.at(at), kind))
     )
     return deliver(derived(result, array), out, "unsafe")
 
@@ -290,20 +382,13 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
     return _vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if euclidean else ord)
 
 
-@implements(np.prod)
-def _prod(a: Any, **keywords: Any) -> Any:
-    """Only of a shape, or of constants."""
-    if isinstance(a, tuple | list) and not keywords and any(isinstance(size, Integer) for size in a):
-        count = math.prod(a)
-        return NumpyInteger(count.index) if isinstance(count, Integer) else count
-    return np.prod(constants_of(a, "np.prod"), **keywords)
-
-
-def _ufunc_reduce(function: Function) -> Function:
-    def along_first_axis(array: Any, axis: Any = 0, *rest: Any, **keywords: Any) -> Any:
-        return call(function, array, axis, *rest, **keywords)
-
-    return along_first_axis
+@implements(np.prod, np.ndarray.prod)
+def _prod(a: Any, *arguments: Any, **keywords: Any) -> Any:
+    """That of a shape is still a size."""
+    is_shape = isinstance(a, tuple | list) and all(isinstance(size, int | Integer) for size in a)
+    if is_shape and not (arguments or keywords) and isinstance(count := math.prod(a), Integer):
+        return NumpyInteger(count.index)
+    return fold(np.multiply, a, *arguments, **keywords)
 
 
 FUNCTIONS.update(
@@ -314,15 +399,12 @@ FUNCTIONS.update(
         np.amax: functools.partial(_extreme, "max"),
         np.min: functools.partial(_extreme, "min"),
         np.amin: functools.partial(_extreme, "min"),
-        np.any: functools.partial(_truth, "max"),
-        np.all: functools.partial(_truth, "min"),
+        np.any: functools.partial(_truth, np.logical_or),
+        np.all: functools.partial(_truth, np.logical_and),
         np.argmax: functools.partial(_position_of, "max"),
         np.argmin: functools.partial(_position_of, "min"),
-        np.add.reduce: _ufunc_reduce(np.sum),
-        np.add.accumulate: _ufunc_reduce(np.cumsum),
-        np.maximum.reduce: _ufunc_reduce(np.max),
-        np.minimum.reduce: _ufunc_reduce(np.min),
-        np.logical_or.reduce: _ufunc_reduce(np.any),
-        np.logical_and.reduce: _ufunc_reduce(np.all),
+        np.sum: functools.partial(fold, np.add),
+        np.cumsum: functools.partial(scan, np.add),
+        **dict.fromkeys((np.cumprod, np.ndarray.cumprod), functools.partial(scan, np.multiply)),
     }
 )

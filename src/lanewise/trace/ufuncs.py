@@ -29,9 +29,19 @@ from lanewise.ir.types import (
 from lanewise.trace import traps
 from lanewise.trace.array import Array
 from lanewise.trace.checks import check_none
-from lanewise.trace.elements import checked_dtype, convert, from_bits, to_bits, unsigned
+from lanewise.trace.elements import checked_dtype, convert, to_bits, unsigned
 from lanewise.trace.operands import as_array, deliver, elementwise, sample
 from lanewise.trace.python import larger, smaller
+from lanewise.trace.representation import (
+    copysign,
+    fraction,
+    frexp,
+    in_float32,
+    ldexp,
+    nextafter,
+    sign_mask,
+    spacing,
+)
 from lanewise.trace.scalars import Number, is_python_number, python_type
 from lanewise.trace.table import FUNCTIONS, call, implements, is_traced
 
@@ -86,14 +96,6 @@ def _sign(x: Expr) -> Expr:
     return op("min", op("max", x, -1) if is_signed(x.dtype) else x, 1)
 
 
-def _sign_mask(dtype: DType) -> int:
-    return 1 << bits(dtype) - 1
-
-
-def _copysign(magnitude: Expr, sign: Expr) -> Expr:
-    return from_bits(to_bits(op("abs", magnitude)) | to_bits(sign) & _sign_mask(sign.dtype), sign.dtype)
-
-
 def _classify(test: Build, *, of_integers: bool) -> Build:
     return lambda x: test(x) if is_float(x.dtype) else const(of_integers, boolean)
 
@@ -109,6 +111,30 @@ def _power(base: Expr, exponent: Expr) -> Expr:
         if (exact := exact_power(base, exponent.value)) is not None:
             return exact
     return op("pow", base, exponent)
+
+
+def _float_power(base: Expr, exponent: Expr) -> Expr:
+    """Unlike `np.power`, it keeps C's rules at an exponent of 0.5."""
+    is_root = op("eq", exponent, 0.5) & (op("eq", base, 0) | op("eq", base, -math.inf))
+    return _power(op("select", is_root, op("abs", base), base), exponent)
+
+
+def _log_of_sum(exponential: str, scale: float) -> Build:
+    """`scale` takes a natural logarithm to the base of `exponential`."""
+
+    def build(a: Expr, b: Expr) -> Expr:
+        rest = op("log1p", op(exponential, -op("abs", a - b))) * scale
+        return op("max", a, b) + op("select", op("eq", a, b), math.log(2) * scale, rest)
+
+    return in_float32(build)
+
+
+def _scaled(numerator: float, denominator: float) -> Build:
+    return in_float32(lambda x: x * float(x.dtype.type(numerator) / x.dtype.type(denominator)))
+
+
+def _heaviside(x: Expr, at_zero: Expr) -> Expr:
+    return op("select", x > 0, 1, op("select", x < 0, 0, op("select", op("eq", x, 0), at_zero, x)))
 
 
 def _reciprocal(x: Expr) -> Expr:
@@ -141,8 +167,8 @@ UFUNCS: dict[np.ufunc, Build] = {
     np.absolute: _absolute,
     np.fabs: _absolute,
     np.sign: _sign,
-    np.signbit: lambda x: to_bits(x) >= _sign_mask(x.dtype),
-    np.copysign: _copysign,
+    np.signbit: lambda x: to_bits(x) >= sign_mask(x.dtype),
+    np.copysign: copysign,
     np.maximum: _op("max", on_bool="or"),
     np.minimum: _op("min", on_bool="and"),
     np.fmax: _ignoring_nan("max"),
@@ -173,7 +199,37 @@ UFUNCS: dict[np.ufunc, Build] = {
     np.log1p: _op("log1p"),
     np.sin: _op("sin"),
     np.cos: _op("cos"),
+    np.tan: _op("tan"),
+    np.arcsin: _op("asin"),
+    np.arccos: _op("acos"),
+    np.arctan: _op("atan"),
+    np.arctan2: _op("atan2"),
+    np.sinh: _op("sinh"),
+    np.cosh: _op("cosh"),
     np.tanh: _op("tanh"),
+    np.arcsinh: _op("asinh"),
+    np.arccosh: _op("acosh"),
+    np.arctanh: _op("atanh"),
+    np.expm1: _op("expm1"),
+    np.log10: _op("log10"),
+    np.cbrt: _op("cbrt"),
+    np.hypot: _op("hypot"),
+    np.float_power: _float_power,
+    np.logaddexp: _log_of_sum("exp", 1),
+    np.logaddexp2: _log_of_sum("exp2", math.log2(math.e)),
+    **dict.fromkeys((np.deg2rad, np.radians), _scaled(math.pi, 180)),
+    **dict.fromkeys((np.rad2deg, np.degrees), _scaled(180, math.pi)),
+    np.heaviside: _heaviside,
+    np.conjugate: lambda x: x,
+    np.ldexp: in_float32(ldexp),
+    np.nextafter: nextafter,
+    np.spacing: spacing,
+}
+
+WITH_TWO_RESULTS: dict[np.ufunc, tuple[Build, Build]] = {
+    np.divmod: (_op("floordiv"), _op("mod")),
+    np.modf: (fraction, _op("trunc")),
+    np.frexp: (in_float32(lambda x: frexp(x)[0]), in_float32(lambda x: frexp(x)[1])),
 }
 
 
@@ -186,8 +242,8 @@ def loop_types(
         python_type(item) if is_weak and not (all(weak) and dtype is None) else np.asarray(sample(item)).dtype
         for item, is_weak in zip(items, weak, strict=True)
     ]
-    signature = (*[None] * ufunc.nin, None if dtype is None else np.dtype(dtype))
-    resolved = ufunc.resolve_dtypes((*kinds, None), signature=signature, casting=casting)
+    signature = (*[None] * ufunc.nin, *[None if dtype is None else np.dtype(dtype)] * ufunc.nout)
+    resolved = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
     return [checked_dtype(kind) for kind in resolved[: ufunc.nin]]
 
 
@@ -206,10 +262,16 @@ def _is_beyond_64_bits(item: Any) -> bool:
 
 
 def _apply(
-    ufunc: np.ufunc, *operands: Any, out: Any = None, dtype: Any = None, casting: Any = "same_kind"
-) -> Array:
+    ufunc: np.ufunc,
+    *operands: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    subok: bool = True,
+) -> Any:
     items = [item if is_python_number(item) else as_array(item) for item in operands[: ufunc.nin]]
-    (out,) = operands[ufunc.nin :] or (out,)
+    outs = outputs_of(ufunc, operands, out)
     dtypes = loop_types(ufunc, items, dtype, casting)
     if ufunc in COMPARISONS and is_integer(dtypes[0]) and any(map(_is_beyond_64_bits, items)):
         items = [
@@ -220,19 +282,54 @@ def _apply(
         exact = list(map(_exact_comparison_type, items, dtypes))
         if exact != dtypes:
             dtypes = [kind if kind == np.uint64 else int64 for kind in exact]
-    elif dtype is None and out is None:
+    elif dtype is None and outs[0] is None and ufunc is not np.float_power:
         traps.check_promotion(items, dtypes[0])
+    mask = mask_of(where)
     if ufunc is np.power and is_signed(dtypes[1]) and is_traced(items[1]):
-        check_none(as_array(items[1]) < 0, "An integer is raised to a negative power.", DomainError)
-    return deliver(elementwise(ufunc.__name__, UFUNCS[ufunc], items, dtypes), out, casting)
+        faulty = as_array(items[1]) < 0
+        problem = "An integer is raised to a negative power."
+        check_none(faulty if mask is None else faulty & mask, problem, DomainError)
+    builds = WITH_TWO_RESULTS.get(ufunc) or [UFUNCS[ufunc]]
+    results = [elementwise(ufunc.__name__, build, items, dtypes) for build in builds]
+    results = [deliver_where(*pair, mask, casting) for pair in zip(results, outs, strict=True)]
+    return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-FUNCTIONS.update({ufunc: functools.partial(_apply, ufunc) for ufunc in UFUNCS})
+FUNCTIONS.update({ufunc: functools.partial(_apply, ufunc) for ufunc in [*UFUNCS, *WITH_TWO_RESULTS]})
 
 
-@implements(np.divmod)
-def _divmod(dividend: Any, divisor: Any) -> tuple[Any, Any]:
-    return call(np.floor_divide, dividend, divisor), call(np.remainder, dividend, divisor)
+def outputs_of(ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> list[Any]:
+    """An array or None for each result, given by position or by keyword."""
+    given = list(operands[ufunc.nin :])
+    if not ufunc.nin <= len(operands) <= ufunc.nargs or (given and out is not None):
+        raise TypeError(f"It takes {ufunc.nin} operands, and up to {ufunc.nout} arrays for its results.")
+    if out is not None:
+        given = list(out) if isinstance(out, tuple) else [out]
+        if len(given) != ufunc.nout:
+            raise ValueError("Its `out` needs one entry for each result.")
+    if any(each is not None and (isinstance(each, Number) or as_array(each).scalar) for each in given):
+        raise TypeError("Its `out` must be an array.")
+    return given + [None] * (ufunc.nout - len(given))
+
+
+def mask_of(where: Any) -> Array | None:
+    """For a `where=` keyword. None if it takes everything."""
+    if where is True:
+        return None
+    mask = as_array(where)
+    return (
+        mask if mask.dtype == boolean else mask.astype(boolean, casting="unsafe" if mask.scalar else "safe")
+    )
+
+
+def deliver_where(result: Array, out: Any, mask: Array | None, casting: Any) -> Array:
+    """Outside the mask `out` stays as it is. Without one, NumPy leaves anything there."""
+    if mask is not None:
+        kind = result.dtype if out is None else as_array(out).dtype
+        if np.can_cast(result.dtype, kind, casting):
+            kept = False if out is None else out
+            result = elementwise("where", _op("select"), [mask, result, kept], [boolean, kind, kind])
+    return deliver(result, out, casting)
 
 
 @implements(np.where)
