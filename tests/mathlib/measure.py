@@ -8,11 +8,12 @@ import argparse
 import sys
 
 import numpy as np
-from expansions import REFERENCES, arguments, ulp_errors
+from expansions import BINARY, REFERENCES, arguments, ulp_errors
 
 import lanewise as lw
 from lanewise.ir.types import HALVES, float32, float64
 
+NAMES = [name for name in REFERENCES if name != "erfc"]  # which only `math` has, for one number
 LIMIT = 4
 CHUNK, SAMPLE_STEP = 1 << 20, 4099
 SAMPLES = 300_000
@@ -64,8 +65,8 @@ def over_a_sample(name, dtype, target):
 
 
 def errors_of(name, step):
-    """The table's row. `pow` has too many pairs of arguments to try them all."""
-    if name == "pow":
+    """The table's row. A function of two has too many pairs of arguments to try them all."""
+    if name in BINARY:
         halves, singles = [np.nan] * 2, [over_a_sample(name, float32, target) for target in TARGETS]
     else:
         halves = [max(over_every_half(name, dtype, target) for target in TARGETS) for dtype in HALVES]
@@ -76,14 +77,14 @@ def errors_of(name, step):
 
 def main():
     parser = argparse.ArgumentParser(description="Measure the math functions' errors.")
-    parser.add_argument("--only", action="append", choices=REFERENCES, help="repeat for each function")
+    parser.add_argument("--only", action="append", choices=NAMES, help="repeat for each function")
     parser.add_argument("--step", type=int, default=1, help="try one float32 in this many; make it odd")
     options = parser.parse_args()
     columns = [*map(str, HALVES), *(f"{dtype}, `{each}`" for dtype in (float32, float64) for each in TARGETS)]
     print("| Function |", *(f"{column} |" for column in columns))
     print("| --- " * (1 + len(columns)) + "|", flush=True)
     largest = 0
-    for name in options.only or REFERENCES:
+    for name in options.only or NAMES:
         errors = errors_of(name, options.step)
         print(f"| `{name}` |", *("|" if np.isnan(each) else f"{each:.2f} |" for each in errors), flush=True)
         largest = np.nanmax([largest, *errors])

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from expansions import REFERENCES
-from measure import CHUNK, kernel, over_every_half, over_float32
+from expansions import BINARY
+from measure import CHUNK, NAMES, kernel, over_every_half, over_float32
 
 from lanewise.ir.types import HALVES
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
-@pytest.mark.parametrize("name", [name for name in REFERENCES if name != "pow"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in BINARY])
 def test_every_16_bit_value_is_all_but_correctly_rounded(name, dtype):
     assert over_every_half(name, dtype, "native") <= 0.501
 

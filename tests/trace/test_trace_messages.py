@@ -51,8 +51,8 @@ def unrolls_too_far(x):
     [
         (lambda x: np.sort(x), UnsupportedError, "np.sort can't be compiled"),
         (lambda x: x.argsort(), UnsupportedError, "ndarray.argsort"),
-        (lambda x: np.multiply.reduce(x), UnsupportedError, "np.multiply.reduce"),
-        (lambda x: x.sum(where=True), UnsupportedError, "keyword argument 'where'"),
+        (lambda x: np.add(x, x, axes=0), UnsupportedError, "keyword argument 'axes'"),
+        (lambda x: x.max(where=x > 0), UnsupportedError, "needs `initial`"),
         (lambda x: x if x.sum() > 0 else -x, UnsupportedError, "branch"),
         (lambda x: x[x > 0], UnsupportedError, "mask"),
         (lambda x: x * 1j, UnsupportedError, "complex"),

@@ -15,6 +15,7 @@ from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.powers import exact_power
 from lanewise.ir.types import (
     DType,
+    bfloat16,
     bits,
     boolean,
     float32,
@@ -91,7 +92,7 @@ def _absolute(x: Expr) -> Expr:
 
 def _sign(x: Expr) -> Expr:
     if is_float(x.dtype):
-        zero_or_nan = op("abs", x)
+        zero_or_nan = x if x.dtype == bfloat16 else op("abs", x)
         return op("select", x > 0, 1, op("select", x < 0, -1, zero_or_nan))
     return op("min", op("max", x, -1) if is_signed(x.dtype) else x, 1)
 
