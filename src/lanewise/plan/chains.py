@@ -69,7 +69,7 @@ Found: TypeAlias = tuple[_Links, list[Step], list[Step]]
 def _chain_from(step: Contracting, later: Sequence[Step], *, constant: bool) -> Found | None:
     """A chain pays where the first result outgrows its operands, which each block reads again."""
     structure = step.structure
-    depth = product(axis.extent for axis in structure.reduction.over).value
+    depth = product(axis.extent for axis in (*structure.blocks, *structure.products[0].over)).value
     narrowest = (WIDER_THAN_WEIGHTS if constant else 2) * (depth or 0)
     if positions(structure.rows) < 2 * (depth or 0) or nominal(structure.column.extent) < narrowest:
         return None

@@ -19,6 +19,7 @@ from lanewise.plan.definitions import Definition, define, definitions, is_consta
 from lanewise.plan.lane_dots import with_lane_dots
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import select_instructions
+from lanewise.plan.operands import with_shared_operands
 from lanewise.plan.outline import (
     FEWEST_PARTS,
     Store,
@@ -162,6 +163,7 @@ class _Schedule:
             axes, value = change[0], substitute(value, change[1])
         definition = replace(definition, axes=axes, value=value)
         if not isinstance(value, Scan):
+            value = with_shared_operands(value, axes, store)
             # Instructions come first, because their corrections are often worth storing.
             across = vector_axis(definition.element, value, axes)
             value = select_instructions(value, across, self.machine)
