@@ -263,3 +263,17 @@ def test_rows_of_a_run_time_length_are_merged_only_if_they_follow_each_other(ker
     x = random(np.random.default_rng(0), np.int32, 5, 7)
     compiled = lw.jit(kernel).compile(lw.Spec(("rows", "columns"), x.dtype))
     assert np.array_equal(compiled(x), kernel(x))
+
+
+@on_each_kind_of_register
+def test_a_query_is_rotated_once_for_all_its_keys(target):
+    def scores(q, keys):
+        turned = np.stack([-q[:, 1::2], q[:, 0::2]], axis=-1).reshape(q.shape)
+        return np.einsum("hd,shd->hs", turned, np.repeat(keys, 3, axis=1).astype(np.float32))
+
+    rng = np.random.default_rng(0)
+    arrays = random(rng, np.float32, 6, 32), guarded(random(rng, np.float16, 41, 2, 32))
+    compiled = lw.jit(scores).compile(*arrays, target=target)
+    assert disagreement(compiled.emulate(*arrays), Reference(scores, arrays)) is None
+    assert "folded together" in compiled._listing("plan")
+    assert re.search(r"< 32\]\((part.*keys|.*keys.*part)", compiled._listing("plan"))

@@ -297,3 +297,14 @@ def test_a_running_sum_is_not_cut_into_its_readers_rows(axis):
         return np.cumsum(x, axis)[..., None] * y
 
     checked_plan(function, arrays(np.float32, (3, 17), (40,)), workers=1)
+
+
+def test_block_quantised_layers_are_not_chained_so_that_threads_share_their_columns():
+    def layers(x, up, down):
+        dots = np.einsum("mbj,nbj->mnb", x["qs"].astype(np.int32), workloads.nibbles(up))
+        return (dots.astype(np.float32) * x["d"][:, None] * up["d"]).sum(-1) @ down
+
+    x, up = arrays(workloads.Q8_0, (5, 2))[0], arrays(workloads.Q4_0, (128, 2))[0]
+    arguments = [x, lw.constant(up), lw.constant(arrays(np.float32, (128, 16))[0])]
+    specs = [lw.Spec(("M", 2), workloads.Q8_0), *arguments[1:]]
+    assert "chain, " not in checked_plan(layers, arguments, specs=specs)

@@ -29,6 +29,14 @@ def test_only_sizes_that_change_become_run_time_sizes():
     assert a.shape[0] is b.shape[0] is not b.shape[1]
 
 
+def test_one_row_after_many_stays_exact_but_not_for_ever():
+    rows, position = patterns_after([np.empty((5, 4)), 0], [np.empty((1, 4)), 5])
+    assert rows.shape == (1, 4)
+    assert isinstance(position.value, Size)
+    (late,) = patterns_after(*([np.empty(shape)] for shape in [(2, 2), (1, 3), (3, 1), (1, 1)]))
+    assert all(isinstance(size, Size) for size in late.shape)
+
+
 def test_a_strided_array_keeps_its_unit_stride():
     (pattern,) = patterns_after([np.empty((4, 9))[:, :3]], [np.empty((4, 7))[:, :3]])
     assert isinstance(pattern.layout[0], Size)

@@ -9,6 +9,8 @@ from lanewise.runtime.patterns import ArrayPattern, Extent, IntPattern, Pattern,
 
 # Each of a model's weight shapes earns code of its own, but an endless supply of them doesn't.
 EXACT_CONSTANT_SHAPES = 8
+# One row takes other loops than many, as in decoding after a prompt. So this many compiles keep a size of 1.
+EXACT_ONES = 3
 
 Slot: TypeAlias = tuple[
     Literal["shape", "stride", "int"], Hashable, int
@@ -76,6 +78,8 @@ class Guess:
     def _run_time_sizes(self, now: Observation, most_exact: int) -> Observation:
         groups: dict[Hashable, list[Slot]] = {}
         for slot in now:
+            if slot[0] == "shape" and now[slot] == 1 and len(self._earlier) < EXACT_ONES:
+                continue
             values = tuple(call[slot] for call in (*self._earlier, now) if slot in call)
             if len(set(values)) > most_exact:
                 groups.setdefault((slot, values) if slot[0] == "stride" else values, []).append(slot)
