@@ -39,6 +39,8 @@ def _record(build: "AnyBuild") -> dict[str, Any]:
         "outputs": [buffer.name for buffer in module.outputs],
         "packed": [(b.name, _written_index(b.size)) for b in module.packed if b.size is not None],
         "failures": module.failures,
+        "written": module.written,
+        "handed": module.handed,
         "prepares": module.prepare is not None,
         "packing key": repr(build.packing_key),
         "packing reads": (reads.positions, [module.sizes.index(size) for size in reads.sizes], reads.digests),
@@ -55,6 +57,8 @@ def _code(record: dict[str, Any], program: Program, target: Target) -> Code:
         failures=tuple(record["failures"]),
         prepare=Function("prepare", [], ()) if record["prepares"] else None,
         run=Function("run", [], ()),
+        written=tuple(record["written"]),
+        handed=tuple(record["handed"]),
     )
     positions, sizes, digests = record["packing reads"]
     reads = Reads(tuple(positions), tuple(program.sizes[place] for place in sizes), tuple(digests))

@@ -6,206 +6,117 @@ how many statements it may run without a poll. The code calls nothing else.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
-from lanewise.emit.body import Body
-from lanewise.emit.masks import hidden, keep_apart, may_lose_its_mask, may_truncate
-from lanewise.emit.polls import SWITCH, Polls, switch
-from lanewise.emit.registers import by_registers, fills_several, store_in_order
-from lanewise.emit.shuffles import (
-    interleave,
-    is_closely_spaced,
-    is_few_and_far,
-    load_each,
-    load_spaced,
-    look_up,
-    store_spaced,
+from lanewise.emit.cpu_body import ALLOCATE, ATTRIBUTES, PARALLEL_FOR, PATIENCE, POLL, RELEASE, CpuBody, Unit
+from lanewise.emit.polls import RATION, SWITCH, Polls, switch
+from lanewise.emit.streaming import za_support
+from lanewise.emit.types import element, table
+from lanewise.emit.workspace import (
+    ALIGNMENT,
+    RARELY,
+    Growing,
+    growth_support,
+    on_stack,
+    padded_size,
+    private_room,
+    private_size,
+    scratch_of,
+    unless_absurd,
 )
-from lanewise.emit.streaming import call_streaming, za_support
-from lanewise.emit.text import FunctionText
-from lanewise.emit.types import constant, table
-from lanewise.frozen import frozen
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import WORKERS, ZERO, Atom, Index, Least, Quotient, greatest, round_up, total
-from lanewise.ir.loops import Function, Module, Statement, Type, Value, statements
-from lanewise.ir.types import float64
+from lanewise.ir.index import WORKERS, ZERO, Local, greatest
+from lanewise.ir.loops import Function, Module, Statement, statements
+from lanewise.ir.steps import Label
+from lanewise.ir.types import boolean
 from lanewise.targets import Target
 
-ALIGNMENT = 64
-LARGEST_ON_STACK = 4096  # bytes in one private buffer
-TOO_MANY_BYTES = 1 << 60
-PARALLEL_FOR, ALLOCATE, RELEASE, WORKER_COUNT, POLL, STOPPED, PATIENCE = range(7)  # fields of the context
-RARELY = '!prof !{!"branch_weights", i32 1, i32 1000000}'
-ATTRIBUTES = 'nounwind "no-builtins" "prefer-vector-width"="512"'
+FIXED_WORDS = 4  # of a closure: the buffers, the sizes, the context and the workspace
+PRIVATE = Buffer("private")  # stands for the block of the workers' private buffers, where it must grow
 
 
 def emit(module: Module, target: Target) -> str:
     polls = {function.name: Polls(function.body) for function in module.functions}
-    scratch = {function.name: _scratch_of(function) for function in module.functions}
-    unit = _Unit(module, target, [], {}, polls, scratch)
-    for function in module.functions:
-        _entry(unit, function)
+    scratch = {function.name: scratch_of(function) for function in module.functions}
+    unit = Unit(module, target, [], {}, polls, scratch)
+    grows = [_entry(unit, function).grown for function in module.functions]
     every = (statement for function in module.functions for statement in statements(function.body))
     helpers = [za_support()] if any(isinstance(each, loops.Streaming) for each in every) else []
+    helpers += [growth_support()] if any(grows) else []
     tables = [table(name, buffer) for buffer, name in unit.tables.items()]
     return "\n\n".join([switch(on=False), *tables, *map(str, unit.functions), *helpers]) + "\n"
 
 
-@frozen
-class _Scratch:
-    starts: dict[Buffer, Index]
-    size: Index
+class _TaskBody(CpuBody):
+    """What only the entry point knows comes in the closure, after its fixed words."""
 
-
-def _scratch_of(function: Function) -> _Scratch:
-    starts: dict[Buffer, Index] = {}
-    size = ZERO
-    for group in function.scratch:
-        starts |= dict.fromkeys(group, size)
-        size += greatest(*dict.fromkeys(map(_size, group)))
-    return _Scratch(starts, size)
-
-
-@frozen
-class _Unit:
-    module: Module
-    target: Target
-    functions: list[FunctionText]
-    tables: dict[Buffer, str]
-    polls: dict[str, Polls]  # for each entry point
-    scratch: dict[str, _Scratch]  # likewise
-
-
-def _size(buffer: Buffer) -> Index:
-    assert buffer.size is not None
-    return round_up(buffer.size, ALIGNMENT)
-
-
-def _on_stack(buffer: Buffer) -> bool:
-    size = _size(buffer).value
-    return size is not None and size <= LARGEST_ON_STACK
-
-
-def _private_size(buffers: Sequence[Buffer]) -> Index:
-    return total(_size(buffer) for buffer in buffers if not _on_stack(buffer))
-
-
-class _CpuBody(Body):
-    """The workspace holds the scratch groups, then each worker's private buffers."""
-
-    def __init__(self, unit: _Unit, function: Function, header: str) -> None:
-        super().__init__(FunctionText(header), unit.target.arch, self._pointer)
-        self.unit, self.function = unit, function
-        self.pointers: dict[Buffer, str] = {}
-        self.polls = unit.polls[function.name]
-        unit.functions.append(self.text)
-
-    def statement(self, statement: Statement) -> None:
-        target = self.unit.target
-        match statement:
-            case loops.Streaming():
-                name = f"@{self.function.name}_streaming{len(self.unit.functions)}"
-                self.unit.functions.append(call_streaming(self, statement, name, ATTRIBUTES))
-            case loops.Interleave(result, sources):
-                self.values[result] = interleave(self, sources)
-            case loops.Accumulate(result, row, total, a, b) if result.type.lanes != row.lanes:
-
-                def once(total: Value, a: Value, b: Value) -> str:
-                    return self.use(row, {"acc": total, "a": a, "b": b})
-
-                self.values[result] = by_registers(self, result.type, row.lanes, [total, a, b], once)
-            case loops.Lookup(result):
-                self.values[result] = look_up(self, statement, target)
-            case loops.Fetch(result, address, None) if is_closely_spaced(address, result.type):
-                self.values[result] = load_spaced(self, address, result.type)
-            case loops.Fetch(result, address, None) if is_few_and_far(address, result.type):
-                self.values[result] = load_each(self, address, result.type)
-            case loops.Fetch(result, _, Value()) if may_lose_its_mask(result.type, target):
-                super().statement(statement)
-                keep_apart(self, result)
-            case loops.Store(address, value, None) if is_closely_spaced(address, value.type):
-                store_spaced(self, address, value)
-            case loops.Store(address, value, None) if fills_several(address, value.type, target):
-                store_in_order(self, address, value, target)
-            case loops.Store(address, value, Value() as mask) if may_truncate(value.type, target):
-                super().statement(loops.Store(address, value, hidden(self, mask)))
-            case loops.Window(buffer, memory, start):
-                self.pointers[buffer] = self.advanced(self.pointers[memory], self.index(-start))
-            case _:
-                super().statement(statement)
-
-    def turns(self, loop: loops.For, counter: str, stop: str, step: str) -> None:
-        strip = self.polls.strips.get(loop)
-        if strip is None:
-            super().turns(loop, counter, stop, step)
-            return
-        text, limit = self.text, self.text.slot("i64")
-        top, poll, finished = (text.name(stem) for stem in ("strip", "poll", "finished"))
-        is_on = text.value(f"load i1, ptr {SWITCH}") if strip.in_row else "true"
-
-        def begin_strip() -> None:
-            furthest = text.value(
-                f"add nsw i64 {text.value(f'load i64, ptr {counter}')}, {self.index(strip.length)}"
-            )
-            nearer = text.value(f"call i64 @llvm.smin(i64 {furthest}, i64 {stop})")
-            text.do(f"store i64 {text.value(f'select i1 {is_on}, i64 {nearer}, i64 {stop}')}, ptr {limit}")
-            text.do(f"br label %{top}")
-
-        begin_strip()
-        text.label(top)
-        super().turns(loop, counter, text.value(f"load i64, ptr {limit}"), step)
-        more = text.value(f"icmp slt i64 {text.value(f'load i64, ptr {counter}')}, {stop}")
-        text.do(f"br i1 {text.value(f'and i1 {is_on}, {more}')}, label %{poll}, label %{finished}, {RARELY}")
-        text.label(poll)
-        text.do(f"call void {self.field(self.context, POLL)}(ptr {self.context})")
-        self.leave_if_stopped()
-        begin_strip()
-        text.label(finished)
-
-    def leave_if_stopped(self) -> None:
-        text, running = self.text, self.text.name("running")
-        place = text.value(f"getelementptr i64, ptr {self.context}, i64 {STOPPED}")
-        word = text.value(f"load atomic i64, ptr {place} monotonic, align 8")
-        text.do(f"br i1 {text.value(f'icmp ne i64 {word}, 0')}, label %leave, label %{running}, {RARELY}")
-        text.label(running)
-
-    def field(self, table: str, place: int, kind: str = "ptr") -> str:
-        return self.text.value(
-            f"load {kind}, ptr {self.text.value(f'getelementptr i64, ptr {table}, i64 {place}')}"
+    def __init__(self, unit: Unit, function: Function) -> None:
+        self.name = f"@{function.name}_stage{len(unit.functions)}"
+        header = (
+            f"define internal void {self.name}(ptr %closure, i64 %task, i64 %worker) noinline {ATTRIBUTES}"
         )
+        super().__init__(unit, function, header)
+        self.taken: list[Local | Buffer] = []
 
-    def read_arguments(self, buffers: str, sizes: str, context: str) -> None:
-        module, self.context = self.unit.module, context
-        self.pointers |= {buffer: self.field(buffers, place) for place, buffer in enumerate(module.buffers)}
-        self.bind({size: self.field(sizes, place, "i64") for place, size in enumerate(module.sizes)})
-        self.bind({WORKERS: self.field(context, WORKER_COUNT, "i64")})
+    def _take(self, item: Local | Buffer, kind: str) -> str:
+        self.taken.append(item)
+        return self.field("%closure", FIXED_WORDS + len(self.taken) - 1, kind)
 
-    def shared_size(self) -> Index:
-        return self.unit.scratch[self.function.name].size
-
-    def advanced(self, pointer: str, offset: str) -> str:
-        return self.text.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
-
-    def place_scratch(self, workspace: str, block: loops.Block) -> None:
-        """Only the buffers that `block` names, so that a stage's code doesn't grow with the others."""
-        starts = self.unit.scratch[self.function.name].starts
-        for statement in statements(block):
-            for field in vars(statement).values():
-                buffer = field.buffer if isinstance(field, loops.Address) else field
-                if isinstance(buffer, Buffer) and buffer in starts and buffer not in self.pointers:
-                    self.pointers[buffer] = self.advanced(workspace, self.index(starts[buffer]))
+    def read_local(self, local: Local) -> str:
+        return self._take(local, "i64")
 
     def _pointer(self, buffer: Buffer) -> str:
-        if buffer in self.pointers:
-            return self.pointers[buffer]
-        if buffer.data is None:
-            assert buffer.size == 0, f"{buffer.name} has no memory"
-            return "null"
-        return self.unit.tables.setdefault(buffer, f"@table{len(self.unit.tables)}")
+        if buffer not in self.pointers and buffer.data is None and buffer.size != 0:
+            with self.text.back_at(self._locals_at):
+                self.pointers[buffer] = self._take(buffer, "ptr")
+        return super()._pointer(buffer)
 
 
-class _EntryBody(_CpuBody):
+class _EntryBody(CpuBody):
+    """Locals and slots are on the stack. Tasks get copies, so that LLVM keeps them in registers."""
+
+    def __init__(self, unit: Unit, function: Function) -> None:
+        header = f"define i32 @{function.name}(ptr %buffers, ptr %sizes, ptr %context) {ATTRIBUTES}"
+        super().__init__(unit, function, header)
+        self.closure_words = FIXED_WORDS
+        self.grown: dict[Buffer, Growing] = {}
+        self._stack: dict[Local, str] = {}
+        self._labels: dict[Label, str] = {}
+        self._fuel = ""
+
+    def declare(self, parallels: Sequence[loops.Parallel]) -> None:
+        text, function = self.text, self.function
+        privates = [(PRIVATE,)] if any(private_room(each.private) is None for each in parallels) else []
+        for group in (*function.grown, *privates):
+            self.grown |= dict.fromkeys(group, Growing(self))
+        for buffer in function.slots:
+            self.pointers[buffer] = self._zeroed(self._slot_type(buffer))
+        for each in function.body:
+            if isinstance(each, loops.Bind) and each.local not in self._stack:
+                self._stack[each.local] = self._zeroed("i64")
+            elif isinstance(each, loops.Land):
+                self._labels[each.label] = text.name("label")
+        if self._labels:
+            self._fuel = text.slot("i64")
+            text.do(f"store i64 {RATION}, ptr {self._fuel}")
+
+    def _zeroed(self, kind: str) -> str:
+        slot = self.text.slot(kind)
+        self.text.do(f"store {kind} zeroinitializer, ptr {slot}")
+        return slot
+
+    def _slot_type(self, buffer: Buffer) -> str:
+        dtype = self.function.slots[buffer]
+        count, kind = (self.function.room(buffer) // dtype.itemsize).value, element(dtype)
+        kind = "i8" if dtype == boolean else kind
+        return kind if count == 1 else f"[{count} x {kind}]"
+
+    def read_local(self, local: Local) -> str:
+        return self.text.value(f"load i64, ptr {self._stack[local]}")
+
+    def _pointer(self, buffer: Buffer) -> str:
+        return self.grown[buffer].pointer if buffer in self.grown else super()._pointer(buffer)
+
     def statement(self, statement: Statement) -> None:
         text = self.text
         match statement:
@@ -213,63 +124,127 @@ class _EntryBody(_CpuBody):
                 text.do(f"store i32 {code}, ptr %status")
                 text.do("br label %leave")
                 text.label(text.name("unreachable"))
-            case loops.Parallel(task):
-                name, count = _task(self.unit, self.function, statement), self.index(task.extent)
-
-                def alone() -> None:
-                    text.do(f"call void {name}(ptr %closure, i64 0, i64 0)")
-
-                def shared() -> None:
-                    parallel_for = self.field("%context", PARALLEL_FOR)
-                    text.do(f"call void {parallel_for}(ptr %context, ptr {name}, ptr %closure, i64 {count})")
-
-                def unless_none() -> None:
-                    self.branch(text.value(f"icmp eq i64 {count}, 1"), alone, lambda: None)
-
-                self.branch(text.value(f"icmp sgt i64 {count}, 1"), shared, unless_none)
-                self.leave_if_stopped()  # the next stage may trust this one's results as indices
+            case loops.Parallel():
+                self._parallel(statement)
+            case loops.Land(label):
+                text.do(f"br label %{self._labels[label]}")
+                text.label(self._labels[label])
+                self.read_locals_from_here()
+            case loops.Jump(label, condition):
+                there, onward = f"label %{self._labels[label]}", text.name("onward")
+                text.do(
+                    f"br {self.typed(condition)}, {there}, label %{onward}" if condition else f"br {there}"
+                )
+                text.label(onward)
+                self.read_locals_from_here()
+            case loops.Bind(local, value):
+                text.do(f"store {self.typed(value)}, ptr {self._stack[local]}")
+                self.read_locals_from_here()
+            case loops.Reserve(buffer, size, keeps):
+                if buffer in self.grown:
+                    self.grown[buffer].reserve(size, keeps=keeps)
+            case loops.Spend():
+                self._spend(statement)
+            case loops.Hand(descriptor, contents, words):
+                typed = [f"ptr {self.pointer(contents)}", *(f"i64 {self.index(word)}" for word in words)]
+                for place, word in enumerate(typed):
+                    self.put(self.pointer(descriptor), place, word)
+                self.grown[contents].forget()
             case _:
                 super().statement(statement)
 
+    def put(self, table: str, place: int, typed: str) -> None:
+        self.text.do(f"store {typed}, ptr {self.text.value(f'getelementptr ptr, ptr {table}, i64 {place}')}")
 
-def _entry(unit: _Unit, function: Function) -> None:
-    body = _EntryBody(
-        unit, function, f"define i32 @{function.name}(ptr %buffers, ptr %sizes, ptr %context) {ATTRIBUTES}"
-    )
+    def _spend(self, spend: loops.Spend) -> None:
+        text = self.text
+        left = text.value(f"sub i64 {text.value(f'load i64, ptr {self._fuel}')}, {self.index(spend.work)}")
+        text.do(f"store i64 {left}, ptr {self._fuel}")
+        if spend.polls:
+            poll, fuelled = text.name("poll"), text.name("fuelled")
+            text.do(
+                f"br i1 {text.value(f'icmp slt i64 {left}, 0')}, label %{poll}, label %{fuelled}, {RARELY}"
+            )
+            text.label(poll)
+            text.do(f"call void {self.field('%context', POLL)}(ptr %context)")
+            text.do(f"store i64 {RATION}, ptr {self._fuel}")
+            self.leave_if_stopped()
+            text.do(f"br label %{fuelled}")
+            text.label(fuelled)
+
+    def _parallel(self, parallel: loops.Parallel) -> None:
+        text, task = self.text, _task(self.unit, self.function, parallel)
+        count = self.index(parallel.task.extent)
+        if PRIVATE in task.taken:
+            self.grown[PRIVATE].reserve(private_size(parallel.private) * WORKERS.index, keeps=False)
+        lent = {b: text.slot(self._slot_type(b)) for b in self.function.slots if b in task.taken}
+        for buffer, copy in lent.items():
+            self._copy(buffer, self.pointers[buffer], copy)
+        for place, item in enumerate(task.taken, FIXED_WORDS):
+            if isinstance(item, Local):
+                self.put("%closure", place, f"i64 {self.index(item.index)}")
+            else:
+                self.put("%closure", place, f"ptr {lent.get(item) or self.pointer(item)}")
+        self.closure_words = max(self.closure_words, FIXED_WORDS + len(task.taken))
+
+        def alone() -> None:
+            text.do(f"call void {task.name}(ptr %closure, i64 0, i64 0)")
+
+        def shared() -> None:
+            parallel_for = self.field("%context", PARALLEL_FOR)
+            text.do(f"call void {parallel_for}(ptr %context, ptr {task.name}, ptr %closure, i64 {count})")
+
+        def unless_none() -> None:
+            self.branch(text.value(f"icmp eq i64 {count}, 1"), alone, lambda: None)
+
+        self.branch(text.value(f"icmp sgt i64 {count}, 1"), shared, unless_none)
+        self.leave_if_stopped()  # the next stage may trust this one's results as indices
+        for buffer, copy in lent.items():
+            self._copy(buffer, copy, self.pointers[buffer])
+
+    def _copy(self, slot: Buffer, source: str, destination: str) -> None:
+        kind = self._slot_type(slot)
+        self.text.do(f"store {kind} {self.text.value(f'load {kind}, ptr {source}')}, ptr {destination}")
+
+
+def _entry(unit: Unit, function: Function) -> _EntryBody:
+    body = _EntryBody(unit, function)
     text = body.text
     text.do("%status = alloca i32")
-    text.do("%closure = alloca [4 x ptr]")
+    start = text.mark()
     text.do("store i32 0, ptr %status")
     body.read_arguments("%buffers", "%sizes", "%context")
     if body.polls.cost_of_rows != 0:
         _refuse_long_rows(body)
-    private = [
-        _private_size(each.private) for each in statements(function.body) if isinstance(each, loops.Parallel)
-    ]
-    size = body.shared_size() + greatest(0, *private) * WORKERS.index
+    parallels = [each for each in statements(function.body) if isinstance(each, loops.Parallel)]
+    private = [private_room(each.private) or ZERO for each in parallels]
+    size = body.shared_size() + greatest(0, *dict.fromkeys(private)) * WORKERS.index
     workspace = "null"
     if size != 0:
-        exact = body.index(size + ALIGNMENT)  # never 0, for which an allocator may give null
-        # A size that wrapped round could look small. No allocator has this much.
-        is_absurd = text.value(f"fcmp ogt double {_roughly(body, size)}, {TOO_MANY_BYTES}.0")
-        needed = text.value(f"select i1 {is_absurd}, i64 {TOO_MANY_BYTES}, i64 {exact}")
+        needed = unless_absurd(body, size)
         workspace = text.value(f"call ptr {body.field('%context', ALLOCATE)}(ptr %context, i64 {needed})")
         text.do(f"br i1 {text.value(f'icmp eq ptr {workspace}, null')}, label %no_memory, label %allocated")
         text.label("no_memory")
         text.do(f"ret i32 {loops.OUT_OF_MEMORY}")
         text.label("allocated")
     for place, pointer in enumerate(["%buffers", "%sizes", "%context", workspace]):
-        text.do(f"store ptr {pointer}, ptr {text.value(f'getelementptr ptr, ptr %closure, i64 {place}')}")
+        body.put("%closure", place, f"ptr {pointer}")
     body.place_scratch(workspace, function.body)
+    body.declare(parallels)
     body.block(function.body)
     text.do("br label %leave")
     text.label("leave")
+    for block in dict.fromkeys(body.grown.values()):
+        block.release()
     if size != 0:
         text.do(f"call void {body.field('%context', RELEASE)}(ptr %context, ptr {workspace})")
     text.do(f"ret i32 {text.value('load i32, ptr %status')}")
+    with text.back_at(start):
+        text.do(f"%closure = alloca [{body.closure_words} x ptr]")
+    return body
 
 
-def _refuse_long_rows(body: _CpuBody) -> None:
+def _refuse_long_rows(body: CpuBody) -> None:
     text, patience = body.text, body.field("%context", PATIENCE, "i64")
     are_long = text.value(f"icmp sge i64 {body.index(body.polls.cost_of_rows)}, {patience}")
     refused = text.value(f"select i1 {text.value(f'load i1, ptr {SWITCH}')}, i1 false, i1 {are_long}")
@@ -279,44 +254,24 @@ def _refuse_long_rows(body: _CpuBody) -> None:
     text.label("short_enough")
 
 
-def _roughly(body: Body, index: Index) -> str:
-    """As a double, which doesn't overflow."""
-    pure, rough, result = body.text.pure, partial(_roughly, body), "0.0"
-
-    def factor_of(atom: Atom) -> str:
-        match atom:
-            case Least(left, right):
-                return pure(f"call double @llvm.minnum(double {rough(left)}, double {rough(right)})")
-            case Quotient(dividend, divisor):
-                bottom = pure(f"call double @llvm.maxnum(double {rough(divisor)}, double 1.0)")
-                return pure(f"fdiv double {rough(dividend)}, {bottom}")
-        return pure(f"sitofp i64 {body.index(atom.index)} to double")
-
-    for atoms, factor in index.terms:
-        term = constant(factor, Type(float64))
-        for atom in atoms:
-            term = pure(f"fmul double {term}, {factor_of(atom)}")
-        result = pure(f"fadd double {result}, {term}")
-    return result
-
-
-def _task(unit: _Unit, function: Function, parallel: loops.Parallel) -> str:
-    name = f"@{function.name}_stage{len(unit.functions)}"
-    header = f"define internal void {name}(ptr %closure, i64 %task, i64 %worker) noinline {ATTRIBUTES}"
-    body = _CpuBody(unit, function, header)
-    buffers, sizes, context, workspace = (body.field("%closure", place) for place in range(4))
+def _task(unit: Unit, function: Function, parallel: loops.Parallel) -> _TaskBody:
+    body = _TaskBody(unit, function)
+    buffers, sizes, context, workspace = (body.field("%closure", place) for place in range(FIXED_WORDS))
     body.read_arguments(buffers, sizes, context)
+    body.read_locals_from_here()
     body.place_scratch(workspace, parallel.body)
-    before = body.text.value(f"mul i64 %worker, {body.index(_private_size(parallel.private))}")
-    own = body.advanced(body.advanced(workspace, body.index(body.shared_size())), before)
+    before = body.text.value(f"mul i64 %worker, {body.index(private_size(parallel.private))}")
+    grows = private_room(parallel.private) is None
+    first = body.pointer(PRIVATE) if grows else body.advanced(workspace, body.index(body.shared_size()))
+    own = body.advanced(first, before)
     for place, buffer in enumerate(parallel.private):
-        if _on_stack(buffer):
-            body.pointers[buffer] = body.text.slot(f"[{_size(buffer).value} x i8]", ALIGNMENT)
+        if on_stack(buffer):
+            body.pointers[buffer] = body.text.slot(f"[{padded_size(buffer).value} x i8]", ALIGNMENT)
         else:
-            body.pointers[buffer] = body.advanced(own, body.index(_private_size(parallel.private[:place])))
+            body.pointers[buffer] = body.advanced(own, body.index(private_size(parallel.private[:place])))
     body.bind({parallel.task: "%task"})
     body.block(parallel.body)
     body.text.do("br label %leave")
     body.text.label("leave")
     body.text.do("ret void")
-    return name
+    return body

@@ -23,6 +23,7 @@ from lanewise.ir.index import (
     greatest,
     interval,
     least,
+    locals_in,
     total,
 )
 from lanewise.ir.loops import PATIENCE, Block, Fetch, For, Statement, Store, Streaming
@@ -65,6 +66,7 @@ class Polls:
                 self._place(loop.body, nested=nested, in_row=in_row)
                 continue
             starts_row = nested and not in_row and self._open_sizes(loop) == 1
+            starts_row = starts_row and not locals_in(self._cost([loop]))  # unknown before the call starts
             if starts_row:
                 self.cost_of_rows += self._cost([loop])
             self.strips[loop] = Strip(loop.step * (as_index(RATION) // turn + 1), in_row or starts_row)

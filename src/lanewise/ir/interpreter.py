@@ -32,6 +32,8 @@ class Thread:
     task: int = NOBODY
     values: dict[Value | Variable, Vector] = field(default_factory=dict)
     tiles: dict[int, Vector] = field(default_factory=dict)  # of ZA; one that is missing is zero
+    rooms: dict[Buffer, Bytes] = field(default_factory=dict)
+    handed: dict[Buffer, Bytes] = field(default_factory=dict)  # by descriptor
 
     def run(self, block: Block) -> None:
         for statement in block:
@@ -50,11 +52,14 @@ class Thread:
             raise LoopError(f"{buffer.name} has no size.")
         return self.number(buffer.size)
 
-    def allocate(self, buffers: Sequence[Buffer]) -> None:
-        """Gives them all the same poisoned bytes."""
-        contents = poisoned(max(map(self.size, buffers), default=0))
-        for buffer in buffers:
-            self.memories[buffer] = Memory(buffer.name, contents[: self.size(buffer)])
+    def allocate(self, buffers: Sequence[Buffer], rooms: Mapping[Buffer, Index] | None = None) -> None:
+        """Gives them all the same poisoned bytes. One that has a room gets none of it until a `Reserve`."""
+        sizes = {b: self.number(rooms[b]) if rooms and b in rooms else self.size(b) for b in buffers}
+        contents = poisoned(max(sizes.values(), default=0))
+        for buffer, size in sizes.items():
+            if rooms and buffer in rooms:
+                self.rooms[buffer], size = contents[:size], 0
+            self.memories[buffer] = Memory(buffer.name, contents[:size])
 
     def memory(self, buffer: Buffer) -> Memory:
         if buffer not in self.memories and buffer.data is not None:
@@ -91,10 +96,12 @@ def interpret(
     vscale: int = 1,
     workers: int = 1,
 ) -> list[Bytes]:
-    """The bytes of each output. A `Fail` raises its failure, and a broken rule raises LoopError."""
+    """The bytes of each result. A `Fail` raises its failure, and a broken rule raises LoopError."""
     verify(module)
-    arguments = zip(module.inputs, inputs, strict=True)
-    memories = {buffer: Memory.of_array(buffer.name, array) for buffer, array in arguments}
+    memories = {
+        buffer: Memory.of_array(buffer.name, array, writeable=place in module.written)
+        for place, (buffer, array) in enumerate(zip(module.inputs, inputs, strict=True))
+    }
     positions: dict[Atom, int] = {VSCALE: vscale, WORKERS: workers}
     positions.update(sizes.items())
     caller = Thread(module, memories, positions)
@@ -105,15 +112,25 @@ def interpret(
     for buffer in module.packed:
         memories[buffer].contents.flags.writeable = False
     _call(caller, module.run)
-    return [memories[buffer].contents for buffer in module.outputs]
+    return [caller.handed.get(buffer, memories[buffer].contents) for buffer in module.outputs]
 
 
 def _call(caller: Thread, function: Function) -> None:
-    thread = Thread(caller.module, dict(caller.memories), dict(caller.positions))
-    for group in function.scratch:
-        thread.allocate(group)
+    thread = Thread(caller.module, dict(caller.memories), dict(caller.positions), handed=caller.handed)
+    for group in (*function.scratch, *((slot,) for slot in function.slots)):
+        thread.allocate(group, function.rooms)
+    thread.memories |= {
+        buffer: Memory(buffer.name, poisoned(0)) for group in function.grown for buffer in group
+    }
+    labelled = {each.label: at for at, each in enumerate(function.body) if isinstance(each, loops.Land)}
+    at = 0
     with np.errstate(all="ignore"):
-        thread.run(function.body)
+        while at < len(function.body):
+            statement, at = function.body[at], at + 1
+            if not isinstance(statement, loops.Jump):
+                thread.run([statement])
+            elif statement.condition is None or thread.values[statement.condition][0]:
+                at = labelled[statement.label]
 
 
 S = TypeVar("S", bound=Statement)
@@ -243,9 +260,11 @@ def _store(thread: Thread, store: loops.Store) -> None:
     thread.memory(store.address.buffer).write(places, data, thread.task)
 
 
-@meaning_of(loops.Prefetch)
-def _prefetch(thread: Thread, prefetch: loops.Prefetch) -> None:
-    """A hint changes nothing."""
+def _nothing(thread: Thread, statement: Statement) -> None:
+    """Hints and labels change nothing."""
+
+
+MEANINGS |= dict.fromkeys([loops.Prefetch, loops.Spend, loops.Land], _nothing)
 
 
 @meaning_of(loops.Get)
@@ -304,3 +323,26 @@ def _parallel(thread: Thread, parallel: loops.Parallel) -> None:
 @meaning_of(loops.Fail)
 def _fail(thread: Thread, fail: loops.Fail) -> None:
     raise failure(thread.module.failures[fail.code - 1])
+
+
+@meaning_of(loops.Bind)
+def _bind(thread: Thread, bind: loops.Bind) -> None:
+    thread.positions[bind.local] = int(thread.values[bind.value][0])
+
+
+@meaning_of(loops.Reserve)
+def _reserve(thread: Thread, reserve: loops.Reserve) -> None:
+    buffer = reserve.buffer
+    held = thread.memories[buffer].contents if reserve.keeps else poisoned(0)
+    size = max(thread.number(reserve.size), len(held))
+    if buffer in thread.rooms:
+        require(size <= len(thread.rooms[buffer]), f"{buffer.name} has no room for {size} bytes.")
+        contents = thread.rooms[buffer][:size]
+    else:
+        contents = np.concatenate([held, poisoned(size - len(held))])
+    thread.memories[buffer] = Memory(buffer.name, contents)
+
+
+@meaning_of(loops.Hand)
+def _hand(thread: Thread, hand: loops.Hand) -> None:
+    thread.handed[hand.descriptor] = thread.memories[hand.contents].contents[: thread.number(hand.words[0])]

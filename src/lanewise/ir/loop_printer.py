@@ -32,6 +32,10 @@ class LoopPrinter(Printer):
         yield f"function {function.name}:"
         for group in function.scratch:
             yield f"{INDENT}scratch {self.buffers(group)}"
+        for group in function.grown:
+            yield f"{INDENT}grown {self.buffers(group)}"
+        if function.slots:
+            yield f"{INDENT}slots {self.buffers(function.slots)}"
         yield from self.block(function.body)
 
     def block(self, block: Block) -> Iterator[str]:
@@ -72,6 +76,20 @@ class LoopPrinter(Printer):
                 return f"za{tile} += {instruction.name}({self.value(a)}, {self.value(b)})"
             case loops.Fail(code):
                 return f"fail {code}"
+            case loops.Land(label):
+                return f"{self._label(label)}:"
+            case loops.Jump(label, condition):
+                return f"go to {self._label(label)}" + (f" if {self.value(condition)}" if condition else "")
+            case loops.Bind(local, value):
+                return f"{self.name(local)} = {self.value(value)}"
+            case loops.Reserve(buffer, size, keeps):
+                return f"reserve {self.name(buffer)}[{self.index(size)} bytes]" + ("" if keeps else " afresh")
+            case loops.Spend(work, polls):
+                return f"spend {self.index(work)}" + (", and poll" if polls else "")
+            case loops.Hand(descriptor, contents, words):
+                return (
+                    f"{self.name(descriptor)} = {', '.join([self.name(contents), *map(self.index, words)])}"
+                )
         result: Value = vars(statement)["result"]
         return f"{self.value(result)}: {self.type(result.type)} = {self._definition(statement)}"
 

@@ -2,19 +2,23 @@
 
 A `Value` is defined once and seen by what follows in its block. A `Variable` carries values round loops and
 out of branches. Scalar index arithmetic stays in `Index` form, over sizes and the enclosing loops' axes.
+
+A program's own loops and branches are jumps between the statements of a function's outermost block.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import field
 from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import ONE, Axis, Index, Size
+from lanewise.ir.index import ONE, Axis, Index, Local, Size, locals_in
 from lanewise.ir.node import Numbered, node
+from lanewise.ir.steps import Label
 from lanewise.ir.types import DType
 
 
@@ -303,7 +307,7 @@ class If(Statement):
 class Parallel(Statement):
     """Runs `body` for each position on `task`, in any order and on any threads.
 
-    It is inside no loop, and uses no outer value. Each task has `private` buffers, with unknown contents.
+    It is inside no `For`, and uses no outer value. Each task has `private` buffers, with unknown contents.
     """
 
     task: Axis
@@ -333,13 +337,70 @@ class Fail(Statement):
     code: int
 
 
+@node
+class Land(Statement):
+    """Where jumps to `label` go. No value is seen past it. This and the next two are inside nothing."""
+
+    label: Label
+
+
+@node
+class Jump(Statement):
+    label: Label
+    condition: Value | None = None
+
+
+@node
+class Bind(Statement):
+    local: Local
+    value: Value
+
+
+@node
+class Reserve(Statement):
+    """Makes room in a buffer that is `grown` or in `rooms`. If it `keeps` its contents, it never shrinks."""
+
+    buffer: Buffer
+    size: Index
+    keeps: bool
+
+
+@node
+class Spend(Statement):
+    """Counts `work` against the fuel. If it `polls` and none is left, asks the context whether to stop."""
+
+    work: Index
+    polls: bool = False
+
+
+@node
+class Hand(Statement):
+    """Gives the caller the block of `contents`, which is alone in its group. Nothing can fail after it."""
+
+    descriptor: Buffer
+    contents: Buffer
+    words: tuple[Index, ...]  # what follows the address
+
+
+Groups: TypeAlias = tuple[tuple[Buffer, ...], ...]  # the buffers of one group take turns in the same memory
+
+
 @frozen
 class Function:
     name: str
     body: Block
-    scratch: tuple[tuple[Buffer, ...], ...]  # the buffers of one group take turns in the same memory
+    scratch: Groups  # allocated at the start
+    grown: Groups = ()  # each is a block that grows when a `Reserve` needs it to
+    rooms: Mapping[Buffer, Index] = field(default_factory=dict)  # bytes of scratch, where sizes don't say
+    slots: Mapping[Buffer, DType] = field(default_factory=dict)  # a number or two, for registers to hold
+
+    def room(self, buffer: Buffer) -> Index:
+        size = self.rooms.get(buffer, buffer.size)
+        assert size is not None
+        return size
 
 
+LARGEST_BOUND = 1 << 24  # bytes; a size that may be larger isn't allocated until it is known
 OUT_OF_MEMORY = -1
 TOO_LONG = -2  # nothing was done, as Ctrl-C would have had to wait: see emit/polls.py
 PATIENCE = 1 << 28  # the most statements that a call from Python may run between two polls
@@ -351,6 +412,9 @@ class Module:
 
     `prepare` fills `packed` from the constant inputs alone, and `run` reads it. A buffer that is neither
     listed, scratch nor private has `data`, and is part of the code.
+
+    An output that is `handed` is int64 words: the address of a block from the context's allocator, the
+    result's bytes, and its extents. The caller releases the block, unless the call failed or was stopped.
     """
 
     inputs: tuple[Buffer, ...]
@@ -360,6 +424,8 @@ class Module:
     failures: tuple[str, ...]  # the message for code 1, code 2 and so on
     prepare: Function | None
     run: Function
+    written: tuple[int, ...] = ()  # places among the inputs
+    handed: tuple[int, ...] = ()  # places among the outputs
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -375,3 +441,9 @@ def statements(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in statement.blocks:
             yield from statements(inner)
+
+
+def locals_named(block: Block) -> list[Local]:
+    fields = (value for statement in statements(block) for value in vars(statement).values())
+    indices = (value.offset if isinstance(value, Address) else value for value in fields)
+    return locals_in(*(index for index in indices if isinstance(index, Index)))

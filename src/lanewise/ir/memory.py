@@ -29,15 +29,15 @@ class Memory:
         self._writers: NDArray[np.int32] | None = None  # the task that wrote each byte in this Parallel
 
     @classmethod
-    def of_array(cls, name: str, array: NDArray[Any]) -> "Memory":
-        """Read-only, from the array's lowest byte to its highest, where they lie."""
+    def of_array(cls, name: str, array: NDArray[Any], *, writeable: bool = False) -> "Memory":
+        """From the array's lowest byte to its highest, where they lie."""
         if array.size == 0:
             return cls(name, poisoned(0))
         array = np.atleast_1d(array)
         reaches = [stride * (extent - 1) for stride, extent in zip(array.strides, array.shape, strict=True)]
         lowest = array[tuple(slice(-1, None) if reach < 0 else slice(1) for reach in reaches)]
         size = sum(map(abs, reaches)) + array.itemsize
-        contents = as_strided(lowest.reshape(1).view(np.uint8), (size,), (1,), writeable=False)
+        contents = as_strided(lowest.reshape(1).view(np.uint8), (size,), (1,), writeable=writeable)
         return cls(name, contents, origin=-sum(reach for reach in reaches if reach < 0))
 
     def read(self, places: Places, task: int) -> Bytes:

@@ -2,7 +2,7 @@
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Tensor, dense_strides
-from lanewise.ir.index import Index, Size
+from lanewise.ir.index import Index, Size, locals_in
 from lanewise.ir.steps import Call, Check, Step, Update
 from lanewise.ir.types import DType
 
@@ -42,6 +42,11 @@ class Program:
     def is_pure(self) -> bool:
         """Whether it only checks and computes."""
         return all(isinstance(step, Check) for step in self.steps)
+
+    @property
+    def handed(self) -> tuple[int, ...]:
+        """The places of the results whose shapes name locals."""
+        return tuple(place for place, result in enumerate(self.results) if locals_in(*result.shape))
 
     @property
     def written(self) -> tuple[Buffer, ...]:

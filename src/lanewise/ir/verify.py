@@ -10,6 +10,7 @@ from lanewise.ir.index import VSCALE, WORKERS, Index, as_index, shortest
 from lanewise.ir.loop_printer import LoopPrinter
 from lanewise.ir.loops import Address, Block, Module, Statement, Type, Value
 from lanewise.ir.ops import OPERATIONS, REDUCTIONS, result_type
+from lanewise.ir.steps import Label
 from lanewise.ir.types import ELEMENT_TYPES, FLOATS, INTEGERS, boolean, int64, is_float, is_integer, is_signed
 
 NUMBERS = (*INTEGERS, *FLOATS)
@@ -47,14 +48,16 @@ class Scope:
     in_loop: bool = False
     in_parallel: bool = False
     streaming: bool = False
+    nested: bool = False
 
 
 def verify(module: Module) -> None:
     for function in module.functions:
-        scratch = (buffer for group in function.scratch for buffer in group)
-        _check_block(
-            function.body, Scope(module, {*module.buffers, *scratch, *module.sizes, VSCALE, WORKERS})
-        )
+        scratch = (buffer for group in (*function.scratch, *function.grown) for buffer in group)
+        visible: set[object] = {*module.buffers, *scratch, *function.slots, *module.sizes, VSCALE, WORKERS}
+        visible |= {each.local for each in function.body if isinstance(each, loops.Bind)}
+        visible |= {each.label for each in function.body if isinstance(each, loops.Land)}
+        _check_block(function.body, Scope(module, visible))
 
 
 def _check_block(block: Block, scope: Scope) -> None:
@@ -67,13 +70,13 @@ def _check_block(block: Block, scope: Scope) -> None:
         except LoopError as error:
             raise error.at(statement) from None
         for inner in statement.blocks:
-            _check_block(inner, _inside(statement, scope))
+            _check_block(inner, replace(_inside(statement, scope), nested=True))
 
 
 def _uses(item: object) -> Iterator[object]:
     """The values, buffers, sizes and axes that one field of a statement needs."""
     match item:
-        case Value() | Buffer(data=None):
+        case Value() | Buffer(data=None) | Label():
             yield item
         case Index():
             yield from (atom for atom in item.atoms() if not atom.operands)
@@ -100,6 +103,10 @@ def _check_place(statement: Statement, scope: Scope) -> None:
             require(not scope.in_loop, "Parallel is inside a loop.")
         case loops.ClearTiles() | loops.OuterProduct() | loops.TileSlice():
             require(scope.streaming, "ZA is used outside Streaming.")
+        case loops.Land() | loops.Jump() | loops.Bind():
+            require(not scope.nested, "It is inside another statement.")
+        case loops.Reserve() | loops.Spend() | loops.Hand():
+            require(not scope.in_parallel, "Only the caller's thread may do this.")
         case loops.Fail(code):
             require(not scope.in_parallel, "Fail is inside Parallel.")
             require(1 <= code <= len(scope.module.failures), "The code has no message.")
@@ -110,6 +117,8 @@ def _define(statement: Statement, scope: Scope) -> None:
         scope.visible.add(statement.axis)
     elif isinstance(statement, loops.Window):
         scope.visible.add(statement.buffer)
+    elif isinstance(statement, loops.Land):
+        scope.visible = {item for item in scope.visible if not isinstance(item, Value)}
     elif (result := vars(statement).get("result")) is not None:
         require(result not in scope.defined, "The value is defined twice.")
         scope.defined.add(result)
@@ -166,7 +175,9 @@ def _is_well_typed(statement: Statement) -> bool:
             return extra_fits and (mask is None or mask.type == Type(boolean, lanes))
         case loops.Get(value, variable) | loops.Set(variable, value):
             return value.type == variable.type
-        case loops.If(condition):
+        case loops.Bind(_, value):
+            return value.type == Type(int64)
+        case loops.If(condition) | loops.Jump(_, Value() as condition):
             return condition.type == Type(boolean)
     return True
 

@@ -2,6 +2,7 @@
 
 from lanewise.options import Options
 from lanewise.plan.schedule import plan
+from lanewise.plan.sequence import plan_regions
 from lanewise.plan.stages import Plan
 
-__all__ = ["Options", "Plan", "plan"]
+__all__ = ["Options", "Plan", "plan", "plan_regions"]

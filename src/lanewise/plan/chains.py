@@ -125,6 +125,9 @@ def _follow(first: Contracting, later: Sequence[Step]) -> Found | None:
         if isinstance(step, Verify) or _is_prepared_once(step) != _is_prepared_once(first):
             return None
         if isinstance(step, Contracting):
+            earlier = [*_expressions(first), *(each.value for each in between)]
+            if (overwrite := step.definition.overwrite) and overwrite.disturbs(*earlier):
+                return None
             in_rows = written.isdisjoint(read.buffer for read in reads(*step.column_sides))
             for last in _batchings(step) if in_rows else ():
                 if len(last.structure.batch) == len(first.structure.batch) and follows(last, last.row_axes):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from lanewise.combine import simplify
 from lanewise.combine.ranges import narrowest, value_range
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Expr, Guard, Load, Read, Tensor, const, dense_strides, offset_of
-from lanewise.ir.index import Axis, Size, product
+from lanewise.ir.index import ZERO, Axis, Index, Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import is_float, is_integer
-from lanewise.ir.walk import nodes, rewrite, tensors
+from lanewise.ir.walk import nodes, rewrite, substitute, tensors
+from lanewise.plan.overwrites import Overwrite
 from lanewise.plan.stages import Verify
 
 
@@ -23,9 +25,17 @@ class Definition:
     axes: tuple[Axis, ...]
     value: Expr
     source: str
+    overwrite: Overwrite | None = None  # takes the elements, and then `buffer` is never made
+
+    def over(self, axes: tuple[Axis, ...], old: Mapping[Axis, Index]) -> Definition:
+        """The same elements in the same order, on other axes."""
+        overwrite = self.overwrite and self.overwrite.moved(old)
+        return replace(self, axes=axes, value=substitute(self.value, old), overwrite=overwrite)
 
     @property
     def element(self) -> Read:
+        if self.overwrite:
+            return self.overwrite.target
         strides = dense_strides([axis.extent for axis in self.axes], self.value.dtype.itemsize)
         return Read(self.buffer, offset_of((axis.index for axis in self.axes), strides), self.value.dtype)
 
@@ -48,8 +58,10 @@ def define(name: str, axes: Sequence[Axis], value: Expr, source: str, *, constan
     return Definition(buffer, tuple(axis for axis in axes if axis.extent != 1), value, source)
 
 
-def definitions(program: Program) -> tuple[list[Definition | Verify], list[Buffer]]:
-    """The steps in order, and the output buffers."""
+def definitions(
+    program: Program, buffers: Sequence[Buffer] = (), overwrite: Overwrite | None = None
+) -> tuple[list[Definition | Verify], list[Buffer]]:
+    """The steps in order, and the output buffers, if none are given. `overwrite` takes the last result."""
     steps: list[Definition | Verify] = []
     stored: dict[Tensor, Definition] = {}
     outputs: dict[int, Buffer] = {}
@@ -63,13 +75,17 @@ def definitions(program: Program) -> tuple[list[Definition | Verify], list[Buffe
         strides = dense_strides(expr.tensor.shape, dtype.itemsize)
         return Read(buffer, offset_of(expr.place, strides), dtype).cast(expr.dtype)
 
-    def add(tensor: Tensor, body: Expr, *, output: bool) -> Definition:
-        value = rewrite(body, after=to_read)
+    def add(tensor: Tensor, body: Expr, place: int | None = None) -> Definition:
+        value, output = rewrite(body, after=to_read), place is not None
         if isinstance(value, Guard) and is_integer(value.dtype) and not output:  # a padded copy, read often
             value = simplify(value.cast(narrowest(value_range(value))))
         sizes = {atom for size in tensor.shape for atom in size.atoms() if isinstance(atom, Size)}
         constant = not output and sizes <= program.fixed and is_constant(value, program.fixed)
         step = define("out" if output else tensor.name, tensor.axes, value, tensor.source, constant=constant)
+        if buffers and place is not None:
+            step = replace(step, buffer=buffers[place])
+        if overwrite and place == len(buffers) - 1:
+            step = replace(step, overwrite=overwrite.moved({a: ZERO for a in tensor.axes if a.extent == 1}))
         if step.buffer.size != 0:
             steps.append(step)
         return step
@@ -77,21 +93,21 @@ def definitions(program: Program) -> tuple[list[Definition | Verify], list[Buffe
     for check in program.checks:
         for tensor in tensors([check.failed]):
             if tensor not in stored and not _never_fails(check.failed):
-                stored[tensor] = add(tensor, tensor.body, output=False)
+                stored[tensor] = add(tensor, tensor.body)
         if check.failed in stored:
             failed = to_read(check.failed.at(()))
             assert isinstance(failed, Read)
             steps.append(Verify(failed, check.message))
     for tensor in tensors(program.results):
         if tensor not in stored:
-            is_result = tensor in program.results
-            stored[tensor] = add(tensor, tensor.body, output=is_result)
-            if is_result:
-                outputs[program.results.index(tensor)] = stored[tensor].buffer
+            at = program.results.index(tensor) if tensor in program.results else None
+            stored[tensor] = add(tensor, tensor.body, at)
+            if at is not None:
+                outputs[at] = stored[tensor].buffer
     for place, tensor in enumerate(program.results):
         if place not in outputs:  # returned twice, or a check needed it first
             copy = tensor.at(axis.index * int(axis.extent != 1) for axis in tensor.axes)
-            outputs[place] = add(tensor, copy, output=True).buffer
+            outputs[place] = add(tensor, copy, place).buffer
     return steps, [outputs[place] for place in range(len(program.results))]
 
 

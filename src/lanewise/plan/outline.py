@@ -7,7 +7,7 @@ from typing import TypeAlias
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.combine.reductions import has_reduction, plain_sum
 from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Read, Reduce, Scan, op, reduce
-from lanewise.ir.index import Axis, Index, as_index
+from lanewise.ir.index import Axis, Index, as_index, interval
 from lanewise.ir.node import by_age
 from lanewise.ir.walk import reads, rewrite
 from lanewise.plan.access import is_contiguous
@@ -94,8 +94,13 @@ def with_operands_along(
     return rewrite(value, before=pack)
 
 
-def in_parts(value: Expr, store: Store, elements: int = PART, loops: Sequence[Axis] = ()) -> Expr:
-    """Cut each long reduction to few numbers into parts of a fixed length, for threads to share."""
+def in_parts(
+    value: Expr, store: Store, elements: int = PART, loops: Sequence[Axis] = (), *, if_sure: bool = False
+) -> Expr:
+    """Cut each long reduction to few numbers into parts of a fixed length, for threads to share.
+
+    With `if_sure`, one that may be short stays whole.
+    """
 
     def cut(expr: Expr) -> Expr | None:
         if not isinstance(expr, Reduce | PartialReduce):
@@ -105,7 +110,7 @@ def in_parts(value: Expr, store: Store, elements: int = PART, loops: Sequence[Ax
         first, *inner = expr.over
         length = max(elements // positions(inner), 1)
         count = first.extent // length
-        if count.value is not None and count.value < FEWEST_PARTS:
+        if interval(count)[0 if if_sure else 1] < FEWEST_PARTS:
             return expr
 
         def stretch(start: Index, extent: Index) -> Expr:

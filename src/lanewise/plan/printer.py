@@ -4,7 +4,20 @@ from collections.abc import Callable, Iterable
 from textwrap import indent
 
 from lanewise.ir.printer import INDENT, Printer
-from lanewise.plan.stages import AnyStage, Chain, Contraction, Nest, PlanOf, Rows, Stage, Verify, unchained
+from lanewise.ir.steps import Bind, Jump, Update
+from lanewise.plan.stages import (
+    AnyStage,
+    Chain,
+    Contraction,
+    Control,
+    Nest,
+    PlanOf,
+    Rows,
+    Stage,
+    Verify,
+    unchained,
+)
+from lanewise.regions import Hand
 
 
 def format_plan(plan: PlanOf[AnyStage], format_stage: Callable[[Printer, AnyStage], str]) -> str:
@@ -31,6 +44,8 @@ def format_stage(printer: Printer, stage: Stage) -> str:
     match stage:
         case Verify(failed, message):
             return f"fail with {message!r} if {printer.expr(failed)}"
+        case Control():
+            return _control(printer, stage)
         case Chain():
             windows = [
                 f"{printer.name(each.buffer)}[{printer.index(each.start)}:] in {printer.buffer(each.memory)}"
@@ -44,6 +59,20 @@ def format_stage(printer: Printer, stage: Stage) -> str:
             private = [f"private {printer.buffer(buffer)}" for buffer in stage.private]
             nests = [format_nest(printer, nest) for nest in stage.nests]
             return under(f"{stage.purpose} [{printer.axes(stage.outer)}]:", private + nests)
+
+
+def _control(printer: Printer, stage: Control) -> str:
+    values = ", ".join(map(printer.expr, stage.values))
+    match stage.step:
+        case Update(target):
+            return f"{printer.name(target.buffer)} is updated"
+        case Bind(sizes):
+            return f"{', '.join(map(printer.size, sizes))} = {values}"
+        case Jump(label):
+            return printer.step(Jump(label)) + (values and f" if {values}")
+        case Hand(results):
+            return f"hand over {', '.join(printer.name(contents) for _, contents, _ in results)}"
+    return printer.step(stage.step)
 
 
 def format_nest(printer: Printer, nest: Nest) -> str:

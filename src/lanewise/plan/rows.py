@@ -82,6 +82,8 @@ def _row_bytes(definition: Definition, depth: int) -> Index:
 def _join(group: Group | Stage, producer: Definition) -> bool:
     if not isinstance(group, Group) or group.members[-1].buffer.constant != producer.buffer.constant:
         return False
+    if (overwrite := group.members[-1].overwrite) and overwrite.disturbs(producer.value):
+        return False
     # One number for each row may as well be computed alone, if it reads only the rows of this group.
     loops = has_reduction(producer.value) or isinstance(producer.value, Scan)
     scalar = not loops and len(producer.axes) <= group.depth

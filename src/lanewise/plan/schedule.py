@@ -6,10 +6,11 @@ from functools import partial
 
 from lanewise.combine.axes import split_at_division
 from lanewise.combine.reductions import has_reduction
-from lanewise.ir.expr import Expr, Op, Scan
+from lanewise.frozen import frozen
+from lanewise.ir.expr import Buffer, Expr, Op, Read, Scan, const
 from lanewise.ir.index import Axis, product
 from lanewise.ir.program import Program
-from lanewise.ir.walk import nodes, substitute
+from lanewise.ir.walk import nodes, reads, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.options import Options
 from lanewise.plan.access import vector_axis
@@ -29,11 +30,12 @@ from lanewise.plan.outline import (
     outline,
     with_operands_along,
 )
+from lanewise.plan.overwrites import Overwrite
 from lanewise.plan.picks import Pick, Stacks
 from lanewise.plan.products import choose_instructions
 from lanewise.plan.rows import plan_rows
 from lanewise.plan.select import positions
-from lanewise.plan.stages import Plan, Verify, nests_of
+from lanewise.plan.stages import Plan, Stage, Verify, nests_of
 from lanewise.plan.streaming import gather_terms
 from lanewise.plan.structure import Structure, recognise, with_wider_columns
 from lanewise.plan.taps import join_taps
@@ -43,28 +45,65 @@ DEEPEST = 8192
 SMALL_RESULT = 8  # times DEEPEST elements, so that the parts take less memory than the operands
 
 
+@frozen
+class Planned:
+    stages: list[Stage]
+    outputs: list[Buffer]
+    copied: Read | None  # as in `Control`
+
+
 def plan(program: Program, target: Target, options: Options) -> Plan:
-    machine = Machine.of(target, options)
-    steps, outputs = definitions(program)
-    schedule = _Schedule(machine, program)
+    planned = plan_stages(program, Machine.of(target, options))
+    return with_preparation(program, planned.stages, planned.outputs)
+
+
+def plan_stages(
+    program: Program,
+    machine: Machine,
+    buffers: Sequence[Buffer] = (),
+    overwrite: Overwrite | None = None,
+    *,
+    repeats: bool = False,
+) -> Planned:
+    """For a pure program, which `repeats` if it is in a loop. The other arguments are `definitions`'s."""
+    steps, outputs = definitions(program, buffers, overwrite)
+    schedule, copied = _Schedule(machine, program, repeats), None
     for step in steps:
         if isinstance(step, Verify):
             schedule.steps.append(step)
-        else:
-            value = join_taps(step.value, partial(schedule.is_contraction, loops=step.axes))
-            schedule.add(replace(step, value=value), may_cut=True)
-    stages = plan_rows(
-        plan_contractions(schedule.steps, outputs, machine, schedule.is_constant), outputs, machine
+            continue
+        step = replace(step, value=join_taps(step.value, partial(schedule.is_contraction, loops=step.axes)))
+        if step.overwrite:
+            step, copied = schedule.reading_first(step, step.overwrite)
+        schedule.add(step, may_cut=True)
+    contracted = plan_contractions(schedule.steps, outputs, machine, schedule.is_constant)
+    return Planned(plan_rows(contracted, outputs, machine), outputs, copied)
+
+
+def with_preparation(program: Program, stages: Sequence[Stage], outputs: Sequence[Buffer]) -> Plan:
+    """The stages that make constants run once."""
+    once: list[Stage] = []
+    always: list[Stage] = []
+    for stage in stages:
+        (once if any(nest.destination.buffer.constant for nest in nests_of(stage)) else always).append(stage)
+    written = tuple(map(program.inputs.index, program.written))
+    return Plan(
+        program.name,
+        program.inputs,
+        tuple(outputs),
+        program.sizes,
+        tuple(once),
+        tuple(always),
+        written,
+        program.handed,
     )
-    once = [stage for stage in stages if any(nest.destination.buffer.constant for nest in nests_of(stage))]
-    always = tuple(stage for stage in stages if not any(stage is other for other in once))
-    return Plan(program.name, program.inputs, tuple(outputs), program.sizes, tuple(once), always)
 
 
 class _Schedule:
     """Tells contractions from other definitions, chooses their instructions, and stores what is worth it."""
 
-    def __init__(self, machine: Machine, program: Program) -> None:
+    def __init__(self, machine: Machine, program: Program, repeats: bool) -> None:
+        self.repeats = repeats
         self.machine, self.fixed, self.stacks = machine, program.fixed, Stacks(program)
         self.steps: list[Step] = []
         self.stored: dict[Expr, Expr] = {}
@@ -85,6 +124,22 @@ class _Schedule:
             self.add(replace(definition, value=in_parts(definition.value, store, DEEPEST, definition.axes)))
         else:
             self._add_contraction(definition, structure)
+
+    def reading_first(self, update: Definition, overwrite: Overwrite) -> tuple[Definition, Read | None]:
+        """Stores what the update would overwrite before reading it: small operands, or else all its value."""
+        if not (conflicts := overwrite.conflicts(update.value)):
+            return update, None
+
+        def is_small(expr: Expr, _: tuple[Axis, ...]) -> bool:
+            return expr.axes < set(update.axes) and not set(conflicts).isdisjoint(reads(expr))
+
+        rest = outline(update.value, update.axes, is_small, lambda _, part: const(1, part.dtype))
+        if not (left := overwrite.conflicts(rest)):
+            value = outline(update.value, update.axes, is_small, self._store(update.source))
+            return replace(update, value=value), None
+        copy = define("copy", update.axes, update.value, update.source, constant=False)
+        self.add(copy, may_cut=True)
+        return replace(update, value=copy.element), left[0]
 
     def _is_deep(self, structure: Structure) -> bool:
         """A task packs the whole depth, so a Gram matrix of many rows is summed in parts."""
@@ -158,10 +213,11 @@ class _Schedule:
         store, axes = self._store(definition.source), definition.axes
         value = outline(definition.value, axes, self.is_contraction, store)
         if may_cut and not axes:
-            value = in_parts(value, store)
+            value = in_parts(value, store, if_sure=self.repeats)
+        definition = replace(definition, value=value)
         while not isinstance(value, Scan) and (change := split_at_division(axes, value)):
-            axes, value = change[0], substitute(value, change[1])
-        definition = replace(definition, axes=axes, value=value)
+            definition = definition.over(*change)
+            axes, value = definition.axes, definition.value
         if not isinstance(value, Scan):
             value = with_shared_operands(value, axes, store)
             # Instructions come first, because their corrections are often worth storing.

@@ -6,6 +6,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Expr, Read
 from lanewise.ir.index import Axis, Index, Size
+from lanewise.ir.steps import Step
 from lanewise.ir.types import DType
 from lanewise.isa import Instruction
 from lanewise.plan.select import Rivals
@@ -201,7 +202,16 @@ class Verify:
     message: str
 
 
-Stage: TypeAlias = Rows | Contraction | Chain | Verify
+@frozen
+class Control:
+    """The step that ends a region. The stages before it have already done an `Update`'s stores."""
+
+    step: Step
+    values: tuple[Read, ...]  # in place of its tensors
+    copied: Read | None = None  # the read for whose sake an `Update` went through a copy
+
+
+Stage: TypeAlias = Rows | Contraction | Chain | Verify | Control
 AnyStage = TypeVar("AnyStage")
 
 
@@ -215,6 +225,8 @@ class PlanOf(Generic[AnyStage]):
     sizes: tuple[Size, ...]
     prepare: tuple[AnyStage, ...]  # runs once for a set of constants
     run: tuple[AnyStage, ...]
+    written: tuple[int, ...] = ()  # as in a `Module`
+    handed: tuple[int, ...] = ()
 
 
 Plan: TypeAlias = PlanOf[Stage]
@@ -254,4 +266,6 @@ def expressions_of(stage: Stage) -> list[Expr]:
             ]
         case Verify():
             found.append(stage.failed)
+        case Control():
+            found += stage.values
     return found

@@ -124,8 +124,7 @@ def with_wider_columns(
     if any(groups in rows.axes or not structure.packs_once(is_constant)(columns) for rows, columns in pairs):
         return None
     both = Axis(column.name, groups.extent * width)
-    value = substitute(definition.value, {groups: both.index // width, column: both.index % width})
-    return replace(definition, axes=(*outer, both), value=value)
+    return definition.over((*outer, both), {groups: both.index // width, column: both.index % width})
 
 
 def _overlaps_itself(side: Expr) -> bool:

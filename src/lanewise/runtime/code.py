@@ -64,6 +64,7 @@ class Call:
     outputs: Sequence[Array]  # C-contiguous, and overlapping nothing
     sizes: Mapping[Size, int] = field(default_factory=dict)
     constants: Mapping[int, Constant] = field(default_factory=dict)  # by position among the inputs
+    handed: dict[int, Array] = field(default_factory=dict)  # gets the bytes of each output that is handed
 
 
 class Executor(Protocol):

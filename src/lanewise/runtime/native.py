@@ -4,6 +4,8 @@ import ctypes
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from lanewise.ir.loops import TOO_LONG
 from lanewise.runtime.code import Call, Code
 from lanewise.runtime.context import Enter, context_for, services
@@ -11,6 +13,8 @@ from lanewise.runtime.llvm import Library, compiled_once
 from lanewise.runtime.memory import Array, address_of, aligned_bytes
 from lanewise.runtime.packing import Packs
 from lanewise.targets import host_vector_bits
+
+Release = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class NativeExecutor:
@@ -31,6 +35,13 @@ class NativeExecutor:
 
     def run(self, call: Call) -> None:
         self._enter("run", call, self.packed_for(call))
+        blocks = {place: call.outputs[place][:2].tolist() for place in self.code.module.handed}
+        try:
+            for place, (address, size) in blocks.items():
+                call.handed[place] = np.frombuffer((ctypes.c_uint8 * size).from_address(address), "u1").copy()
+        finally:
+            for address, _ in blocks.values():
+                Release(self.context.release)(ctypes.byref(self.context), address)
 
     def packed_for(self, call: Call) -> tuple[Array, ...]:
         return self.packs.get(call, self._pack) if self.code.module.prepare else ()
