@@ -8,6 +8,7 @@ from lanewise.ir.steps import Bind, Jump, Label, Land, Raise, Reserve
 from lanewise.lower.nests import Cpu, lower_passes
 from lanewise.lower.stages import lower_stage, work_of_stage
 from lanewise.lower.tasks import GRAIN
+from lanewise.plan.course import loops_among
 from lanewise.plan.stages import Control, Rows, Stage
 from lanewise.regions import Hand
 
@@ -17,22 +18,17 @@ TRIFLING = 256  # less isn't worth a function's compile time
 
 
 class Course:
-    """A loop is the range of stages from its label to the last jump back."""
-
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.stages = stages
         self.steps = {at: stage.step for at, stage in enumerate(stages) if isinstance(stage, Control)}
         labelled = {step.label: at for at, step in self.steps.items() if isinstance(step, Land)}
-        self.loops: dict[Label, range] = {}
+        self.loops = loops_among(stages)
         self.optional: set[int] = set()  # the stages that may not run
         for at, step in self.steps.items():
             if isinstance(step, Jump):
-                there = labelled[step.label]
-                self.optional.update(range(at, there))
-                if there < at:
-                    self.loops[step.label] = range(there, at + 1)
+                self.optional.update(range(at, labelled[step.label]))
         self._innermost: dict[int, Label] = {}
-        for label, span in sorted(self.loops.items(), key=lambda item: item[1].start):
+        for label, span in self.loops.items():
             self._innermost |= dict.fromkeys(span, label)
         self.work = list(map(work_of_stage, stages)) if self.steps else []
 

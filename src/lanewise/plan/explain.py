@@ -1,6 +1,7 @@
 """A plan in the user's terms: what was chosen, and why anything is slow."""
 
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 from lanewise.combine.ranges import narrowest, value_range
 from lanewise.combine.reductions import has_reduction, is_one
@@ -9,9 +10,21 @@ from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.printer import format_index
 from lanewise.ir.types import bits, is_float
 from lanewise.ir.walk import nodes, reads
+from lanewise.plan.course import outline_of
 from lanewise.plan.lane_dots import LaneDot
 from lanewise.plan.select import Dot, Rivals, nominal, positions
-from lanewise.plan.stages import Chain, Contraction, Nest, Plan, Rows, Stage, Verify, nests_of, unchained
+from lanewise.plan.stages import (
+    Chain,
+    Contraction,
+    Control,
+    Nest,
+    Plan,
+    Rows,
+    Stage,
+    Verify,
+    nests_of,
+    unchained,
+)
 from lanewise.plan.tables import is_short_step
 from lanewise.plan.tiles import ZA_SIDE
 from lanewise.targets import Target
@@ -40,9 +53,14 @@ def explain(plan: Plan, target: Target) -> str:
     lines = [f"{plan.name} for {target}"]
     for title, stages in ("Once for each set of constants:", plan.prepare), ("At each call:", plan.run):
         lines += [title] if stages else []
-        for number, stage in enumerate(stages, 1):
-            summary, *details = _with_warnings(stage, target) if stages is plan.run else _describe(stage)
-            lines += [f"  {number}. {summary}", *(f"     {line}" for line in details)]
+        numbers = count(1)
+        for depth, item in outline_of(stages):
+            margin = "  " + "   " * depth
+            if isinstance(item, str):
+                lines.append(margin + item)
+                continue
+            summary, *details = _with_warnings(item, target) if stages is plan.run else _describe(item)
+            lines += [f"{margin}{next(numbers)}. {summary}", *(f"{margin}   {line}" for line in details)]
     return "\n".join(lines)
 
 
@@ -58,7 +76,7 @@ def _with_warnings(stage: Stage, target: Target) -> Iterator[str]:
 
 
 def _place(stage: Stage) -> str:
-    return "index check" if isinstance(stage, Verify) else stage.source.partition("\n")[0]
+    return "index check" if isinstance(stage, Verify | Control) else stage.source.partition("\n")[0]
 
 
 def _dots(nest: Nest) -> list[Dot | LaneDot]:
@@ -74,7 +92,7 @@ def operations_in(*exprs: Expr) -> str:
 
 def _describe(stage: Stage) -> list[str]:
     match stage:
-        case Verify():
+        case Verify() | Control():
             return ["check that the indices are in range"]
         case Chain():
             return [

@@ -46,12 +46,17 @@ class Cut:
 
 def cut(program: Program) -> Cut:
     cutter = _Cutter(without_dead_steps(program))
-    regions = tuple(map(cutter.region, cutter.graph.dominator))
+    graph, regions = cutter.graph, list[Region]()
+    for block, end in enumerate(graph.ends):
+        if block in graph.dominator:
+            regions.append(cutter.region(block))
+        elif block + 1 in graph.dominator:  # only jumps lead to its label
+            regions.append(Region(replace(program, results=(), steps=()), (), end, (), 0))
     outputs = (
         cutter.outputs.get(place) or Buffer("out", _output_bytes(result))  # the program never returns
         for place, result in enumerate(program.results)
     )
-    return Cut(program, regions, tuple(outputs))
+    return Cut(program, tuple(regions), tuple(outputs))
 
 
 def _bytes(tensor: Tensor) -> Index:

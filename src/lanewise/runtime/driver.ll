@@ -5,7 +5,8 @@
 ;   @sys.*        the numbers
 ;   @call_kernel  runs @prepare if there is one, and then @run
 ;
-; It writes the kernel's status to standard output, and then each result.
+; It writes the kernel's status to standard output, and then each span. One whose bytes are negative is a
+; handed result's descriptor, which starts with another span.
 
 %Context = type { ptr, ptr, ptr, i64, ptr, i64, i64 } ; the three services, threads, poll, stopped, patience
 %Job = type { i64, ptr, ptr, ptr, ptr } ; threads, buffers, sizes, and a run of %Span from first to end
@@ -32,7 +33,7 @@ entry:
   br label %next
 
 next:
-  %span = phi ptr [ %first, %entry ], [ %span.next, %report ]
+  %span = phi ptr [ %first, %entry ], [ %span.next, %reported ]
   %more = icmp ne ptr %span, %end
   br i1 %more, label %report, label %done
 
@@ -40,7 +41,21 @@ report:
   %span.bytes = getelementptr %Span, ptr %span, i32 0, i32 1
   %address = load i64, ptr %span
   %bytes = load i64, ptr %span.bytes
-  call void @write_all(i64 %address, i64 %bytes)
+  %handed = icmp slt i64 %bytes, 0
+  %failed = icmp ne i32 %outcome, 0
+  %skipped = and i1 %handed, %failed
+  br i1 %skipped, label %reported, label %write
+
+write:
+  %descriptor = inttoptr i64 %address to ptr
+  %source = select i1 %handed, ptr %descriptor, ptr %span
+  %source.bytes = getelementptr %Span, ptr %source, i32 0, i32 1
+  %from = load i64, ptr %source
+  %length = load i64, ptr %source.bytes
+  call void @write_all(i64 %from, i64 %length)
+  br label %reported
+
+reported:
   %span.next = getelementptr %Span, ptr %span, i32 1
   br label %next
 

@@ -20,7 +20,7 @@ from lanewise.runtime.cores import usable_cores
 from lanewise.runtime.elf import PAGE, Segment
 from lanewise.runtime.interrupts import run_child
 from lanewise.runtime.llvm import object_code, packaged
-from lanewise.runtime.memory import ALIGNMENT, Array, copy_into, span_of
+from lanewise.runtime.memory import ALIGNMENT, Array, address_of, copy_into, span_of
 from lanewise.runtime.qemu_cpus import qemu_cpu, unfit_models
 from lanewise.runtime.qemu_program import find_qemu, qemu_version
 from lanewise.targets import LlvmMachine
@@ -51,6 +51,15 @@ SIGNAL_CAUSES = {
 }
 
 
+@dataclass
+class _Stretch:
+    """Memory of this process, and the places of the inputs that lie in it."""
+
+    addresses: range
+    inputs: list[int]
+    written: list[int]
+
+
 class FaultError(TargetError):
     """The emulated code was ended by a signal."""
 
@@ -74,26 +83,61 @@ class QemuExecutor:
             done = run_child([*self._command, str(program)], cwd=directory)
         if done.returncode:
             raise (FaultError if done.returncode < 0 else TargetError)(self._failure(done))
-        self._code.check(int.from_bytes(done.stdout[:4], "little", signed=True))
         start = 4
+        for stretch in self._written(call):
+            for place in stretch.written:
+                array = call.inputs[place]
+                first = start + address_of(array) - stretch.addresses.start
+                array[...] = np.ndarray(array.shape, array.dtype, done.stdout, first, array.strides)
+            start += len(stretch.addresses)
+        self._code.check(int.from_bytes(done.stdout[:4], "little", signed=True))
         for output in call.outputs:
             output[...] = np.ndarray(output.shape, output.dtype, done.stdout, start)
             start += output.nbytes
+        for place in self._code.module.handed:
+            call.handed[place] = np.frombuffer(done.stdout, np.uint8, call.outputs[place][1], start).copy()
+            start += call.handed[place].nbytes
+
+    def _written(self, call: Call) -> list[_Stretch]:
+        """The inputs that are written, each with those that overlap it."""
+        written = self._code.module.written
+        stretches: list[_Stretch] = []
+        spans = {at: span_of(array) for at, array in enumerate(call.inputs) if written and array.size}
+        for start, at in sorted((address_of(call.inputs[at]) + span.start, at) for at, span in spans.items()):
+            if not stretches or start >= stretches[-1].addresses.stop:
+                stretches.append(_Stretch(range(start, start), [], []))
+            last = stretches[-1]
+            last.addresses = range(last.addresses.start, max(last.addresses.stop, start + len(spans[at])))
+            last.inputs.append(at)
+            last.written += [at] if at in written else []
+        return [stretch for stretch in stretches if stretch.written]
 
     def _write(self, path: Path, call: Call) -> None:
         # QEMU's vmaskmov loads the lanes that its mask leaves out.
         layout = _Layout(CODE + len(self._image.code), slack=32 if "avx" in self._code.target.features else 0)
         packed = self._code.packed_sizes(call.sizes, self._vector_bits)
-        inputs = [(layout.place(len(span_of(array)), elf.READ), array) for array in call.inputs]
+        starts: dict[int, int] = {}
+        reported: list[tuple[int, int]] = []
+        for stretch in self._written(call):
+            start = layout.place(len(stretch.addresses), elf.READ_WRITE)
+            reported.append((start, len(stretch.addresses)))
+            for at in stretch.inputs:
+                lowest = address_of(call.inputs[at]) + span_of(call.inputs[at]).start
+                starts[at] = start + lowest - stretch.addresses.start
+        inputs = [
+            (starts.get(at) or layout.place(len(span_of(array)), elf.READ), array)
+            for at, array in enumerate(call.inputs)
+        ]
         outputs = [(layout.place(array.nbytes, elf.READ_WRITE), array.nbytes) for array in call.outputs]
         blanks = [*outputs, *((layout.place(size, elf.READ_WRITE, ALIGNMENT), size) for size in packed)]
 
+        reported += [*outputs, *((outputs[place][0], -1) for place in self._code.module.handed)]
         firsts = [start - span_of(array).start for start, array in inputs] + [start for start, _ in blanks]
         job = _job(
             self._threads,
             buffers=[BASE + first for first in firsts],
             sizes=[call.sizes[size] for size in self._code.module.sizes],
-            spans=[word for start, size in outputs for word in (BASE + start, size)],
+            spans=[word for start, size in reported for word in (BASE + start, size)],
         )
         segments = [Segment(0, CODE + len(self._image.code), elf.READ_EXECUTE), *layout.segments]
         headers = elf.executable_headers(self._code.target.arch, BASE, self._image.symbols["start"], segments)
