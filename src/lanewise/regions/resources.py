@@ -59,8 +59,8 @@ def without_dead_steps(program: Program) -> Program:
             case Reserve(buffer, size):
                 needs.setdefault(buffer, []).extend(locals_in(size))
             case Bind(sizes, values):
-                for size, value in zip(sizes, values, strict=True):
-                    needs.setdefault(size, []).append(value)
+                for local, value in zip(sizes, values, strict=True):
+                    needs.setdefault(local, []).append(value)
             case _:
                 pending += step.tensors
     live: set[Resource | Tensor] = set()
