@@ -179,9 +179,25 @@ def test_data_picks_for_each_token_of_any_number(name):
     function, dtype = ROUTINGS[name]
     depth, of_x = (3, workloads.Q8_0) if dtype is workloads.Q4_0 else (24, dtype)
     w = constant(random(rng, dtype, 5, 20, depth))
-    calls = [(random(rng, of_x, count, 2, depth), w, rng.integers(-5, 5, (count, 2))) for count in (1, 11)]
+    calls = [(random(rng, of_x, count, 2, depth), w, rng.integers(-5, 5, (count, 2))) for count in (1, 2, 11)]
     specs = lw.Spec(("T", 2, depth), of_x), w, lw.Spec(("T", 2), np.int64)
     assert_packed_once(checked(function, *calls, specs=specs, interpreting=True), 5)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype"),
+    [("native", f32), ("native", np.int8), ("neoverse-v1", np.int8), ("a64fx", f32)],
+)
+def test_tokens_that_share_an_expert_are_multiplied_together(target, dtype):
+    def experts(x, w, bias, ids):
+        return np.einsum("tk,tsnk->tsn", x, w[ids], dtype=bias.dtype) + bias[ids]
+
+    w, bias = constant(random(rng, dtype, 4, 64, 16)), random(rng, f32 if dtype is f32 else np.int32, 4, 64)
+    x = guarded(random(rng, dtype, 150, 16))
+    routes = rng.integers(0, 4, (150, 2)), np.full((150, 2), 2), rng.integers(0, 40, (150, 2)) // 39 * 3
+    compiled = checked(experts, *((x, w, bias, ids) for ids in routes), target=target)
+    assert_packed_once(compiled, 4)
+    assert "taken together" in each_call(compiled)
 
 
 def test_a_stack_of_any_size():

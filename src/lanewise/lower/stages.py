@@ -9,8 +9,9 @@ from lanewise.ir.walk import reads
 from lanewise.lower.chains import lower_chain
 from lanewise.lower.contraction import lower_contraction, work_of_contraction
 from lanewise.lower.nests import Cpu, lower_passes
+from lanewise.lower.routing import lower_routed
 from lanewise.lower.tasks import most_positions, share, tasks_wanted, work_of
-from lanewise.plan.stages import Chain, Contraction, Rows, Stage, Verify, expressions_of, nests_of
+from lanewise.plan.stages import Chain, Contraction, Routing, Rows, Stage, Verify, expressions_of, nests_of
 
 
 def lower_stage(cpu: Cpu, stage: Stage, failures: list[str]) -> None:
@@ -19,6 +20,8 @@ def lower_stage(cpu: Cpu, stage: Stage, failures: list[str]) -> None:
         case Rows():
             for _ in share(cpu.builder, stage.outer, tasks_wanted(work_of_stage(stage)), stage.private):
                 lower_passes(cpu, stage)
+        case Contraction(routing=Routing() as routing):
+            lower_routed(cpu, stage, routing)
         case Contraction():
             lower_contraction(cpu, stage)
         case Chain():

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Expr, PartialReduce, unravel
+from lanewise.ir.expr import Buffer, Computed, Expr, PartialReduce, Read, position, unravel
 from lanewise.ir.index import Axis, Index, as_index, least, product
+from lanewise.ir.types import int64
 from lanewise.ir.walk import substitute
 from lanewise.isa import sme
 from lanewise.plan.definitions import Definition
@@ -17,11 +18,14 @@ from lanewise.plan.layout import PanelLayout, RowLayout
 from lanewise.plan.machine import Machine
 from lanewise.plan.packing import Operands
 from lanewise.plan.products import operands_of
-from lanewise.plan.stages import Blocking
+from lanewise.plan.select import nominal, positions
+from lanewise.plan.stages import Blocking, Routing
 from lanewise.plan.storage import Storage
 from lanewise.plan.structure import Structure, sides
 from lanewise.plan.tiles import ZA_SIDE
 from lanewise.plan.tiling import Tiling, tiling
+
+WEIGHTS_TO_LIST = 64  # products take about as long as asking whether a row belongs to a slice
 
 
 @frozen
@@ -80,13 +84,26 @@ class Arrangement:
 
     def at_row(self, expr: Expr) -> Expr:
         """In terms of `first_row` and `slot`."""
+        row = self.first_row.index + self.slot.index
+        if self.routing:
+            row = Computed(Read(self.routing.listed, row * int64.itemsize, int64), self.height).index
+        return self._at(expr, row)
+
+    def _at(self, expr: Expr, row: Index) -> Expr:
         rows = self.structure.rows
-        place = unravel(self.first_row.index + self.slot.index, [axis.extent for axis in rows])
-        return substitute(expr, dict(zip(rows, place, strict=True)))
+        return substitute(expr, dict(zip(rows, unravel(row, [axis.extent for axis in rows]), strict=True)))
+
+    @cached_property
+    def routing(self) -> Routing | None:
+        pick, row = self.structure.pick, Axis("row", self.height)
+        if pick is None or not self.structure.is_routed:
+            return None
+        listed = Buffer("listed", self.height * int64.itemsize)
+        return Routing(pick.axis, row, self._at(position(pick.index), row.index), listed)
 
 
 def _for_each_slice(step: Contracting, is_constant: Callable[[Expr], bool]) -> Contracting:
-    """With the stack's axis in place of the index that picks from it."""
+    """With the stack's axis in place of the index that picks from it. Tokens that pick become rows."""
     old, pick = step.structure, step.structure.pick
     if pick is None:
         return step
@@ -104,9 +121,16 @@ def _for_each_slice(step: Contracting, is_constant: Callable[[Expr], bool]) -> C
         subtracted=frozenset(map(lifted, old.subtracted)),
     )
     new = Contracting(replace(step.definition, value=pick.lifted(step.definition.value)), structure)
-    if all(map(is_constant, [*new.column_sides, *Factors.of(structure, is_constant).of_columns])):
+    of_columns = [*new.column_sides, *Factors.of(structure, is_constant).of_columns]
+    if not all(map(is_constant, of_columns)):
+        return replace(step, structure=replace(old, pick=None))
+    tokens = tuple(axis for axis in old.batch if not any(axis in expr.axes for expr in of_columns))
+    shares_slices = positions(tokens) > nominal(pick.axis.extent) or not all(a.extent.value for a in tokens)
+    weights = positions([old.column, *old.blocks, *old.products[0].over])
+    if old.rows or not shares_slices or weights < WEIGHTS_TO_LIST * nominal(pick.axis.extent):
         return new
-    return replace(step, structure=replace(old, pick=None))
+    batch = tuple(axis for axis in old.batch if axis not in tokens)
+    return replace(new, structure=replace(structure, rows=tokens, batch=batch))
 
 
 def arrange(step: Contracting, machine: Machine, is_constant: Callable[[Expr], bool]) -> Arrangement:

@@ -76,6 +76,8 @@ def multiply(arranged: Arrangement) -> Contraction:
     }
     results |= {part: each.result for part, each in subtotals.items()}
     pack, private = _pack_rows(arranged, with_operands=in_place is None)
+    pick, routing = structure.pick, arranged.routing
+    private += [routing.listed] if routing else []
     return Contraction(
         source=arranged.definition.source,
         batch=structure.batch,
@@ -109,7 +111,8 @@ def multiply(arranged: Arrangement) -> Contraction:
         pack=tuple(pack),
         finish=epilogue.nests,
         finishes=epilogue.unit,
-        picks=((pick.axis, position(pick.index)),) if (pick := structure.pick) else (),
+        picks=((pick.axis, position(pick.index)),) if pick and not routing else (),
+        routing=routing,
     )
 
 

@@ -141,6 +141,9 @@ def _describe_contraction(stage: Contraction) -> Iterator[str]:
         yield f"layout: panels of {panel} columns, {product.stored_bits} bits an element"
     for axis, _ in stage.picks:
         yield f"picked: one of {format_index(axis.extent)} packed slices"
+    if stage.routing:
+        count = format_index(stage.routing.slice.extent)
+        yield f"picked: one of {count} packed slices for each row. Rows that share one are taken together."
     if stage.in_blocks:
         yield f"blocks: {format_index(stage.block.extent)}, each with scales of its own"
     if stage.subtotals:

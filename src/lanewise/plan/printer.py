@@ -12,6 +12,7 @@ from lanewise.plan.stages import (
     Control,
     Nest,
     PlanOf,
+    Routing,
     Rows,
     Stage,
     Verify,
@@ -83,12 +84,17 @@ def format_nest(printer: Printer, nest: Nest) -> str:
     return under(heading, [printer.expr(nest.value)])
 
 
+def _routing(printer: Printer, routing: Routing) -> str:
+    return f"pick [{printer.axes([routing.slice, routing.row])}] = {printer.expr(routing.picked)}"
+
+
 def _contraction(printer: Printer, stage: Contraction) -> str:
     parts = [
         f"{printer.index(stage.height)} rows by {printer.index(stage.width)} columns",
         f"panels [{printer.axes([stage.panel, stage.lane])}]",
         f"{stage.tiles}, {stage.blocking}",
         *(f"pick [{printer.axes([axis])}] = {printer.expr(value)}" for axis, value in stage.picks),
+        *([_routing(printer, stage.routing)] if stage.routing else []),
         *(
             [under("pack a panel:", (format_nest(printer, nest) for nest in stage.pack_panel))]
             * bool(stage.windows)

@@ -115,6 +115,16 @@ class Upcoming:
 
 
 @frozen
+class Routing:
+    """Each `row` takes the slice that `picked` gives. A task lists one slice's rows, and multiplies those."""
+
+    slice: Axis
+    row: Axis
+    picked: Expr
+    listed: Buffer  # of int64
+
+
+@frozen
 class Contraction:
     """sums[row, column] = the sum over `block` of `term`. Then `finish` turns the sums into the result.
 
@@ -158,6 +168,7 @@ class Contraction:
     picks: tuple[
         tuple[Axis, Expr], ...
     ] = ()  # which slice of a packed stack each position in the batch takes
+    routing: Routing | None = None  # or each row
 
     @property
     def dtype(self) -> DType:
@@ -261,6 +272,7 @@ def expressions_of(stage: Stage) -> list[Expr]:
             found += [
                 stage.term,
                 *(value for _, value in stage.picks),
+                *([stage.routing.picked] if stage.routing else []),
                 *(each.term for each in stage.subtotals),
                 *(side for product in stage.products for side in (product.row, *product.columns)),
             ]

@@ -43,6 +43,11 @@ class Structure:
     sub_blocks: tuple[Axis, ...] = ()  # what the subtotals run over
     pick: Pick | None = None  # if the columns are a slice of a constant
 
+    @property
+    def is_routed(self) -> bool:
+        """Whether each row picks a slice of its own."""
+        return self.pick is not None and not self.pick.index.axes.isdisjoint(self.rows)
+
     def packs_once(self, is_constant: Callable[[Expr], bool]) -> Callable[[Expr], bool]:
         """Tells what is constant for each slice."""
         pick = self.pick

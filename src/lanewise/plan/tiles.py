@@ -3,7 +3,6 @@
 import sys
 
 from lanewise.frozen import frozen
-from lanewise.ir.index import Index
 from lanewise.plan.machine import Machine
 from lanewise.plan.stages import Blocking, Tile
 
@@ -64,11 +63,11 @@ def panels_at_once(rows: int, tallest: int, vectors: int, most: int) -> int:
     return panels
 
 
-def tiles_for(height: Index, tallest: int, vectors: int, panels: int) -> tuple[Tile, ...]:
-    if height.value is None:
+def tiles_for(height: int | None, tallest: int, vectors: int, panels: int) -> tuple[Tile, ...]:
+    if height is None:
         heights = [tallest, *(rows for rows in (4, 2, 1) if rows < tallest)]
     else:
-        heights = [rows for rows in (tallest, height.value % tallest) if 0 < rows <= height.value]
+        heights = [rows for rows in (tallest, height % tallest) if 0 < rows <= height]
     return tuple(Tile(rows, panels_at_once(rows, tallest, vectors, panels)) for rows in heights)
 
 

@@ -60,7 +60,7 @@ def tiling(
     tallest, vectors = register_tile(machine, _demands(structure, operands, lanes, nominal(together)))
     panel_width = lanes * vectors
     most = -(-nominal(width) // shortest(panel_width))
-    tiles = tiles_for(height, tallest, vectors, most)
+    tiles = tiles_for(None if structure.is_routed else height.value, tallest, vectors, most)
     # Every batch size shares one packing of a constant, so it is padded for the shortest tile.
     at_once = panels_at_once(1 if constant or not tiles else tiles[-1].rows, tallest, vectors, most)
 
