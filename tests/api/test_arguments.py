@@ -142,7 +142,7 @@ def test_a_dlpack_tensor_can_be_written():
 @pytest.mark.parametrize(
     ("value", "error", "message"),
     [
-        (np.zeros(3, np.complex64), lw.UnsupportedError, "`b` has dtype complex64"),
+        (np.zeros(3, "m8[s]"), lw.UnsupportedError, "`b` has dtype timedelta64"),
         (np.array(["a"]), lw.UnsupportedError, "`b` has dtype"),
         (np.zeros(3, [("name", object)]), lw.UnsupportedError, "`b` has dtype"),
         (np.ma.zeros(3), lw.ArgumentError, "MaskedArray"),

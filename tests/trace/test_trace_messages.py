@@ -33,7 +33,7 @@ def writes_diagonal(x):
 
 
 def writes_attribute(x):
-    (x + 1).real = 1
+    (x + 1).strides = 1
 
 
 def writes_wider_type(x):
@@ -55,7 +55,7 @@ def unrolls_too_far(x):
         (lambda x: x.max(where=x > 0), UnsupportedError, "needs `initial`"),
         (lambda x: x if x.sum() > 0 else -x, UnsupportedError, "branch"),
         (lambda x: x[x > 0], UnsupportedError, "mask"),
-        (lambda x: x * 1j, UnsupportedError, "complex"),
+        (lambda x: (x * 1j).max(), UnsupportedError, "np.max of complex numbers"),
         (lambda x: x & x, UnsupportedError, "bitwise_and"),
         (lambda x: x.astype(np.int8) + 300, UnsupportedError, "300 is out of bounds for int8"),
         (lambda x: x + np.random.rand(), UnsupportedError, "np.random"),
@@ -77,7 +77,7 @@ def unrolls_too_far(x):
         (writes_ravelled_gaps, UnsupportedError, "may have copied"),
         (reads_merged_broadcast, UnsupportedError, "may have copied"),
         (writes_diagonal, UnsupportedError, "a diagonal"),
-        (writes_attribute, UnsupportedError, "ndarray.real"),
+        (writes_attribute, UnsupportedError, "ndarray.strides"),
         (writes_wider_type, UnsupportedError, "in place"),
         (unrolls_too_far, UnsupportedError, "5,000 array operations"),
     ],

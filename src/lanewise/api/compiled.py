@@ -183,7 +183,7 @@ def _example(pattern: Pattern) -> Any:
         case ArrayPattern(dtype, constant=constant):
             return Constant(np.zeros(0, dtype)) if constant else np.zeros(0, dtype)
         case ScalarPattern(dtype, weak):
-            return 0.0 if weak else np.zeros((), dtype)[()]
+            return dtype.type().item() if weak else np.zeros((), dtype)[()]
     return pattern.value
 
 

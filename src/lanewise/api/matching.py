@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.api.spec import Spec, require_element_type
 from lanewise.ir.index import Size
-from lanewise.ir.types import float64
+from lanewise.ir.types import complex128, float64
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
 from lanewise.runtime.patterns import (
@@ -36,6 +36,8 @@ def exact_pattern(value: Any, label: str) -> Pattern:
             return ScalarPattern(value.dtype, weak=False)
         case float():
             return ScalarPattern(float64, weak=True)
+        case complex() if type(value) is complex:
+            return ScalarPattern(complex128, weak=True)
         case int() if type(value) is int and -(2**63) <= value < 2**63:
             return IntPattern(value)
     return StaticPattern.of(value)
@@ -48,7 +50,11 @@ def fits(pattern: Pattern, value: Any, sizes: Sizes) -> bool:
             return has_shape(pattern, value, sizes) and pattern.has_layout(value, sizes)
         case ScalarPattern(dtype, weak):
             is_numpy = isinstance(value, np.generic)
-            return isinstance(value, float) and not is_numpy if weak else is_numpy and value.dtype == dtype
+            if weak:
+                return (
+                    isinstance(value, float) and not is_numpy if dtype == float64 else type(value) is complex
+                )
+            return is_numpy and value.dtype == dtype
         case IntPattern(extent):
             return type(value) is int and -(2**63) <= value < 2**63 and bind([extent], [value], sizes)
         case StaticPattern():
@@ -75,6 +81,6 @@ def describe(pattern: Pattern) -> str:
                 f"{dtype}[{', '.join(size.name if isinstance(size, Size) else str(size) for size in shape)}]"
             )
         case ScalarPattern(dtype, weak):
-            return "a Python float" if weak else f"a {dtype} scalar"
+            return f"a Python {'float' if dtype == float64 else 'complex'}" if weak else f"a {dtype} scalar"
         case IntPattern(value) | StaticPattern(value):
             return reprlib.repr(value)

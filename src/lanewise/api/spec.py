@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lanewise.errors import ArgumentError, ShapeError, UnsupportedError
-from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType
+from lanewise.ir.types import CODED_TYPES, COMPLEX_TYPES, ELEMENT_TYPES, DType
 
 MAX_RANK = 64  # NumPy's
 
@@ -55,12 +55,12 @@ def require_element_type(dtype: DType, label: str) -> None:
     if not is_supported(dtype):
         raise UnsupportedError(
             f"{label} has dtype {dtype}, which can't be compiled. Kernels take bool, integers, float16, "
-            f"bfloat16, float32, float64, {', '.join(map(str, CODED_TYPES))} and structured dtypes of these, "
-            "in this machine's byte order."
+            f"bfloat16, float32, float64, complex64, complex128, {', '.join(map(str, CODED_TYPES))} "
+            "and structured dtypes of these, in this machine's byte order."
         )
 
 
 def is_supported(dtype: DType) -> bool:
     if dtype.names:
         return all(is_supported(dtype[name].base) for name in dtype.names)
-    return dtype in ELEMENT_TYPES or dtype in CODED_TYPES
+    return dtype in (*ELEMENT_TYPES, *CODED_TYPES, *COMPLEX_TYPES)

@@ -23,6 +23,7 @@ from lanewise.ir.loops import TABLE_ENTRIES
 from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.program import Program
+from lanewise.ir.switches import switched_axes
 from lanewise.ir.types import bits
 from lanewise.ir.walk import copies, inlined, loads, nodes, rewrite, substitute, tensors
 
@@ -114,7 +115,8 @@ def _choose(order: list[Tensor], required: set[Tensor]) -> set[Tensor]:
     staying: set[Tensor] = set()
     for tensor in reversed(order):
         own, body = uses.pop(tensor, {}), _squeezed(tensor)
-        if tensor in required or chain[tensor] > LONGEST_CHAIN or _must_stay(tensor, own, costs[tensor]):
+        is_far = chain[tensor] > LONGEST_CHAIN and bool(body.parts)
+        if tensor in required or is_far or _must_stay(tensor, own, costs[tensor]):
             staying.add(tensor)
             axes = frozenset(axis for axis in tensor.axes if axis.extent != 1)
             own = {Use(tensor.at(axis.index for axis in tensor.axes), axes, frozenset(), guarded=False): 1}
@@ -135,7 +137,7 @@ def _choose(order: list[Tensor], required: set[Tensor]) -> set[Tensor]:
 
 
 def _must_stay(tensor: Tensor, uses: dict[Use, int], recomputation: int) -> bool:
-    if isinstance(tensor.body, Scan):
+    if isinstance(tensor.body, Scan) or switched_axes(tensor.body):
         return True
     if _reduces(tensor):
         return len(uses) != 1 or not _computes_each_element_once(tensor, *uses)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lanewise.ir.index import ONE, ZERO, Atom, Axis, Index, IndexLike, as_index, at_least, product, total
 from lanewise.ir.node import Numbered, Shared, node
 from lanewise.ir.ops import result_type
-from lanewise.ir.types import DType, boolean, int64, is_float, wrap
+from lanewise.ir.types import DType, boolean, int64, is_float, part_type, wrap
 
 Operand: TypeAlias = "Expr | int | float"
 MapExpr: TypeAlias = Callable[["Expr"], "Expr"]
@@ -345,7 +345,7 @@ class Scan(Expr):
 def const(value: int | float, dtype: DType) -> Const:
     if is_float(dtype):
         with np.errstate(over="ignore"):
-            return Const(float(dtype.type(float(value))), dtype)
+            return Const(float(part_type(dtype).type(float(value))), dtype)
     return Const(int(bool(value)) if dtype == boolean else wrap(int(value), dtype), dtype)
 
 

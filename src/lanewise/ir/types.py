@@ -34,6 +34,20 @@ int4: DType = np.dtype(ml_dtypes.int4)
 uint4: DType = np.dtype(ml_dtypes.uint4)
 CODED_TYPES = (float8_e4m3fn, float8_e5m2, float8_e8m0fnu, int4, uint4)
 
+# Expressions have these types only while a kernel is traced.
+complex64: DType = np.dtype(np.complex64)
+complex128: DType = np.dtype(np.complex128)
+COMPLEX_TYPES = (complex64, complex128)
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def part_type(dtype: DType) -> DType:
+    """That of a complex number's parts. Any other type is its own."""
+    return {complex64: float32, complex128: float64}.get(dtype, dtype)
+
 
 def is_float(dtype: DType) -> bool:
     return dtype.kind not in "biu"

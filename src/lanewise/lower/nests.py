@@ -11,6 +11,7 @@ from lanewise.ir.expr import Expr, PartialReduce, Read, Scan
 from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place, greatest
 from lanewise.ir.loops import Address, Type
 from lanewise.ir.ops import identity
+from lanewise.ir.switches import chosen
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import moved_read, nodes, reads, rewrite, substitute
 from lanewise.isa import Registers
@@ -24,6 +25,7 @@ from lanewise.lower.squares import transpose
 from lanewise.lower.values import Scope
 from lanewise.mathlib import legalise
 from lanewise.plan.folding import TOGETHER
+from lanewise.plan.interleaving import is_dense
 from lanewise.plan.select import Dot
 from lanewise.plan.squares import narrowest_square
 from lanewise.plan.stages import Nest, Rows
@@ -126,17 +128,22 @@ def _interleaved(cpu: Cpu, scope: Scope, nest: Nest, value: Expr) -> None:
     """Masked and scalable vectors are scattered instead."""
     build, axis, short = cpu.builder, nest.axes[-1], nest.interleaved
     moves = every_place(short)
-    values = [substitute(value, moved) for moved in moves]
+    values = [chosen(substitute(value, moved)) for moved in moves]
     destinations = [moved_read(nest.destination, moved) for moved in moves]
     scope.lift(values, [axis])
-    count = cpu.registers.lanes(widest_type(axis, value, nest.destination))
+    count = cpu.registers.lanes(widest_type(axis, *values, nest.destination))
+    while count.value and count.value > 1 and at_least(count - 1, axis.extent):
+        count //= 2
+    runs = (short[first:] for first in range(len(short)))
+    run = len(every_place(next((run for run in runs if is_dense(nest.destination, [axis, *run])), ())))
     for lanes in _sweep(cpu, nest, count, 1):
         inner = scope.inner(lanes)
         inner.compute(*values)
         vectors = list(map(inner.vector, values))
-        if lanes.mask is None and count.value:
-            first = Address(nest.destination.buffer, destinations[0].offset)
-            build.add(loops.Store(first, build.interleave(vectors)))
+        if lanes.mask is None and (count.value or 0) > 1 and run > 1:
+            for start in range(0, len(vectors), run):
+                first = Address(nest.destination.buffer, destinations[start].offset)
+                build.add(loops.Store(first, build.interleave(vectors[start : start + run])))
             continue
         for destination, vector in zip(destinations, vectors, strict=True):
             inner.store(destination, vector)

@@ -7,8 +7,9 @@ from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Expr, PartialReduce, Read, Reduce
 from lanewise.ir.index import ZERO, Axis, interval
 from lanewise.ir.walk import nodes, reads
-from lanewise.plan.interleaving import interleaved
+from lanewise.plan.interleaving import interleaved, written_out
 from lanewise.plan.select import Dot, nominal, typical
+from lanewise.plan.tables import is_short_step
 
 SHORTEST_VECTOR = 8  # elements; a shorter axis leaves most lanes idle
 FAR = 1 << 20  # a read that ranges over this many bytes is taken to come from beyond L2
@@ -20,6 +21,9 @@ def vector_axis(destination: Read, value: Expr, axes: Sequence[Axis]) -> Axis | 
     """The axis to spread over lanes, or None if the reductions inside do better along their own."""
     if not axes or any(isinstance(part, Dot) and not part.axes.isdisjoint(axes) for part in nodes(value)):
         return None
+    if switched := written_out(value, axes):
+        others = [axis for axis in axes if axis not in switched]
+        return min(reversed(others), key=lambda axis: _stepping_cost([destination, value], axis, close=True))
     if count := interleaved(destination, value, axes):
         return axes[-count - 1]
     best = min(reversed(axes), key=lambda axis: _stepping_cost([destination, value], axis))
@@ -50,10 +54,14 @@ def is_far(read: Read) -> bool:
     return high - low >= FAR
 
 
-def _stepping_cost(exprs: Sequence[Expr], axis: Axis) -> float:
+def _is_close(read: Read, axis: Axis) -> bool:
+    return is_short_step((read.offset.stride(axis) or ZERO).value, read.dtype)
+
+
+def _stepping_cost(exprs: Sequence[Expr], axis: Axis, *, close: bool = False) -> float:
     """Per element, in gathered reads: a contiguous read is nearly free, unless the axis is short."""
     reads = [part for part in nodes(*exprs) if isinstance(part, Read) and axis in part.axes]
-    gathered = sum(not is_contiguous(read, axis) for read in reads)
+    gathered = sum(not is_contiguous(read, axis) and not (close and _is_close(read, axis)) for read in reads)
     idle = max(SHORTEST_VECTOR / nominal(axis.extent) - 1, 0)
     return gathered + idle * (len(reads) + 1) / 2
 

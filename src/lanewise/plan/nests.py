@@ -13,7 +13,7 @@ from lanewise.ir.index import ZERO, Axis, Index, greatest, least
 from lanewise.ir.walk import inner_axes, moved_read, nodes, rewrite, substitute
 from lanewise.plan.access import Reduction, in_memory_order, is_contiguous, lends_lanes, vector_axis
 from lanewise.plan.folding import folds_together
-from lanewise.plan.interleaving import interleaved
+from lanewise.plan.interleaving import interleaved, written_out
 from lanewise.plan.machine import HasInstructions, Machine
 from lanewise.plan.select import Dot, select
 from lanewise.plan.squares import with_transposing
@@ -41,6 +41,8 @@ def tidied(nest: Nest) -> Nest:
     nest = moved(nest, tuple(axis for axis in nest.axes if axis not in single), single)
     while change := split_at_division(nest.axes, nest.value):
         nest = moved(nest, *change)
+    if switched := written_out(nest.value, nest.axes):
+        nest = replace(nest, axes=(*(axis for axis in nest.axes if axis not in switched), *switched))
     while change := merge_neighbours(nest.axes, nest.destination, nest.value):
         nest = moved(nest, *change)
     return nest
@@ -143,7 +145,8 @@ def _pieces(nest: Nest, cuts: int) -> list[Nest]:
 
 def _vectorised(nest: Nest, machine: Machine) -> Nest:
     if count := interleaved(nest.destination, nest.value, nest.axes):
-        axes, short = nest.axes[:-count], nest.axes[-count:]
+        lanes, short = vector_axis(nest.destination, nest.value, nest.axes), nest.axes[-count:]
+        axes = tuple(sorted(nest.axes[:-count], key=lambda axis: axis is lanes))
         value = _sharing_loops(unrolled(select_instructions(nest.value, axes[-1], machine), axes[-1]))
         return Nest(nest.destination, value, axes, vectorised=True, interleaved=short)
     across = vector_axis(nest.destination, nest.value, nest.axes)

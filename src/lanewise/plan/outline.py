@@ -11,6 +11,7 @@ from lanewise.ir.index import Axis, Index, as_index, interval
 from lanewise.ir.node import by_age
 from lanewise.ir.walk import reads, rewrite
 from lanewise.plan.access import is_contiguous
+from lanewise.plan.interleaving import written_out
 from lanewise.plan.nests import over_axes
 from lanewise.plan.select import positions
 
@@ -74,10 +75,22 @@ def is_repeated(expr: Expr, loops: tuple[Axis, ...]) -> bool:
     return not widening and (has_reduction(expr) or cost(expr) >= WORTH_STORING)
 
 
+def without_repeats(value: Expr, loops: tuple[Axis, ...], store: Store) -> Expr:
+    """The axes of a switch are written out, and so repeat nothing."""
+    switched = written_out(value, loops)
+
+    def wanted(expr: Expr, loops: tuple[Axis, ...]) -> bool:
+        return expr.axes.isdisjoint(switched) and is_repeated(expr, loops)
+
+    return outline(value, tuple(axis for axis in loops if axis not in switched), wanted, store)
+
+
 def with_operands_along(
     across: Axis, value: Expr, loops: tuple[Axis, ...], is_constant: Callable[[Expr], bool], store: Store
 ) -> Expr:
     """Pack the small operands that the lanes would gather or join again and again, such as a filter."""
+
+    switched = set(written_out(value, loops))
 
     def pack(expr: Expr) -> Expr | None:
         is_gathered = isinstance(expr, Read) and not expr.parts and not is_contiguous(expr, across)
@@ -85,7 +98,7 @@ def with_operands_along(
         if across not in expr.axes or not (is_gathered or is_joined):
             return expr if isinstance(expr, Guard | Read) else None
         axes = [*sorted(expr.axes - {across}, key=by_age), across]
-        repeats = positions(set(loops) - expr.axes)
+        repeats = positions(set(loops) - expr.axes - switched)
         pays = (
             repeats >= (2 if is_constant(expr) else FEWEST_REPEATS) and positions(axes) <= LARGEST_REORDERED
         )

@@ -14,7 +14,7 @@ from lanewise.plan.access import vector_axis
 from lanewise.plan.columns import BANDED_STRIP, down_columns, in_bands
 from lanewise.plan.definitions import Definition
 from lanewise.plan.folding import TOGETHER, folds_together
-from lanewise.plan.interleaving import interleaved
+from lanewise.plan.interleaving import interleaved, written_out
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import moved, plan_nests, tidied
 from lanewise.plan.packing import CACHE_LINE
@@ -68,6 +68,7 @@ def _loop_axes(definition: Definition) -> tuple[Axis, ...]:
 def _outside_the_lanes(definition: Definition) -> int:
     """How many leading axes can be an outer loop's."""
     inside = [vector_axis(definition.element, definition.value, _loop_axes(definition))]
+    inside += written_out(definition.value, definition.axes)
     if isinstance(definition.value, Scan):
         inside.append(definition.value.along)
     return min(

@@ -29,6 +29,7 @@ from lanewise.plan.outline import (
     is_repeated,
     outline,
     with_operands_along,
+    without_repeats,
 )
 from lanewise.plan.overwrites import Overwrite
 from lanewise.plan.picks import Pick, Stacks
@@ -226,4 +227,4 @@ class _Schedule:
             value = value if across is None else with_lane_dots(value, across, self.machine)
             if across is not None and not definition.buffer.constant:
                 value = with_operands_along(across, value, axes, self.is_constant, store)
-        self.steps.append(replace(definition, value=outline(value, axes, is_repeated, store)))
+        self.steps.append(replace(definition, value=without_repeats(value, axes, store)))

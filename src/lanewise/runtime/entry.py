@@ -89,7 +89,7 @@ class _EntryWriter(StateWriter):
     def take_captured(self, objects: Sequence[tuple[str, type]]) -> None:
         for value, kind in objects:
             self.passed.append(value)
-            if issubclass(kind, float | np.generic):
+            if issubclass(kind, float | complex | np.generic):
                 self.inputs.append(self.slot(value, VALUE))
             else:
                 self.arrays.append(self.array_of(value, kind))

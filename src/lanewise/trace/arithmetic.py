@@ -42,6 +42,10 @@ def operate(ufunc: Function, operands: Sequence[Any]) -> Any:
     """The operator that stands for `ufunc`. At least one operand is a `Number`."""
     operands = list(map(_plain, operands))
     if all(map(is_python_number, operands)):
+        if complex in map(python_type, operands):
+            from lanewise.trace.complex import python  # which builds on this module
+
+            return python.operate(ufunc, operands)
         exact = on_indices(ufunc, operands)
         return _on_numbers(ufunc, operands) if exact is None else exact
     with contextlib.suppress(DivisionError):  # NumPy's integers give 0
@@ -115,7 +119,7 @@ def require_int64(estimate: Any) -> None:
 
 
 def _plain(item: Any) -> Any:
-    is_subclass = isinstance(item, int | float) and not isinstance(item, bool | np.generic)
+    is_subclass = isinstance(item, int | float | complex) and not isinstance(item, bool | np.generic)
     return python_type(item)(item) if is_subclass else item
 
 

@@ -20,6 +20,7 @@ from lanewise.ir.program import Program
 from lanewise.ir.types import DType
 from lanewise.ir.walk import nodes, tensors
 from lanewise.trace.assumptions import sizes_in
+from lanewise.trace.complex.split import in_reals
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.lessons import Retrace
 from lanewise.trace.memory import is_unset, load, reserved, store
@@ -242,7 +243,9 @@ class Array(Traceable):
             raise unsupported(use, fix)
         tensor = as_tensor(self.value, "constant")
         known = {size: sizes().specialise(size.index) for size in self.origins}
-        (data,) = evaluate(Program("constant", buffers_read([tensor]), tuple(known), (tensor,)), [], known)
+        program = in_reals(Program("constant", buffers_read([tensor]), tuple(known), (tensor,)))
+        (data,) = evaluate(program, [], known)
+        data = np.ascontiguousarray(data).view(self.dtype)[..., 0] if self.is_complex else data
         data.flags.writeable = False
         return data[()] if self.scalar else data
 
@@ -273,6 +276,10 @@ class Array(Traceable):
         return self.contents.value.dtype
 
     @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
     def ndim(self) -> int:
         return self.contents.value.ndim
 
@@ -296,6 +303,7 @@ class Array(Traceable):
 
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
+    real, imag = property(_method(np.real)), property(_method(np.imag))
 
     all, any, sum, cumsum = _methods(np.all, np.any, np.sum, np.cumsum)
     max, min, argmax, argmin = _methods(np.max, np.min, np.argmax, np.argmin)
@@ -338,9 +346,12 @@ class Array(Traceable):
         return functools.partial(call, member, self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _NUMPY_ATTRIBUTES:
+        if name in ("real", "imag") and not self.scalar:
+            getattr(self, name)[...] = value
+        elif name in _NUMPY_ATTRIBUTES:
             raise unsupported(f"Assigning to ndarray.{name}", "Use .reshape, .view, or y[...] = values.")
-        super().__setattr__(name, value)
+        else:
+            super().__setattr__(name, value)
 
 
 def unmerged(join: Hashable) -> BaseException:

@@ -81,7 +81,9 @@ class Choice(Traceable):
         if function in (operator.getitem, operator.setitem):
             return _dtype(self.options[0].item)
         parts = [part for each in arguments for part in (each if function is np.stack else [each])]
-        others = [sample(each) for each in parts if isinstance(each, Array | Number | np.generic | float)]
+        others = [
+            sample(each) for each in parts if isinstance(each, Array | Number | np.generic | float | complex)
+        ]
         types = {np.result_type(*others, sample(item)) for _, item in self.options}
         return types.pop() if len(types) == 1 else None
 
@@ -96,7 +98,9 @@ class Choice(Traceable):
 
 def is_scalar(item: Any) -> bool:
     return (
-        not item.ndim if isinstance(item, Array) else isinstance(item, Traceable | int | float | np.generic)
+        not item.ndim
+        if isinstance(item, Array)
+        else isinstance(item, Traceable | int | float | complex | np.generic)
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.ir.expr import position
 from lanewise.ir.index import ZERO, Index, as_index, ceil_div, greatest, locals_in
-from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType, int64, is_integer, uint8
+from lanewise.ir.types import CODED_TYPES, COMPLEX_TYPES, ELEMENT_TYPES, DType, int64, is_integer, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LARGEST_INDEX
 from lanewise.trace.binding import bind
@@ -189,5 +189,8 @@ def _scalar_type(dtype: DType, item: Any) -> Array:
 
 
 FUNCTIONS.update(
-    {dtype.type: functools.partial(_scalar_type, dtype) for dtype in (*ELEMENT_TYPES, *CODED_TYPES)}
+    {
+        dtype.type: functools.partial(_scalar_type, dtype)
+        for dtype in (*ELEMENT_TYPES, *CODED_TYPES, *COMPLEX_TYPES)
+    }
 )

@@ -10,7 +10,19 @@ from typing import Any
 import numpy as np
 
 from lanewise.ir.expr import Expr, op
-from lanewise.ir.types import CODED_TYPES, ELEMENT_TYPES, DType, bits, boolean, integer, uint8
+from lanewise.ir.types import (
+    CODED_TYPES,
+    COMPLEX_TYPES,
+    ELEMENT_TYPES,
+    DType,
+    bits,
+    boolean,
+    integer,
+    is_complex,
+    part_type,
+    uint8,
+)
+from lanewise.trace.complex.pairs import pair
 from lanewise.trace.source import unsupported
 
 
@@ -35,9 +47,12 @@ def checked_dtype(spelling: Any) -> DType:
     if dtype in CODED_TYPES:
         wider = "np.int32" if "int" in dtype.name else "np.float32"
         raise unsupported(f"Computing in {dtype}", f"Convert it first, with .astype({wider}).")
+    if dtype in COMPLEX_TYPES:
+        return dtype
     if dtype not in ELEMENT_TYPES:
         raise unsupported(
-            f"An array of {dtype}", "Use bool, an integer or a float of up to 64 bits, in native byte order."
+            f"An array of {dtype}",
+            "Use bool, or numbers whose parts have up to 64 bits, in native byte order.",
         )
     return ELEMENT_TYPES[ELEMENT_TYPES.index(dtype)]
 
@@ -61,6 +76,9 @@ def from_bits(expr: Expr, dtype: DType) -> Expr:
 
 def join_bits(pieces: Sequence[Expr], dtype: DType) -> Expr:
     """The element that `pieces` make when they lie side by side in little-endian memory."""
+    if is_complex(dtype):
+        half = len(pieces) // 2
+        return pair(join_bits(pieces[:half], part_type(dtype)), join_bits(pieces[half:], part_type(dtype)))
     first, *rest = (to_bits(piece).cast(unsigned(dtype)) for piece in pieces)
     shifted = (piece << bits(pieces[0].dtype) * number for number, piece in enumerate(rest, 1))
     return from_bits(functools.reduce(operator.or_, shifted, first), dtype)

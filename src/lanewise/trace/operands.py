@@ -9,14 +9,25 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ShapeError, UnsupportedError
-from lanewise.ir.expr import Expr, const
+from lanewise.ir.expr import Expr
 from lanewise.ir.failures import RangeError
 from lanewise.ir.index import ONE, Index, at_least
-from lanewise.ir.types import CODED_TYPES, DType, float64, int64, is_float, is_integer, limits
+from lanewise.ir.types import (
+    CODED_TYPES,
+    DType,
+    boolean,
+    float64,
+    int64,
+    is_complex,
+    is_float,
+    is_integer,
+    limits,
+)
 from lanewise.trace.arithmetic import EXACT_IN_FLOAT, in_python
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import USUAL_INT, spell, spell_shape
 from lanewise.trace.codes import encoded
+from lanewise.trace.complex.pairs import literal
 from lanewise.trace.elements import convert
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import Integer, Number, forbid, is_python_number, python_type, to_index
@@ -40,10 +51,14 @@ def value_of(item: Any, dtype: DType | None = None) -> Value:
     """A Python number takes `dtype`, and must fit it. Anything else keeps its own type."""
     if dtype is None or dtype in CODED_TYPES or not is_python_number(item):
         return as_array(item).value
+    if python_type(item) is complex and not is_complex(dtype):
+        if dtype != boolean:
+            raise TypeError(f"A Python complex doesn't convert to {dtype}.")
+        item = item != 0
     if is_integer(dtype):
         item = _fitted(call(int, item) if python_type(item) is float else item, dtype)
     if not isinstance(item, Number):
-        return of_scalar(in_python(const, [item, dtype]))
+        return of_scalar(in_python(literal, [item, dtype]))
     expr = item.expr
     if is_float(dtype) and python_type(item) is int and _may_round_twice(item):
         expr = expr.cast(float64)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lanewise.errors import ShapeError
-from lanewise.ir.expr import Expr, op, reduce
+from lanewise.ir.expr import Expr, reduce
 from lanewise.ir.failures import RangeError
 from lanewise.ir.index import Index
 from lanewise.ir.types import DType, float16, is_float
@@ -79,7 +79,7 @@ def _check_early_sum(total: Value, a: Value, b: Value) -> None:
 
     def largest(value: Value) -> Expr:
         over = fresh_axes(value.shape, "r")
-        size = op("abs", value.at(place_of(over)).cast(total.dtype))
+        size = UFUNCS[np.absolute](value.at(place_of(over)).cast(total.dtype))
         return make_tensor("largest", (), lambda _: reduce("max", over, size)).at(())
 
     overflowed = ~(largest(total) < math.inf) & (largest(a) * largest(b) < math.inf)

@@ -10,17 +10,19 @@ import numpy as np
 
 from lanewise.errors import ShapeError, UnsupportedError
 from lanewise.ir.expr import Buffer, Expr, dense_strides, guard, offset_of, position
-from lanewise.ir.index import ZERO, Index, as_index
-from lanewise.ir.types import DType, bits, uint8
+from lanewise.ir.index import ONE, ZERO, Index, as_index, product
+from lanewise.ir.switches import switch
+from lanewise.ir.types import DType, bits, is_complex, part_type, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
+from lanewise.trace.complex.pairs import pair, parts
 from lanewise.trace.elements import from_bits, is_opaque, join_bits, storable_dtype, to_bits, unsigned
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.shapes import reshaped
 from lanewise.trace.signature import Reinterpretation
 from lanewise.trace.source import located
 from lanewise.trace.table import implements
-from lanewise.trace.value import Place, Value, compute, fresh_axes, from_bytes, place_of
+from lanewise.trace.value import Place, Shape, Value, compute, fresh_axes, from_bytes, place_of
 
 
 def _inside(value: Value, start: int, dtype: DType, shape: Sequence[Index]) -> Value:
@@ -38,11 +40,30 @@ def _piece(element: Expr, number: Index, dtype: DType) -> Expr:
     return from_bits(whole, dtype)
 
 
+def _to_parts(value: Value) -> Value:
+    """A complex value as reals, with one more axis."""
+    return compute("parts", [*value.shape, as_index(2)], lambda at: switch(at[-1], parts(value.at(at[:-1]))))
+
+
+def _through_parts(value: Value, dtype: DType, shape: Shape) -> Value:
+    """`reinterpreted`, where one of the types is complex."""
+    if is_complex(value.dtype):
+        reals = reshaped(_to_parts(value), (*value.shape[:-1], product(value.shape[-1:]) * 2))
+    else:
+        reals = reshaped(value, value.shape or (ONE,))
+    if not is_complex(dtype):
+        return reshaped(reinterpreted(reals, dtype), shape)
+    both = reshaped(reinterpreted(reals, part_type(dtype)), (*shape, as_index(2)))
+    return compute("view", shape, lambda at: pair(both.at([*at, ZERO]), both.at([*at, ONE])))
+
+
 def to_bytes(value: Value) -> Value:
     """uint8, with one more axis over each element's bytes."""
     width = as_index(value.dtype.itemsize)
     if value.raw:
         return _inside(value, 0, uint8, [width])
+    if is_complex(value.dtype):
+        return reshaped(to_bytes(_to_parts(value)), (*value.shape, width))
     return compute("bytes", [*value.shape, width], lambda at: _piece(value.at(at[:-1]), at[-1], uint8))
 
 
@@ -65,6 +86,8 @@ def reinterpreted(value: Value, dtype: DType) -> Value:
             return replace(value, dtype=dtype)
         if is_opaque(dtype):
             return from_bytes(to_bytes(value), dtype)
+        if is_complex(dtype) or is_complex(value.dtype):
+            return _through_parts(value, dtype, value.shape)
         return compute("view", value.shape, lambda place: _piece(value.at(place), ZERO, dtype))
     *outer, last = value.shape
     shape = (*outer, last * old // new)
@@ -72,6 +95,8 @@ def reinterpreted(value: Value, dtype: DType) -> Value:
         return _inside(value.remap(outer, lambda place: (*place, ZERO)), 0, dtype, shape[-1:])
     if is_opaque(dtype) or is_opaque(value.dtype):
         return from_bytes(reshaped(to_bytes(value), (*shape, as_index(new))), dtype)
+    if is_complex(dtype) or is_complex(value.dtype):
+        return _through_parts(value, dtype, shape)
 
     def element(place: Place) -> Expr:
         *rest, at = place

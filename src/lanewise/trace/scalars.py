@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.errors import LanewiseError
 from lanewise.ir.expr import Expr, const, op, position
 from lanewise.ir.index import Index, Local, Size, locals_in
-from lanewise.ir.types import boolean, float64, int64
+from lanewise.ir.types import boolean, complex128, float64, int64
 from lanewise.trace.assumptions import negated, sizes_in, spell
 from lanewise.trace.binding import size_of
 from lanewise.trace.checks import TAKEN, check_not
@@ -20,6 +20,8 @@ from lanewise.trace.recording import recording, sizes
 from lanewise.trace.signature import Relation
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import Function, Traceable
+
+PARTS = ("real", "imag", "conjugate")
 
 
 class Number(Traceable):
@@ -41,12 +43,16 @@ class Number(Traceable):
     @property
     def reach(self) -> float:
         """The greatest magnitude that it can have. Infinite if it can be NaN."""
-        most = {bool: 1, int: 2**63, float: math.inf}[self.python_type]
+        most = {bool: 1, int: 2**63, float: math.inf, complex: math.inf}[self.python_type]
         return self._reach if self._reach < most else most
 
     @property
     def python_type(self) -> type:
-        return {boolean: bool, int64: int, float64: float}[self._expr.dtype]
+        return {boolean: bool, int64: int, float64: float, complex128: complex}[self._expr.dtype]
+
+    @property
+    def is_complex(self) -> bool:
+        return self._expr.dtype == complex128
 
     def constant(self, use: str, fix: str) -> Any:
         if any(isinstance(size, Local) for size in self.origins):
@@ -80,6 +86,10 @@ class Number(Traceable):
         """`n.bit_length()` and the like."""
         if name.startswith("_") or not hasattr(self.python_type, name):
             raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
+        if name in PARTS and is_python_number(self):
+            from lanewise.trace.complex.python import attribute  # which builds on these classes
+
+            return attribute(self, name)
         return getattr(self.constant(f".{name} of a run-time value", "Use NumPy's functions on it."), name)
 
 
@@ -158,13 +168,13 @@ def is_python_number(item: Any) -> bool:
     """To NumPy, a subclass of int or float, such as an enum, is a scalar with a dtype."""
     if isinstance(item, Number):
         return not isinstance(item, NumpyInteger | NumpyComparison)
-    return type(item) in (bool, int, float)
+    return type(item) in (bool, int, float, complex)
 
 
 def python_type(number: Any) -> type:
     if isinstance(number, Number):
         return number.python_type
-    return next(kind for kind in (bool, int, float) if isinstance(number, kind))
+    return next(kind for kind in (bool, int, float, complex) if isinstance(number, kind))
 
 
 def from_index(index: Index) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 FUNCTIONS: dict[Function, Function] = {}
+FOR_COMPLEX: dict[Function, Function | None] = {}  # those that take complex operands; None if as they stand
 
 COMPUTE_OUTSIDE = "Return its operands from the kernel, and do that step outside it."
 
@@ -47,6 +48,10 @@ def call(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     try:
         if (result := _intercepted(function, arguments, keywords)) is not NotImplemented:
             return result
+        if function in FUNCTIONS and has_complex([*arguments, *keywords.values()]):
+            if function in FOR_COMPLEX:
+                return (FOR_COMPLEX[function] or FUNCTIONS[function])(*arguments, **keywords)
+            return _fold(function, arguments, keywords, " of complex numbers", "Work on .real and .imag.")
         if function in FUNCTIONS:
             return FUNCTIONS[function](*arguments, **keywords)
         return _fold(function, arguments, keywords)
@@ -74,19 +79,39 @@ def _reason(error: Exception) -> str:
     return f"It {after}." if found and " " not in before else str(error)
 
 
-def _fold(function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _fold(
+    function: Function,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    of: str = "",
+    fix: str = COMPUTE_OUTSIDE,
+) -> Any:
     if function.__name__ == "at":  # writes even to read-only arrays
         raise unsupported(name_of(function), COMPUTE_OUTSIDE)
-    known = constants_of(arguments, name_of(function))
-    return function(*known, **{key: constants_of(item, name_of(function)) for key, item in keywords.items()})
+    known, named = constants_of((arguments, keywords), name_of(function) + of, fix)
+    return function(*known, **named)
 
 
-def constants_of(item: Any, use: str) -> Any:
+def constants_of(item: Any, use: str, fix: str = COMPUTE_OUTSIDE) -> Any:
     if isinstance(item, Traceable):
-        return item.constant(use, COMPUTE_OUTSIDE)
+        return item.constant(use, fix)
     if type(item) is dict:
-        return dict(constants_of(list(item.items()), use))
-    return type(item)(constants_of(part, use) for part in item) if type(item) in (list, tuple) else item
+        return dict(constants_of(list(item.items()), use, fix))
+    return type(item)(constants_of(part, use, fix) for part in item) if type(item) in (list, tuple) else item
+
+
+def has_complex(items: Iterable[Any]) -> bool:
+    for item in items:
+        if isinstance(item, Traceable):
+            if item.is_complex:
+                return True
+        elif has_complex(item) if type(item) in (list, tuple) else _is_known_complex(item):
+            return True
+    return False
+
+
+def _is_known_complex(item: Any) -> bool:
+    return item.dtype.kind == "c" if isinstance(item, np.ndarray | np.generic) else isinstance(item, complex)
 
 
 def is_traced(item: Any) -> bool:
@@ -113,6 +138,10 @@ class Traceable:
     """Stands for an array or a Python number whose value comes at run time."""
 
     intercept: Any = None  # for one whose type depends on the data: it sees each `call` first
+
+    @property
+    def is_complex(self) -> bool:
+        return False
 
     def constant(self, use: str, fix: str) -> Any:
         """The real thing, if it is known when compiling. If not, raise that `use` can't be compiled."""
@@ -166,6 +195,11 @@ class Traceable:
     def __float__(self) -> float:
         return float(
             self.constant("Using a run-time value as a Python float", "Use NumPy's functions on it.")
+        )
+
+    def __complex__(self) -> complex:
+        return complex(
+            self.constant("Using a run-time value as a Python complex", "Use NumPy's functions on it.")
         )
 
     def __round__(self, digits: int | None = None) -> Any:

@@ -17,7 +17,10 @@ from lanewise.trace import joining, products  # noqa: F401  (importing them fill
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import Assumptions, sizes_in
 from lanewise.trace.choices import Choice
+from lanewise.trace.complex import python  # noqa: F401
+from lanewise.trace.complex.split import in_reals
 from lanewise.trace.elements import is_opaque
+from lanewise.trace.fft import functions  # noqa: F401
 from lanewise.trace.inputs import layout_of, new_input
 from lanewise.trace.lessons import Lessons, Retrace
 from lanewise.trace.operands import as_array
@@ -143,7 +146,7 @@ def _run(
     places = tuple(each.place for each in captured.values())
     reads = State(tuple(watching.steps), places, tuple(watching.captures.ints.items()))
     return Traced(
-        program,
+        in_reals(program),
         tuple(state.sizes.conditions),
         structure,
         tuple(state.warnings),

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.ir.expr import Buffer, Computed, Expr, Read, Tensor, const, dense_strides, offset_of
+from lanewise.ir.expr import Buffer, Computed, Expr, Read, Tensor, dense_strides, offset_of
 from lanewise.ir.index import ZERO, Atom, Axis, Index, as_index
 from lanewise.ir.types import DType, uint8
 from lanewise.ir.walk import substitute
 from lanewise.trace.codes import DECODERS
+from lanewise.trace.complex.pairs import literal
 from lanewise.trace.elements import (
     is_opaque,
     join_bits,
@@ -152,7 +153,7 @@ def of_memory(buffer: Buffer, shape: Shape, strides: Sequence[Index], dtype: DTy
 def of_data(data: NDArray[Any], name: str = "constant") -> Value:
     dtype = storable_dtype(data.dtype)
     if data.ndim == 0 and not is_opaque(dtype):
-        return of_scalar(const(data.item(), dtype))
+        return of_scalar(literal(data.item(), dtype))
     # The kernel may go on to change a writable array.
     kept = np.array(data, order="C", copy=data.flags.writeable or None)
     shape = tuple(map(as_index, data.shape))

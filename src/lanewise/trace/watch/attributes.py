@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.trace.array import Array
-from lanewise.trace.scalars import Number
+from lanewise.trace.scalars import PARTS, Number
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import COMPUTE_OUTSIDE, Traceable
 from lanewise.trace.watch.calls import callee
@@ -58,6 +58,8 @@ def _of_array(item: Any, name: str) -> Any:
         return getattr(item, name)
     usual = np.ndarray if isinstance(item, Array) and not item.scalar else np.generic
     if not isinstance(item, Number) and hasattr(usual, name) and not name.startswith("_"):
+        return getattr(item, name)
+    if isinstance(item, Number) and name in PARTS:
         return getattr(item, name)
     getattr(example(item), name)  # raises for what only the stand-in has
     if name.startswith("__") and hasattr(type(item), name):

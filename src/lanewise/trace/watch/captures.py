@@ -13,7 +13,7 @@ from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.failures import failure
 from lanewise.ir.index import Size
-from lanewise.ir.types import ELEMENT_TYPES, DType
+from lanewise.ir.types import COMPLEX_TYPES, ELEMENT_TYPES, DType
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.inputs import new_input
@@ -34,7 +34,7 @@ CAPTURED = "a captured array"
 
 _HARMLESS = "doc module new init array_finalize array_priority repr str reduce reduce_ex setstate"
 _MEANINGFUL = set(dir(np.ndarray)) - {f"__{name}__" for name in _HARMLESS.split()}
-_NOT_NUMBERS = "SUMmc"  # the kinds of array that are of use only while tracing
+_NOT_NUMBERS = "SUMm"  # the kinds of array that are of use only while tracing
 
 
 class Changes:
@@ -150,10 +150,12 @@ class Captures:
         value = reader.values[place]
         if type(value) is int:
             return self._int(reader, place)
-        if type(value) is not float and not (isinstance(value, np.number) and value.dtype in ELEMENT_TYPES):
+        weak = type(value) in (float, complex)
+        if not weak and not (
+            isinstance(value, np.number) and value.dtype in (*ELEMENT_TYPES, *COMPLEX_TYPES)
+        ):
             return None
         if place not in self._stand_ins and self._varies(reader.paths[place], atom_key(value), FLOAT_CHANGES):
-            weak = type(value) is float
             reader.steps.append(OfType(place, type(value)))
             self._take_at_each_call(reader, place, ScalarArgument(np.asarray(value).dtype, weak))
         return self._stand_ins.get(place)

@@ -1,0 +1,203 @@
+"""Complex arrays, NumPy's complex scalars, and Python's."""
+
+import cmath
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from norms import assert_close, assert_like_numpy, random, runs_natively
+
+TYPES = [np.complex64, np.complex128]
+
+
+def written(z, w):
+    y = z.copy()
+    y.real[1:] = w.imag[:-1]
+    y.imag *= 2
+    row = y[2].real
+    y[2, ::2] = 3j
+    y[0] += w[1]
+    y[y.real > 1] = 0
+    other = np.zeros(z.shape, z.dtype)
+    other.real = 1
+    return y, row, other
+
+
+def viewed(z, w):
+    part = z.real.dtype
+    reals = (z * w).view(part)
+    return z.view(part), reals, (reals + 1).view(z.dtype), (-z).view(np.uint8), z.view(np.int16).view(z.dtype)
+
+
+KERNELS = {
+    "arithmetic": lambda z, w: (z + w, z - 2, -z * w, z / w, 1j / z, z**2, z**-3, z.real * w, np.square(z)),
+    "types": lambda z, w: (z.real * 1j, z + np.arange(z.shape[1]), z.astype(np.complex64), z.astype(bool)),
+    "parts": lambda z, w: (z.real, z.imag, z.conj(), abs(z), np.angle(z, deg=True), np.angle(z.real)),
+    "of reals": lambda z, w: (z.real.real, z.real.imag, z.real.conj(), np.isreal(z), np.iscomplex(z.imag)),
+    "tests": lambda z, w: (z == w, z != z[0], z < w, z >= w.real, np.maximum(z, w), np.logical_and(z, 0j)),
+    "where": lambda z, w: (np.where(z.real > 0, z, 1j), np.where(z, 1, 2.5j), np.round(z, 1), np.sign(z)),
+    "sums": lambda z, w: (z.sum(), z.sum(0), (z * w).mean(1), z.cumsum(1), z.any(), np.count_nonzero(z)),
+    "spreads": lambda z, w: (z.var(), z.std(1, ddof=1), np.linalg.norm(z), np.linalg.norm(z, 1, axis=0)),
+    "products": lambda z, w: (z @ w.T, z.real @ w.T, z.conj().T @ w.imag, z @ w[0], z[:, 0] @ w, z[0] @ w[0]),
+    "conjugating": lambda z, w: (np.vdot(z, w), np.vecdot(z, w), np.inner(z, w), np.outer(z[0], w[1])),
+    "einsum": lambda z, w: (
+        np.einsum("ij,kj,kl", z, w, z),
+        np.einsum("ij,ij->i", z, w),
+        z[:3, :3] @ w[:3, :3],
+    ),
+    "indexing": lambda z, w: (z[::-1, 1::2], z[[3, 1], 2:], z[2, 3], z.T.reshape(-1), z[abs(w).argmax(0), 0]),
+    "joining": lambda z, w: (np.hstack([z, w.real]), np.stack([z, w], -1), np.pad(z, 1), np.triu(z)),
+    "making": lambda z, w: (
+        np.full(3, 1 + 2j),
+        np.ones_like(z),
+        np.array([z[0, 0], 2j]),
+        np.complex64(z[1, 1]),
+    ),
+    "constants": lambda z, w: z * np.exp(2j * np.pi * np.arange(z.shape[1]) / 7).astype(z.dtype),
+    "written": written,
+    "viewed": viewed,
+}
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("name", KERNELS)
+def test_arrays(name, dtype):
+    assert_like_numpy(KERNELS[name], random((9, 21), dtype), random((9, 21), dtype, 1))
+
+
+def test_strided_arguments_and_run_time_sizes():
+    kernel = lw.jit(lambda z, w: (z * w + 1j, z @ w.T))
+    for rows, columns in (5, 40), (7, 33), (1, 2), (0, 3), (20, 19):
+        z, w = random((rows, 2 * columns))[:, ::2], random((columns, rows), seed=1).T
+        assert_close(kernel(z, w), kernel.py_func(z, w))
+
+
+def test_a_field_may_be_complex():
+    records = np.zeros(20, [("tag", np.uint8), ("z", np.complex64)])
+    records["z"] = random(20)
+
+    def doubled(x):
+        y = x.copy()
+        y["z"] *= 2j
+        return y["z"]
+
+    assert_close(lw.jit(doubled)(records), doubled(records))
+
+
+def test_a_product_is_one_contraction_and_pairs_are_stored_interleaved():
+    z = random((64, 64))
+    assert lw.jit(lambda a, b: a @ b).compile(z, z)._listing("plan").count("contraction") == 1
+    assert "interleaving" in lw.jit(lambda a: np.exp(a) * a).compile(z)._listing("plan")
+
+
+FUNCTIONS = "sqrt exp log log2 log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
+
+
+def grid(parts, dtype):
+    return np.array([complex(*each) for each in itertools.product(parts, repeat=2)]).astype(dtype)
+
+
+def assert_each_close(got, expected, z, epsilons):
+    """NaN where NumPy has one, its infinities and the signs of its parts, and close in the norm."""
+    limits, is_nan = np.finfo(got.dtype), np.isnan(expected)
+    assert not z[np.isnan(got) != is_nan].size
+    got, expected, z = got[~is_nan], expected[~is_nan], z[~is_nan]
+    finite = [np.where(np.isfinite(part), part, 0) for part in (expected.real, expected.imag)]
+    bound = np.hypot(*(part * (epsilons * limits.eps) for part in finite)) + 4 * limits.smallest_subnormal
+    for ours, theirs in (got.real, expected.real), (got.imag, expected.imag):
+        is_right = (ours == theirs) | (abs(ours - theirs) <= bound)
+        assert list(zip(z[~is_right], got[~is_right], expected[~is_right], strict=True))[:4] == []
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("name", [*FUNCTIONS.split(), "absolute", "sign"])
+def test_functions(name, dtype):
+    limits, function = np.finfo(dtype), getattr(np, name)
+    edge = math.log(limits.max) + 0.2
+    sizes = [0, limits.smallest_subnormal * 64, 1e-20, 1e-4, 0.5, 1 - limits.eps, 1, 2, 30, edge, 1e9, np.inf]
+    sizes.append(limits.max)
+    usual = random(4000) * np.exp(random(4000, float, 1) * 2)
+    z = np.concatenate(
+        [grid([np.nan, *sizes, *(-float(size) for size in sizes)], dtype), usual.astype(dtype)]
+    )
+    got = lw.jit(lambda z: function(z))(z)
+    with np.errstate(all="ignore"):
+        expected = function(z.astype(np.clongdouble if name == "sign" else complex)).astype(got.dtype)
+        assert_each_close(got, expected, z, 8)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_products_and_quotients_are_within_their_bounds(dtype):
+    z, w = (random(5000, dtype, seed) * np.exp(random(5000, np.float32, seed + 2) * 8) for seed in (0, 1))
+    wide = z.astype(np.clongdouble), w.astype(np.clongdouble)
+    for got, exact in zip(lw.jit(lambda z, w: (z * w, z / w))(z, w), (np.multiply, np.divide), strict=True):
+        assert (abs(got - exact(*wide)) <= 4 * np.finfo(dtype).eps * abs(exact(*wide))).all()
+
+
+def test_quotients_of_extreme_numbers_are_numpys():
+    z = grid([0.0, -0.0, 1e-310, -1.5, 1e300, np.inf, np.nan], complex)
+    with np.errstate(all="ignore"):
+        got, expected = lw.jit(lambda z: z[:, None] / z)(z), z[:, None] / z
+    np.testing.assert_array_equal(got.view(float), expected.view(float))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_powers(dtype):
+    z = np.concatenate([random(50, dtype), np.array([0, 1, -1, 1j], dtype)])
+    exponents = np.array([0, 1, 2, 3, -1, -7, 12, 0.5, -1.5, 1j, 2 - 1j], dtype)[:, None]
+    with np.errstate(all="ignore"):
+        got, expected = lw.jit(lambda z, w: z**w)(z, exponents), z**exponents
+        assert_each_close(got, expected, z + 0 * exponents, 32)
+    assert got[2, -1] == -1
+    assert_like_numpy(lambda z: (z**0.5, z**1.5, 2**z, z**0, np.exp2(z), np.expm1(z), np.log1p(z)), z[:50])
+
+
+def test_scalars_of_numpys_and_pythons_come_at_run_time():
+    kernel, z = lw.jit(lambda z, s, c: (z * c + s, s * c, abs(s), s.conjugate())), random(20, np.complex64)
+    for c in 1j, 2 - 3j, 0.5 + 0j:
+        assert_close(kernel(z, z[1] * c, c), kernel.py_func(z, z[1] * c, c))
+    assert runs_natively(kernel, z, z[2], 7j)
+
+
+def pythons(c, x):
+    sums = c + x, x - c, c * c, c * x, c / (c + 2j), x / c, -c, x * 1j, complex(x, 2), complex(c, c)
+    return (*sums, c.real, c.imag, c.conjugate(), x.real, x.imag, c == x, c != 1j)
+
+
+def test_pythons_arithmetic_has_its_bits():
+    kernel = lw.jit(pythons)
+    for c, x in zip(map(complex, random(30)), map(float, random(30, float, 1)), strict=True):
+        assert list(kernel(c, x)) == list(pythons(c, x))
+
+
+def test_cmath():
+    def function(c):
+        return abs(c), c**3, c**c, cmath.exp(c), cmath.sqrt(c), cmath.acosh(c), cmath.rect(*cmath.polar(c))
+
+    assert_like_numpy(function, -1.5 + 0.25j)
+
+
+@pytest.mark.parametrize(
+    ("function", "value", "error"),
+    [
+        (lambda c: 1 / c, 0j, ZeroDivisionError),
+        (lambda c: c**-1, 0j, ZeroDivisionError),
+        (lambda c: abs(c), 1.5e308 + 1.5e308j, OverflowError),
+        (lambda c: cmath.exp(c), 1000 + 0j, OverflowError),
+        (lambda c: cmath.log(c), 0j, ValueError),
+        (lambda c: c < 1, 0j, TypeError),
+    ],
+)
+def test_pythons_errors(function, value, error):
+    for each in function, lw.jit(function):
+        with pytest.raises(error):
+            each(value)
+
+
+@pytest.mark.parametrize("function", [lambda z: z.max(), lambda z: np.clip(z, 0, 1), lambda z: float(z[0])])
+def test_what_has_no_complex_form_is_refused(function):
+    with pytest.raises(lw.UnsupportedError, match=r"(?s)complex numbers.*test_complex\.py.*\.real"):
+        lw.jit(function)(random(4))
