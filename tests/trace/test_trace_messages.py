@@ -60,8 +60,6 @@ def unrolls_too_far(x):
         (lambda x: x.astype(np.int8) + 300, UnsupportedError, "300 is out of bounds for int8"),
         (lambda x: x + np.random.rand(), UnsupportedError, "np.random"),
         (lambda x: x + RNG.normal(), UnsupportedError, "np.random"),
-        (lambda x: np.fill_diagonal(np.zeros((2, 2)), 1), UnsupportedError, "fill_diagonal"),
-        (lambda x: round(x[0, 0]), UnsupportedError, "Use np.round"),
         (lambda x: None, UnsupportedError, "not None"),
         (lambda x: x @ x, ShapeError, r"\[4, 6\] and \[4, 6\] don't fit matmul"),
         (lambda x: x + x.T, ShapeError, "broadcast"),

@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from lanewise.ir.expr import position
+from lanewise.ir.failures import DomainError
 from lanewise.ir.index import ZERO, Index, as_index, ceil_div, greatest, locals_in
-from lanewise.ir.types import CODED_TYPES, COMPLEX_TYPES, ELEMENT_TYPES, DType, int64, is_integer, uint8
+from lanewise.ir.types import (
+    CODED_TYPES,
+    COMPLEX_TYPES,
+    ELEMENT_TYPES,
+    HALVES,
+    DType,
+    float32,
+    int64,
+    is_integer,
+    uint8,
+)
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LARGEST_INDEX
 from lanewise.trace.binding import bind
@@ -17,9 +29,11 @@ from lanewise.trace.elements import checked_dtype, convert, is_opaque, storable_
 from lanewise.trace.indexing import stored
 from lanewise.trace.memory import unset
 from lanewise.trace.operands import as_array, cast_value, derived, sample, value_of
+from lanewise.trace.python import is_known
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import (
     Integer,
+    forbid,
     from_data,
     from_index,
     is_python_number,
@@ -28,11 +42,12 @@ from lanewise.trace.scalars import (
     to_shape,
 )
 from lanewise.trace.shapes import with_rank
-from lanewise.trace.table import FUNCTIONS, Function, Traceable, constants_of, implements, is_traced
+from lanewise.trace.table import FUNCTIONS, Function, Traceable, call, constants_of, implements, is_traced
+from lanewise.trace.ufuncs import deliver_where, mask_of
 from lanewise.trace.value import Shape, compute, from_bytes, of_data
 
 # Traced even when their arguments are constants, so that later stages see a formula and not a table.
-ALWAYS_TRACED: set[Function] = {np.arange, np.zeros, np.ones, np.empty, np.full}
+ALWAYS_TRACED: set[Function] = {np.arange, np.zeros, np.ones, np.empty, np.full, np.ndarray}
 
 
 def _filled(shape: Shape, fill: Any, dtype: DType, *, permuted: bool) -> Array:
@@ -90,6 +105,14 @@ FUNCTIONS.update(
 )
 
 
+@implements(np.ndarray)
+def _ndarray(shape: Any, dtype: Any = float, *layout: Any, order: Any = None, **named: Any) -> Any:
+    if not layout and not named:
+        return call(np.empty, shape, dtype, order or "C")
+    arguments, keywords = constants_of(((shape, dtype, *layout), named), "np.ndarray over a run-time buffer")
+    return np.ndarray(*arguments, **keywords, **({"order": order} if order else {}))
+
+
 def _count(length: Index, step: int) -> Index:
     """A run-time length is seldom negative, and makes simpler loops if it is assumed not to be."""
     if step == 0:
@@ -108,11 +131,28 @@ def _is_index(item: Any) -> bool:
     )
 
 
+def _stepped(start: Any, stop: Any, step: Any, dtype: Any) -> Any:
+    """NumPy stores the first two elements, and goes on by their difference."""
+    natural = np.result_type(int64, *(as_array(each).dtype for each in (start, stop, step)))
+    kind, span = checked_dtype(natural if dtype is None else dtype), stop - start
+    ratio = call(float, span / step)
+    forbid(ratio != ratio, DomainError, "np.arange can't work out its length.")
+    vanishes = (ratio == 0) & call(int, span != 0) & (call(math.copysign, 1, ratio) > 0)
+    places = _arange(call(math.ceil, ratio) + vanishes)
+    first, second = (as_array(each).astype(kind) for each in (start, start + step))
+    wide = float32 if kind in HALVES else kind
+    rest = first.astype(wide) + places.astype(wide) * (second.astype(wide) - first.astype(wide))
+    return call(np.where, places == 0, first, call(np.where, places == 1, second, rest.astype(kind)))
+
+
 @implements(np.arange)
-def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     if stop is None:
         start, stop = 0, start
-    if not all(map(_is_index, (start, stop, step))):
+    are_indices = all(map(_is_index, (start, stop, step)))
+    if not all(is_known(each) for each in ([step] if are_indices else (start, stop, step))):
+        return _stepped(start, stop, step, dtype)
+    if not are_indices:
         known = constants_of((start, stop, step), "np.arange of a run-time value that isn't a size")
         return Array(of_data(np.arange(*known, dtype=dtype)))
     first, stride = to_index(start), int(step)
@@ -172,10 +212,13 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
 
 
 @implements(np.copyto)
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind") -> None:
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target = as_array(dst)
     np.copyto(sample(target), sample(src), casting=casting)
-    target[...] = src
+    if (mask := mask_of(where)) is None:
+        target[...] = src
+    else:
+        deliver_where(Array(stored(src, target.extents, target.dtype)), target, mask, "no")
 
 
 @implements(np.result_type)

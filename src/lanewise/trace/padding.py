@@ -38,11 +38,16 @@ def _reflected(index: Index, size: Index) -> Index:
     return least(index % period, period - index % period)
 
 
+def _mirrored(index: Index, size: Index) -> Index:
+    return least(index % (size * 2), size * 2 - 1 - index % (size * 2))
+
+
 # Where each mode finds the element for an index outside `range(size)`.
 _PAD_SOURCES: dict[str, Callable[[Index, Index], Index]] = {
     "edge": lambda index, size: least(greatest(index, 0), size - 1),
     "wrap": lambda index, size: index % size,
     "reflect": _reflected,
+    "symmetric": _mirrored,
 }
 
 

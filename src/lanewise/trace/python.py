@@ -1,4 +1,4 @@
-"""Python's builtins and `math`, for run-time numbers. Without these each would fix a size, or fail."""
+"""Python's builtins, for run-time numbers. Without these each would fix a size, or fail."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from lanewise.ir.index import Index, greatest, least
 from lanewise.ir.types import DType, float64, int64, is_float, limits
 from lanewise.trace.arithmetic import (
     all_of,
-    computed,
     hint_of,
     in_python,
     is_finite,
@@ -40,7 +39,7 @@ from lanewise.trace.scalars import (
     python_type,
     to_index,
 )
-from lanewise.trace.table import FUNCTIONS, Function, Traceable, constants_of, implements, is_traced
+from lanewise.trace.table import FUNCTIONS, Function, Traceable, implements, is_traced
 
 
 def _extreme(builtin: Function, beats: Function, on_indices: Callable[..., Index]) -> Function:
@@ -101,7 +100,7 @@ def _compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
             total, is_usual = _corrected(total, error), False
         after = total + item
         if is_usual and is_float_total and (python_type(item) is float or sys.version_info >= (3, 14)):
-            term = _float(item)
+            term = to_float(item)
             error += either(abs(total) >= abs(term), total - after + term, term - after + total)
         total = after
     return _corrected(total, error) if is_usual else total
@@ -123,7 +122,7 @@ def _element(item: Any, dtype: DType) -> Expr:
 
 
 @implements(float)
-def _float(item: Any) -> Any:
+def to_float(item: Any) -> Any:
     if not isinstance(item, Number | Array):
         return in_python(float, [item])
     if not isinstance(item, Number):
@@ -137,70 +136,25 @@ def _reach_of_type(dtype: DType) -> float:
     return math.inf if is_float(dtype) else max(map(abs, limits(dtype)))
 
 
-def _is_known(item: Number | Array) -> bool:
-    return item.hint is not None if isinstance(item, Number) else not item.depends_on_arguments
+def is_known(item: Any) -> bool:
+    """When compiling, if need be by fixing the call's sizes."""
+    if isinstance(item, Number):
+        return item.hint is not None
+    return not item.depends_on_arguments if isinstance(item, Array) else not isinstance(item, Traceable)
 
 
 @implements(int)
-def _int(item: Any) -> Any:
+def to_int(item: Any) -> Any:
     if isinstance(item, Integer):
         return from_index(item.index)
-    if isinstance(item, Number | Array) and _is_known(item):
+    if isinstance(item, Number | Array) and is_known(item):
         item = item.constant("", "")
     if not isinstance(item, Traceable):
         return in_python(int, [item])
-    wide = _float(item)
+    wide = to_float(item)
     if not wide.reach < math.inf:
         forbid(wide != wide, DomainError, "NaN can't be converted to an int.")
         forbid(abs(wide) == math.inf, RangeError, "An infinity can't be converted to an int.")
     if np.asarray(sample(item)).dtype != int64:
         require_int64(wide)
     return Number(_element(item, int64), origins=wide.origins, reach=wide.reach + 1)
-
-
-def _rounding(meaning: Function, ufunc: Function) -> Function:
-    def rounded(item: Any) -> Any:
-        if is_python_number(item) and python_type(item) is not float:
-            return _int(item)
-        if not is_traced(item) or _is_known(item):
-            return in_python(meaning, [constants_of(item, "")])
-        number = _float(item)
-        return _int(computed(ufunc, [number], float64, reach=number.reach + 1))
-
-    return rounded
-
-
-def _math(meaning: Function, ufunc: Function, is_outside: Callable[[Number], Any]) -> Function:
-    def on_numbers(item: Any, *others: Any) -> Any:
-        if others or not is_traced(item):
-            return in_python(meaning, [item, *others])
-        number = _float(item)
-        hint = hint_of(meaning, [number])
-        forbid(is_outside(number), DomainError, f"This is outside the domain of math.{meaning.__name__}.")
-        result = computed(ufunc, [number], float64, hint)
-        if meaning is math.sqrt and isinstance(number.signed, Integer):
-            result.signed = number.signed
-        if meaning is math.exp:
-            forbid(all_of(result == math.inf, is_finite(number)), RangeError, "math.exp overflows.")
-        return result
-
-    return on_numbers
-
-
-def _is_infinite(number: Number) -> Any:
-    return not number.reach < math.inf and abs(number) == math.inf
-
-
-_MATH: dict[Function, tuple[Function, Callable[[Number], Any]]] = {
-    math.sqrt: (np.sqrt, lambda number: number.signed < 0),
-    math.exp: (np.exp, lambda _: False),
-    math.log: (np.log, lambda number: number.signed <= 0),
-    math.log2: (np.log2, lambda number: number.signed <= 0),
-    math.sin: (np.sin, _is_infinite),
-    math.cos: (np.cos, _is_infinite),
-    math.tanh: (np.tanh, lambda _: False),
-}
-
-FUNCTIONS.update({meaning: _math(meaning, *row) for meaning, row in _MATH.items()})
-FUNCTIONS[math.floor] = _rounding(math.floor, np.floor)
-FUNCTIONS[math.ceil] = _rounding(math.ceil, np.ceil)

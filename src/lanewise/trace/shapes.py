@@ -64,11 +64,17 @@ def _reshape_view(array: Array, shape: Shape, *, may_copy: bool = False) -> Arra
     )
 
 
+def _is_column_major(order: str) -> bool:
+    if order not in ("C", "F"):
+        raise ValueError("Its order must be 'C' or 'F'.")
+    return order == "F"
+
+
 @implements(np.reshape)
 def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
-    if order != "C":
-        raise ValueError("Only order='C' is supported.")
     array = as_array(a)
+    if _is_column_major(order):
+        return _transpose(_reshape(_transpose(array), one_or_many(shape)[::-1], copy=copy))
     wanted = [to_index(size) for size in one_or_many(shape)]
     problem = f"The shape {spell_shape(array.extents)} can't be reshaped to {spell_shape(wanted)}."
     count = sizes().simplify(product(array.extents))
@@ -83,8 +89,8 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
 @implements(np.ravel)
 def _ravel(a: Any, order: str = "C") -> Array:
     """Unlike `reshape`, it copies a vector that has gaps."""
-    array = as_array(a)
-    return _reshape_view(array, _reshape(array, array.size, order).extents, may_copy=array.strided)
+    array = _transpose(a) if _is_column_major(order) else as_array(a)
+    return _reshape_view(array, _reshape(array, array.size).extents, may_copy=array.strided)
 
 
 def flattened_if_no_axis(a: Any, axis: Any) -> tuple[Array, int]:
@@ -120,16 +126,6 @@ def expand_dims(a: Any, axis: Any) -> Array:
 def with_rank(a: Any, rank: int) -> Array:
     array = as_array(a)
     return expand_dims(array, range(rank - array.ndim)) if array.ndim < rank else array
-
-
-@implements(np.atleast_1d)
-def _atleast_1d(a: Any) -> Array:
-    return with_rank(a, 1)
-
-
-@implements(np.atleast_2d)
-def _atleast_2d(a: Any) -> Array:
-    return with_rank(a, 2)
 
 
 def _permuted(value: Value, order: Sequence[int]) -> Value:

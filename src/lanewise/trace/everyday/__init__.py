@@ -3,6 +3,17 @@
 Each does NumPy's own arithmetic in NumPy's order, so that it has the same bits wherever it doesn't reduce.
 """
 
-from lanewise.trace.everyday import methods
-
-__all__ = ["methods"]
+from lanewise.trace.everyday import (  # noqa: F401
+    arranging,
+    calculus,
+    choosing,
+    grids,
+    interpolation,
+    maths,
+    matrices,
+    methods,
+    nans,
+    places,
+    signals,
+    statistics,
+)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lanewise.trace.everyday.grids import SUBSCRIPTED
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import Function, Traceable, call, constants_of
@@ -164,6 +165,8 @@ METHOD_REPLACEMENTS[ContextVar, "get"] = _context_value
 @replaces(operator.getitem)
 def item_of(container: Any, key: Any, /) -> Any:
     active, kind = reader(), type(container)
+    if kind in SUBSCRIPTED:
+        return call(SUBSCRIPTED[kind], value(key))
     if isinstance(container, dict) and inherited(kind, "__getitem__") is inherited(dict, "__getitem__"):
         if (found := looked_up(container, key)) is not MISSING:
             return found

@@ -1,0 +1,296 @@
+"""Python's `math` and `round`, for run-time numbers. What raises in Python raises here."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.errors import UnsupportedError
+from lanewise.ir.expr import Expr, const, op
+from lanewise.ir.failures import DomainError, RangeError
+from lanewise.ir.types import float64, int64, uint64
+from lanewise.mathlib.floats import select
+from lanewise.trace import representation
+from lanewise.trace.arithmetic import all_of, hint_of, in_python, is_finite
+from lanewise.trace.array import Array
+from lanewise.trace.everyday.library import xp
+from lanewise.trace.operands import elementwise, sample
+from lanewise.trace.python import is_known, to_float, to_int
+from lanewise.trace.scalars import Integer, Number, NumpyInteger, forbid, is_python_number, python_type
+from lanewise.trace.table import FUNCTIONS, Function, call, constants_of, implements, is_traced
+from lanewise.trace.ufuncs import UFUNCS, Build
+
+EXACT_POWERS_OF_TEN = 22
+
+
+def _built(build: Build, numbers: Sequence[Any], hint: Any = None, reach: float = math.inf) -> Number:
+    kinds = [int64 if python_type(number) is not float else float64 for number in numbers]
+    origins = (size for number in numbers if isinstance(number, Number) for size in number.origins)
+    return Number(elementwise("math", build, numbers, kinds).value.at(()), hint, origins, reach)
+
+
+def _whole(item: Any) -> Any:
+    """As `operator.index`."""
+    if np.asarray(sample(item)).dtype.kind not in "biu":
+        raise TypeError("It takes integers.")
+    return to_int(item)
+
+
+def _forbid_outside(meaning: Function, fault: Any) -> None:
+    forbid(fault, DomainError, f"This is outside the domain of math.{meaning.__name__}.")
+
+
+def _forbid_overflow(meaning: Function, result: Number, *numbers: Any) -> None:
+    overflows = all_of(abs(result) == math.inf, *map(is_finite, numbers))
+    forbid(overflows, RangeError, f"math.{meaning.__name__} overflows.")
+
+
+def _on_floats(meaning: Function, build: Build, is_outside: Callable[..., Any], *items: Any) -> Any:
+    if not is_traced(items):
+        return in_python(meaning, items)
+    numbers = list(map(to_float, items))
+    hint = hint_of(meaning, numbers)
+    _forbid_outside(meaning, is_outside(*numbers))
+    result = _built(build, numbers, hint)
+    if meaning is math.sqrt and isinstance(numbers[0].signed, Integer):
+        result.signed = numbers[0].signed
+    if meaning in _OVERFLOWING:
+        _forbid_overflow(meaning, result, *numbers)
+    return result
+
+
+def _ufunc(ufunc: np.ufunc) -> Build:
+    return lambda *operands: UFUNCS[ufunc](*operands)
+
+
+def _is_infinite(number: Any) -> Any:
+    return not getattr(number, "reach", math.inf) < math.inf and abs(number) == math.inf
+
+
+def _is_bad_power(base: Any, exponent: Any) -> Any:
+    is_fraction = (
+        exponent % 1 > 0 if type(exponent) is float else _built(_ufunc(np.floor), [exponent]) < exponent
+    )
+    return all_of(
+        is_finite(base), is_finite(exponent), (base < 0) & is_fraction | (base == 0) & (exponent < 0)
+    )
+
+
+def _has_no_remainder(x: Any, y: Any) -> Any:
+    return all_of(x == x, y == y, (abs(x) == math.inf) | (y == 0))
+
+
+def _nearest_remainder(x: Expr, y: Expr) -> Expr:
+    size, step = op("abs", x), op("abs", y)
+    over = op("fmod", size, step)
+    under, at_tie = step - over, over - op("fmod", (size - over) * 0.5, step) * 2
+    return select(over < under, over, select(over > under, -under, at_tie)) * representation.copysign(
+        const(1, float64), x
+    )
+
+
+def _ulp(x: Expr) -> Expr:
+    size = op("abs", x)
+    usual = representation.spacing(op("min", size, sys.float_info.max * 0.75))
+    return select(size < math.inf, usual, size)
+
+
+def _length(*sides: Expr) -> Expr:
+    return functools.reduce(UFUNCS[np.hypot], sides) if sides[1:] else op("abs", sides[0])
+
+
+def _anywhere(*_: Any) -> bool:
+    return False
+
+
+_OVERFLOWING = {math.exp, math.exp2, math.expm1, math.sinh, math.cosh, math.pow}
+_SAME_NAMES = "exp exp2 expm1 sinh cosh tanh asinh atan atan2 cbrt fabs copysign nextafter degrees radians"
+# How each is computed, and where Python raises a ValueError.
+_ON_FLOATS: dict[Function, tuple[Build, Callable[..., Any]]] = {
+    **{getattr(math, name): (_ufunc(getattr(np, name)), _anywhere) for name in _SAME_NAMES.split()},
+    math.isnan: (_ufunc(np.isnan), _anywhere),
+    math.isinf: (_ufunc(np.isinf), _anywhere),
+    math.isfinite: (_ufunc(np.isfinite), _anywhere),
+    math.erf: (functools.partial(op, "erf"), _anywhere),
+    math.erfc: (functools.partial(op, "erfc"), _anywhere),
+    math.hypot: (_length, _anywhere),
+    math.ulp: (_ulp, _anywhere),
+    math.sqrt: (_ufunc(np.sqrt), lambda x: x.signed < 0),
+    math.log: (_ufunc(np.log), lambda x: x.signed <= 0),
+    math.log2: (_ufunc(np.log2), lambda x: x.signed <= 0),
+    math.log10: (_ufunc(np.log10), lambda x: x.signed <= 0),
+    math.log1p: (_ufunc(np.log1p), lambda x: x <= -1),
+    math.sin: (_ufunc(np.sin), _is_infinite),
+    math.cos: (_ufunc(np.cos), _is_infinite),
+    math.tan: (_ufunc(np.tan), _is_infinite),
+    math.asin: (_ufunc(np.arcsin), lambda x: abs(x) > 1),
+    math.acos: (_ufunc(np.arccos), lambda x: abs(x) > 1),
+    math.acosh: (_ufunc(np.arccosh), lambda x: x < 1),
+    math.atanh: (_ufunc(np.arctanh), lambda x: abs(x) >= 1),
+    math.pow: (_ufunc(np.float_power), _is_bad_power),
+    math.fmod: (_ufunc(np.fmod), _has_no_remainder),
+    math.remainder: (_nearest_remainder, _has_no_remainder),
+}
+FUNCTIONS.update(
+    {meaning: functools.partial(_on_floats, meaning, *row) for meaning, row in _ON_FLOATS.items()}
+)
+
+
+@implements(math.log)
+def _log(x: Any, *base: Any) -> Any:
+    first, *others = (_on_floats(math.log, *_ON_FLOATS[math.log], each) for each in (x, *base))
+    return first / others[0] if others else first
+
+
+@implements(math.dist)
+def _dist(p: Any, q: Any, /) -> Any:
+    return call(math.hypot, *(to_float(a) - to_float(b) for a, b in zip(p, q, strict=True)))
+
+
+@implements(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y, relative, absolute = map(to_float, (a, b, rel_tol, abs_tol))
+    forbid((relative < 0) | (absolute < 0), DomainError, "A tolerance can't be negative.")
+    gap = abs(y - x)
+    is_near = (gap <= abs(relative * y)) | (gap <= abs(relative * x)) | (gap <= absolute)
+    return (x == y) | all_of(is_finite(x), is_finite(y), is_near)
+
+
+@implements(math.ldexp)
+def _ldexp(x: Any, i: Any, /) -> Any:
+    number, count = to_float(x), call(max, call(min, _whole(i), 2**31), -(2**31))
+    result = _built(representation.ldexp, [number, count], hint_of(math.ldexp, [number, count]))
+    _forbid_overflow(math.ldexp, result, number)
+    return result
+
+
+def _in_two(meaning: Function, builds: Sequence[Build], x: Any, /) -> Any:
+    number = to_float(x)
+    hints = hint_of(meaning, [number]) or (None, None)
+    return tuple(_built(build, [number], hint) for build, hint in zip(builds, hints, strict=True))
+
+
+FUNCTIONS[math.modf] = functools.partial(_in_two, math.modf, [representation.fraction, _ufunc(np.trunc)])
+FUNCTIONS[math.frexp] = functools.partial(
+    _in_two,
+    math.frexp,
+    [lambda x: representation.frexp(x)[0], lambda x: representation.frexp(x)[1].cast(int64)],
+)
+
+
+@implements(math.isqrt)
+def _isqrt(n: Any, /) -> Any:
+    if is_known(n):
+        return in_python(math.isqrt, [operator.index(n)])
+
+    def root(whole: Expr) -> Expr:
+        rough = op("sqrt", whole.cast(float64)).cast(int64)  # at most 1 too large
+        return rough - (rough.cast(uint64) * rough.cast(uint64) > whole.cast(uint64)).cast(int64)
+
+    number = _whole(n)
+    _forbid_outside(math.isqrt, number < 0)
+    return _built(root, [number], reach=2**32)
+
+
+@implements(math.factorial)
+def _factorial(n: Any, /) -> Any:
+    if is_known(n):
+        return in_python(math.factorial, [operator.index(n)])
+    number, table = _whole(n), [math.factorial(each) for each in range(21)]
+    _forbid_outside(math.factorial, number < 0)
+    problem = "A factorial beyond 64 bits that depends on run-time values can't be compiled."
+    forbid(number >= len(table), UnsupportedError, problem, "Multiply floats.")
+    return to_int(xp.take(table, number, mode="clip"))
+
+
+def _rounding(meaning: Function, ufunc: np.ufunc, item: Any, /) -> Any:
+    if is_python_number(item) and python_type(item) is not float:
+        return to_int(item)
+    if is_known(item):
+        return in_python(meaning, [constants_of(item, "")])
+    if meaning is round and np.asarray(sample(item)).dtype.kind in "iu":
+        return to_int(item)
+    number = to_float(item)
+    return to_int(_built(_ufunc(ufunc), [number], reach=number.reach + 1))
+
+
+for _meaning, _how in {math.floor: np.floor, math.ceil: np.ceil, math.trunc: np.trunc}.items():
+    FUNCTIONS[_meaning] = functools.partial(_rounding, _meaning, _how)
+
+
+@implements(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if isinstance(number, Array) and not number.scalar:
+        raise TypeError("An array has no round(). Use np.round.")
+    if ndigits is None:
+        return _rounding(round, np.rint, number)
+    digits = constants_of(ndigits, "round() to a run-time count of digits")
+    if is_known(number):
+        return round(constants_of(number, ""), digits)
+    if isinstance(number, Array | NumpyInteger):
+        return xp.round(number, digits)
+    if python_type(number) is not float:
+        return to_int(number) if digits >= 0 else _to_multiple(number, 10**-digits)
+    if abs(digits) > EXACT_POWERS_OF_TEN:
+        raise ValueError(f"It takes up to {EXACT_POWERS_OF_TEN} digits.")
+    if digits >= 0:
+        return _built(functools.partial(_to_decimals, 10.0**digits), [number])
+    problem = "round() of a float beyond 2**53 to tens or more can't be compiled."
+    forbid(all_of(abs(number) >= 2.0**53, is_finite(number)), UnsupportedError, problem, "Use np.round.")
+    step = 10.0**-digits
+    return _built(
+        lambda x: select(
+            op("abs", x) < math.inf,
+            representation.copysign(x - _nearest_remainder(x, const(step, float64)), x),
+            x,
+        ),
+        [number],
+    )
+
+
+def _to_multiple(number: Any, step: int) -> Any:
+    count, rest = divmod(number, step)
+    return (count + (2 * rest + count % 2 > step)) * step
+
+
+def _to_decimals(scale: float, x: Expr) -> Expr:
+    """Python rounds the exact product. Where the float product is a tie, its error breaks that."""
+
+    def halves(whole: Any) -> tuple[Any, Any]:
+        spread = whole * (2.0**27 + 1)
+        high = spread - (spread - whole)
+        return high, whole - high
+
+    (a, b), (c, d), scaled = halves(x), halves(scale), x * scale
+    error, nearest = a * c - scaled + a * d + b * c + b * d, op("rint", scaled)
+    is_tie = op("eq", op("abs", scaled - nearest), 0.5) & op("ne", error, 0)
+    whole = select(is_tie, scaled + select(error > 0, 0.5, const(-0.5, float64)), nearest)
+    return select(op("abs", scaled) < 2.0**53, representation.copysign(whole / scale, x), x)
+
+
+@implements(np.ndarray.item)
+def _item(array: Array, *place: Any) -> Any:
+    if len(place) == 1 and not isinstance(place[0], tuple):
+        element = array.ravel()[place[0]]
+    else:
+        element = array[place[0] if len(place) == 1 else place] if place else array.reshape(())
+    if element.ndim or element.dtype.names:
+        raise ValueError("It takes one number from an array.")
+    if is_known(element):
+        return element.constant("", "").item()
+    if element.dtype.kind in "bc":
+        return Number(element.astype(bool if element.dtype == bool else complex).value.at(()))
+    return to_int(element) if element.dtype.kind in "iu" or "int" in element.dtype.name else to_float(element)
+
+
+@implements(np.ndarray.tolist)
+def _tolist(array: Array) -> Any:
+    if is_known(array):
+        return array.constant("", "").tolist()
+    return [_tolist(row) for row in array] if array.ndim else _item(array)

@@ -1,0 +1,115 @@
+"""Convolution, polynomials and sinc."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.ir.expr import Expr, const, guard
+from lanewise.ir.index import ZERO, Index
+from lanewise.ir.types import float64
+from lanewise.trace.array import Array
+from lanewise.trace.elements import checked_dtype
+from lanewise.trace.everyday.library import defines, holds_nan, weak, xp
+from lanewise.trace.operands import as_array
+from lanewise.trace.recording import sizes
+from lanewise.trace.reductions import narrowed, reduced, summation, widened
+from lanewise.trace.shapes import with_rank
+from lanewise.trace.ufuncs import UFUNCS
+from lanewise.trace.value import Place, compute, fresh_axes
+
+_MODES = {0: "valid", 1: "same", 2: "full"}
+
+
+@defines(np.convolve)
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    long, short, _ = _by_length(with_rank(a, 1), with_rank(v, 1))
+    return _slid(long, short[::-1], mode)
+
+
+@defines(np.correlate)
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    kernel = as_array(v)
+    long, short, swapped = _by_length(
+        as_array(a), np.conjugate(kernel) if kernel.dtype.kind == "c" else kernel
+    )
+    return _slid(long, short, mode)[::-1].copy() if swapped else _slid(long, short, mode)
+
+
+def _by_length(a: Any, v: Any) -> tuple[Array, Array, bool]:
+    for array in (a, v):
+        if array.ndim != 1:
+            raise ValueError("It takes two vectors.")
+        sizes().require(array.extents[0] - 1, ">=", "An empty array can't be convolved.")
+    in_order = sizes().decide(a.extents[0] - v.extents[0], ">=", guess=True)
+    return (a, v, False) if in_order else (v, a, True)
+
+
+def _slid(long: Array, short: Array, mode: Any) -> Any:
+    """The product of `short` with each window of `long`. Windows over an end are summed apart."""
+    (size,), (width,) = long.extents, short.extents
+    overhangs = {
+        "valid": (ZERO, ZERO),
+        "same": (width // 2, (width - 1) // 2),
+        "full": (width - 1, width - 1),
+    }
+    if (name := _MODES.get(mode, mode)) not in overhangs:
+        raise ValueError("Its mode must be 'valid', 'same' or 'full'.")
+    (before, after), kind = overhangs[name], checked_dtype(np.promote_types(long.dtype, short.dtype))
+    values, weights = long.value, short.copy().value
+
+    def windows(first: Index, count: Index, edge: int) -> Array:
+        def total(place: Place) -> Expr:
+            (tap,) = over = fresh_axes([width], "r")
+            at = first + place[0] + tap.index
+            term = UFUNCS[np.multiply](widened(values.at([at]), kind), widened(weights.at([tap.index]), kind))
+            if edge:  # not a product with 0, which a weight that isn't finite would spoil
+                term = guard(at if edge < 0 else size - 1 - at, const(0, term.dtype), term)
+            return narrowed(reduced(summation(kind), over, term), kind)
+
+        return Array(compute("convolve", [count], total))
+
+    inside = size - width + 1
+    return xp.concatenate([windows(-before, before, -1), windows(ZERO, inside, 0), windows(inside, after, 1)])
+
+
+def _horner(coefficients: Sequence[Any], x: Any, total: Any) -> Any:
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total
+
+
+@defines(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    return _horner(list(as_array(p)), as_array(x), xp.zeros_like(x))
+
+
+@defines(np.polyder)
+def _polyder(p: Any, m: int = 1) -> Any:
+    if m < 0:
+        raise ValueError("Its order can't be negative.")
+    result = as_array(p)
+    for _ in range(m):
+        result = result[:-1] * xp.arange(result.length - 1, 0, -1)
+    return result
+
+
+@defines(np.polynomial.polynomial.polyval)
+def _ascending_polyval(x: Any, c: Any, tensor: bool = True) -> Any:
+    coefficients, points = with_rank(c, 1), weak(x)
+    if coefficients.dtype.kind in "biu":
+        coefficients = coefficients.astype(float64)
+    if tensor:
+        coefficients = coefficients[(..., *[None] * xp.ndim(points))]
+    highest, *others = coefficients[::-1]
+    return _horner(others, points, highest + points * 0)
+
+
+@defines(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = math.pi * as_array(x)
+    angle = xp.where(angle == 0, np.finfo(angle.dtype).eps if holds_nan(angle.dtype) else 1e-20, angle)
+    return np.sin(angle) / angle
