@@ -106,11 +106,11 @@ FUNCTIONS.update(
 
 
 @implements(np.ndarray)
-def _ndarray(shape: Any, dtype: Any = float, *layout: Any, order: Any = None, **named: Any) -> Any:
-    if not layout and not named:
-        return call(np.empty, shape, dtype, order or "C")
+def _ndarray(shape: Any, dtype: Any = float, *layout: Any, **named: Any) -> Any:
+    if not layout and named.keys() <= {"order"}:
+        return call(np.empty, shape, dtype, named.get("order") or "C")
     arguments, keywords = constants_of(((shape, dtype, *layout), named), "np.ndarray over a run-time buffer")
-    return np.ndarray(*arguments, **keywords, **({"order": order} if order else {}))
+    return np.ndarray(*arguments, **keywords)
 
 
 def _count(length: Index, step: int) -> Index:

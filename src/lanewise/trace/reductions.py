@@ -74,7 +74,7 @@ FOLDS: dict[np.ufunc, tuple[str, str]] = {
     **dict.fromkeys((np.bitwise_or, np.logical_or), ("or", "max")),
     **dict.fromkeys((np.bitwise_xor, np.logical_xor), ("xor", "xor")),
 }
-_NAMES = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_NAMES: dict[np.ufunc, str] = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 _NAMES |= {np.logical_and: "all", np.logical_or: "any"}
 
 

@@ -220,8 +220,8 @@ def _rounding(meaning: Function, ufunc: np.ufunc, item: Any, /) -> Any:
     return to_int(_built(_ufunc(ufunc), [number], reach=number.reach + 1))
 
 
-for _meaning, _how in {math.floor: np.floor, math.ceil: np.ceil, math.trunc: np.trunc}.items():
-    FUNCTIONS[_meaning] = functools.partial(_rounding, _meaning, _how)
+for _name in ("floor", "ceil", "trunc"):
+    FUNCTIONS[getattr(math, _name)] = functools.partial(_rounding, getattr(math, _name), getattr(np, _name))
 
 
 @implements(round)

@@ -15,8 +15,14 @@ from lanewise.trace.reductions import FOLDS, Reduction, accumulator, fold, folde
 from lanewise.trace.table import Function, call
 from lanewise.trace.ufuncs import UFUNCS, WITH_TWO_RESULTS
 
-_IGNORING_NAN = {np.fmax: (np.maximum, -math.inf), np.fmin: (np.minimum, math.inf)}
-_LOGS_OF_SUMS = {np.logaddexp: (np.exp, np.log), np.logaddexp2: (np.exp2, np.log2)}
+_IGNORING_NAN: dict[np.ufunc, tuple[np.ufunc, float]] = {
+    np.fmax: (np.maximum, -math.inf),
+    np.fmin: (np.minimum, math.inf),
+}
+_LOGS_OF_SUMS: dict[np.ufunc, tuple[np.ufunc, np.ufunc]] = {
+    np.logaddexp: (np.exp, np.log),
+    np.logaddexp2: (np.exp2, np.log2),
+}
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **keywords: Any) -> Any:

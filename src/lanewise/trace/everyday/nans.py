@@ -78,7 +78,7 @@ def _position(
     return deliver(result, out)
 
 
-for _function, _definition in {
+_DEFINITIONS: dict[Function, Function] = {
     np.nansum: functools.partial(_with_fill, np.sum, 0),
     np.nanprod: functools.partial(_with_fill, np.prod, 1),
     np.nancumsum: functools.partial(_with_fill, np.cumsum, 0),
@@ -89,7 +89,8 @@ for _function, _definition in {
     np.nanmin: functools.partial(_extreme, np.fmin),
     np.nanargmax: functools.partial(_position, np.argmax, -math.inf),
     np.nanargmin: functools.partial(_position, np.argmin, math.inf),
-}.items():
+}
+for _function, _definition in _DEFINITIONS.items():
     defines(_function)(_definition)
 
 

@@ -62,7 +62,7 @@ def _packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
     if is_float(array.dtype) or bitorder not in _GATHERERS:
         raise TypeError("It takes bools or integers, and a bitorder of 'big' or 'little'.")
     flags, count = (
-        np.moveaxis(array != 0 if array.dtype != bool else array, at, -1).view(uint8),
+        xp.moveaxis(array != 0 if array.dtype != bool else array, at, -1).view(uint8),
         (array.shape[at] + 7) // 8,
     )
     flags = np.pad(flags, [(0, 0)] * (array.ndim - 1) + [(0, 8 * count - array.shape[at])])
