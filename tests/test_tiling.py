@@ -299,6 +299,19 @@ def test_a_running_sum_is_not_cut_into_its_readers_rows(axis):
     checked_plan(function, arrays(np.float32, (3, 17), (40,)), workers=1)
 
 
+@pytest.mark.parametrize(("of_keys", "of_values", "sharing"), [(3, 3, 3), (2, 6, 2), (2, 3, 1), (3, 1, 1)])
+@pytest.mark.parametrize("rows", [1, 101])
+def test_repeated_heads_share_one_packing(of_keys, of_values, sharing, rows):
+    def grouped(q, k, v):
+        return workloads.attention(q, np.repeat(k, of_keys, 0), np.repeat(v, of_values, 0))
+
+    arguments = arrays(np.float32, (12, rows, 4), (12 // of_keys, 21, 4), (12 // of_values, 21, 4))
+    specs = [lw.Spec((12, "T", 4), np.float32), *arguments[1:]]
+    plan = checked_plan(grouped, arguments, specs=specs, workers=5 if rows == 1 else None)
+    assert "chain, " in plan
+    assert re.findall(r"packing serves (\d)", plan) == [str(sharing)] * (sharing > 1)
+
+
 def test_block_quantised_layers_are_not_chained_so_that_threads_share_their_columns():
     def layers(x, up, down):
         dots = np.einsum("mbj,nbj->mnb", x["qs"].astype(np.int32), workloads.nibbles(up))

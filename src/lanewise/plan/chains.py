@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from lanewise.combine.axes import split_at_division
 from lanewise.combine.reductions import has_reduction
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Scan, flat
+from lanewise.ir.expr import Buffer, Expr, Scan, flat, position
 from lanewise.ir.index import Axis, Index, least, product, total
-from lanewise.ir.walk import reads
+from lanewise.ir.walk import reads, substitute
 from lanewise.plan.arrangement import Arrangement, Contracting, arrange
 from lanewise.plan.contraction import contraction_stages, multiply, pack_columns
 from lanewise.plan.definitions import Definition
@@ -187,4 +188,18 @@ def _stages(
             windows.append(Window(buffer, Buffer(buffer.name, least(rows, first.height) * size), start))
     kept = [*needed, *passed]
     between = [plan_group(Group(list(links.between), len(axes)), kept, machine)] if links.between else []
-    yield Chain(first.source, rows, tuple(packs), (first, *between, last), tuple(windows))
+    yield Chain(first.source, rows, tuple(packs), (first, *between, last), tuple(windows), _sharing(packs))
+
+
+def _sharing(packs: Sequence[Rows]) -> int:
+    """How many neighbours in the batch have the same columns, because np.repeat made them."""
+    counts = []
+    for pack in packs:
+        head, values = pack.outer[-2], [nest.value for nest in pack.nests]
+        values += [position(axis.extent) for nest in pack.nests for axis in nest.axes]
+        for value in (value for value in values if head in value.axes):
+            change = split_at_division([head], value)
+            if change is None or change[0][1] in substitute(value, change[1]).axes:
+                return 1
+            counts.append(change[0][1].extent.value or 1)
+    return math.gcd(*counts) or 1

@@ -18,9 +18,11 @@ from lanewise.ir.index import (
     Least,
     Quotient,
     Size,
+    as_index,
     at_least,
     ceil_div,
     greatest,
+    interval,
     least,
     product,
     total,
@@ -61,7 +63,7 @@ class _Reach:
 class Stacks:
     """A program's constants.
 
-    Nothing says what values a run-time index can take, but each keeps its reads inside the array. So the
+    A run-time index may have no known range, but each of its values keeps its reads inside the array. So the
     slices are all those that do. They are safe to read, and the one in use is among them.
     """
 
@@ -72,10 +74,12 @@ class Stacks:
     def pick(self, sides: Sequence[Expr], factors: Sequence[Expr], batch: Sequence[Axis]) -> Pick | None:
         """None unless one index is all that keeps the operands and their factors from being constant."""
         found = dict.fromkeys(self._picked([*sides, *factors], frozenset(), frozenset(batch)))
-        if len({number for _, _, _, number in found}) != 1:
+        numbers = {number for _, _, _, number in found}
+        if len(numbers) != 1:
             return None
-        firsts, lasts, counts = list[Index](), list[Index](), dict[Read, tuple[Index, Index]]()
-        for read, conditions, step, number in found:
+        number, counts = numbers.pop(), dict[Read, tuple[Index, Index]]()
+        firsts, lasts = ([as_index(int(end))] if math.isfinite(end) else [] for end in interval(number))
+        for read, conditions, step, _ in found:
             rest, whole = read.offset - step * number, self._span(read.buffer)
             reach = _reach(rest, read.dtype.itemsize, conditions)
             if reach is None or whole is None:
@@ -88,7 +92,7 @@ class Stacks:
         here = first if axis.extent == 1 else first + axis.index
         moved = {
             read: Read(read.buffer, read.offset + step * (here - number), read.dtype)
-            for read, _, step, number in found
+            for read, _, step, _ in found
         }
         pick = Pick(axis, least(number - first, axis.extent - 1), tuple(moved.items()))
         apart = [read for read, (own, size) in counts.items() if typical(size - own * axis.extent) >= 0]

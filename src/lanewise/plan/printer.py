@@ -52,6 +52,7 @@ def format_stage(printer: Printer, stage: Stage) -> str:
                 f"{printer.name(each.buffer)}[{printer.index(each.start)}:] in {printer.buffer(each.memory)}"
                 for each in stage.windows
             ]
+            windows += [f"each packing serves {stage.sharing} in the batch"] if stage.sharing > 1 else []
             parts = [format_stage(printer, part) for part in unchained([stage])]
             return under(f"chain, {stage.rows} rows at a time:", windows + parts)
         case Contraction():

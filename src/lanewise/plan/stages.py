@@ -193,6 +193,7 @@ class Chain:
     packs: tuple[Rows, ...]
     stages: tuple[Rows | Contraction, ...]
     windows: tuple[Window, ...]
+    sharing: int = 1  # neighbours on the batch's last axis that pack the same, as grouped heads do
 
     @property
     def first(self) -> Contraction:
