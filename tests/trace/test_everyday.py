@@ -244,6 +244,16 @@ def test_numpys_errors(kernel, error):
             function(V)
 
 
+def test_large_covariances_and_convolutions_go_by_bands():
+    def kernel(m, v):
+        return np.cov(m), np.cov(m.copy("F")), np.correlate(v, v[1:], "full")
+
+    m, v = rng.standard_normal((203, 3)), rng.integers(-9, 9, 301).astype(np.float32)
+    v[7] = np.inf
+    for given in ([m, v], [m, v[::-1]]):
+        assert_like_numpy(kernel, *given)
+
+
 def test_constants_take_options_that_run_time_values_do_not():
     def kernel(v):
         return v[:2, None] * np.logspace(0, 1, 3, base=np.arange(2, 4), axis=1)

@@ -98,10 +98,11 @@ class Reducer:
         if isinstance(expr, Dot):
             return expr.instruction.lanes * expr.instruction.depth
         axis = expr.over[-1]
-        # Lanes of a product could reach 0 and infinity apart, and SVE has no fold for one.
-        if scope.lanes.axis in expr.axes or expr.operation == "mul":
+        if scope.lanes.axis in expr.axes:
             return None
         lanes = self.registers.lanes(widest_type(axis, *expr.parts))
+        if expr.operation == "mul" and (is_float(expr.dtype) or lanes.value is None):
+            return None  # lanes of floats could reach 0 and infinity apart, and SVE has no fold for a product
         if lends_lanes(expr):
             lanes *= LENT_REGISTERS if axis.extent % (lanes * LENT_REGISTERS) == 0 else 1
         elif _nests_along(axis, expr.parts):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.ir.types import is_float
+from lanewise.trace.elements import unsigned
 from lanewise.trace.everyday.library import defines, unwrapped, xp
 from lanewise.trace.operands import as_array, deliver
 from lanewise.trace.reductions import FOLDS, Reduction, accumulator, fold, folded_type, scan
@@ -57,7 +58,10 @@ def _without_nan(ufunc: np.ufunc, terms: Any, reduction: Reduction, initial: Any
     extreme = fold(
         plain, xp.where(is_number, terms, _as(nothing, terms)), axes, None, None, keepdims, start, where
     )
-    result = xp.where(is_number.any(axes, keepdims=keepdims, where=where), extreme, _as(math.nan, terms))
+    flags = is_number.astype(unsigned(terms.dtype))  # as wide as the terms, so that both take one pass
+    result = xp.where(
+        fold(np.bitwise_or, flags, axes, None, None, keepdims, where=where), extreme, _as(math.nan, terms)
+    )
     return unwrapped(result) if initial is None else call(ufunc, result, _as(initial, terms))
 
 

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lanewise.ir.expr import Expr, const, guard
-from lanewise.ir.index import ZERO, Index
+from lanewise.ir.expr import Expr, op, position
+from lanewise.ir.index import ZERO, Index, at_least
 from lanewise.ir.types import float64
 from lanewise.trace.array import Array
 from lanewise.trace.elements import checked_dtype
 from lanewise.trace.everyday.library import defines, holds_nan, weak, xp
 from lanewise.trace.operands import as_array
 from lanewise.trace.recording import sizes
-from lanewise.trace.reductions import narrowed, reduced, summation, widened
+from lanewise.trace.reductions import reduced, summation, widened
+from lanewise.trace.scalars import from_index
 from lanewise.trace.shapes import with_rank
 from lanewise.trace.ufuncs import UFUNCS
 from lanewise.trace.value import Place, compute, fresh_axes
 
+BANDS, WORTH_BANDS = 4, 256
 _MODES = {0: "valid", 1: "same", 2: "full"}
 
 
@@ -59,21 +62,38 @@ def _slid(long: Array, short: Array, mode: Any) -> Any:
     if (name := _MODES.get(mode, mode)) not in overhangs:
         raise ValueError("Its mode must be 'valid', 'same' or 'full'.")
     (before, after), kind = overhangs[name], checked_dtype(np.promote_types(long.dtype, short.dtype))
+    padded = xp.pad(long, [from_index(before), from_index(after)]).value
     values, weights = long.value, short.copy().value
 
-    def windows(first: Index, count: Index, edge: int) -> Array:
+    def summed(start: Index, stop: Index, first_tap: Index, end_tap: Index, side: int = 0) -> Any:
+        """`side` is negative where these taps may be before the start, and positive if beyond the end."""
+
         def total(place: Place) -> Expr:
-            (tap,) = over = fresh_axes([width], "r")
-            at = first + place[0] + tap.index
-            term = UFUNCS[np.multiply](widened(values.at([at]), kind), widened(weights.at([tap.index]), kind))
-            if edge:  # not a product with 0, which a weight that isn't finite would spoil
-                term = guard(at if edge < 0 else size - 1 - at, const(0, term.dtype), term)
-            return narrowed(reduced(summation(kind), over, term), kind)
+            over = fresh_axes([end_tap - first_tap], "r")
+            tap = first_tap + over[0].index
+            at, weight = start + place[0] + tap, widened(weights.at([tap]), kind)
+            if side:  # a weight that isn't finite would spoil a product with the padding
+                weight = op("select", position(at if side < 0 else size - 1 - at) < 0, 0, weight)
+            element = padded.at([at + before]) if side else values.at([at])
+            return reduced(summation(kind), over, UFUNCS[np.multiply](widened(element, kind), weight))
 
-        return Array(compute("convolve", [count], total))
+        return Array(compute("convolve", [stop - start], total))
 
-    inside = size - width + 1
-    return xp.concatenate([windows(-before, before, -1), windows(ZERO, inside, 0), windows(inside, after, 1)])
+    def bands(count: Index) -> list[tuple[Index, Index]]:
+        """An end is a triangle of terms. If that is much of the work, bands leave out most of the rest."""
+        parts = BANDS if at_least(count, WORTH_BANDS) and not at_least(size, width * 8) else 1
+        return list(itertools.pairwise(count * part // parts for part in range(parts + 1)))
+
+    last, pieces = size - width, []
+    for near, far in reversed(bands(before)):
+        pieces.append(summed(-far, -near, near + 1, far + 1, -1) + summed(-far, -near, far + 1, width))
+    pieces.append(summed(ZERO, last + 1, ZERO, width))
+    for near, far in bands(after):
+        ends = last + 1 + near, last + 1 + far
+        pieces.append(
+            summed(*ends, ZERO, width - 1 - far) + summed(*ends, width - 1 - far, width - 1 - near, 1)
+        )
+    return xp.concatenate(pieces).astype(kind)
 
 
 def _horner(coefficients: Sequence[Any], x: Any, total: Any) -> Any:

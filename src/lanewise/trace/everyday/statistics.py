@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from lanewise.trace.operands import as_array, same_size
 from lanewise.trace.reductions import Reduction
 from lanewise.trace.scalars import from_index
 from lanewise.trace.shapes import with_rank
+
+BANDS, WORTH_MIRRORING = 4, 192
 
 
 @defines(np.ptp)
@@ -88,8 +91,28 @@ def _cov(
         total = weights.sum()
         freedom = total - (lost if trust is None else lost * (weights * trust).sum() / total)
     other = centred if weights is None else centred * weights
-    products = centred @ (np.conjugate(other) if other.dtype.kind == "c" else other).T
+    if weights is None and centred.dtype.kind == "f":
+        products = _with_own_rows(centred)
+    else:
+        products = centred @ (np.conjugate(other) if other.dtype.kind == "c" else other).T
     return (products * (1 / xp.where(freedom <= 0, 0.0, freedom))).astype(products.dtype).squeeze()
+
+
+def _with_own_rows(rows: Any) -> Any:
+    """`rows @ rows.T`. Of a large one, the blocks below the diagonal are mirrored."""
+    count = rows.extents[0].value or 0
+    if count < WORTH_MIRRORING:
+        return rows @ rows.T
+    ends = list(itertools.pairwise([*(count * band // BANDS // 8 * 8 for band in range(BANDS)), count]))
+    if rows.permuted:  # the long side is packed again for each band, so let that need no transposing
+        bands = [(rows[start:stop] @ rows[start:].T).T for start, stop in ends]
+    else:
+        bands = [rows[start:] @ rows[start:stop].T for start, stop in ends]
+
+    def block(i: int, j: int) -> Any:
+        return block(j, i).T if i < j else bands[j][ends[i][0] - ends[j][0] : ends[i][1] - ends[j][0]]
+
+    return np.block([[block(i, j) for j in range(BANDS)] for i in range(BANDS)])
 
 
 def _checked_weights(given: Any, data: Any) -> Any:
