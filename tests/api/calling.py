@@ -1,5 +1,6 @@
 """Calls that go through both the slow path and the native one."""
 
+import dataclasses
 import sys
 
 import numpy as np
@@ -23,8 +24,22 @@ def python_frames_in(call):
 
 def assert_same(actual, expected):
     assert type(actual) is type(expected)
-    for got, wanted in zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]:
-        np.testing.assert_array_equal(got, wanted, strict=True)
+    if isinstance(expected, np.ndarray | np.generic):
+        return np.testing.assert_array_equal(actual, expected, strict=True)
+    if (parts := _parts(expected)) is None:
+        return np.testing.assert_equal(actual, expected)
+    for got, wanted in zip(_parts(actual), parts, strict=True):
+        assert_same(got, wanted)
+    return None
+
+
+def _parts(node):
+    """None for a plain value."""
+    if isinstance(node, tuple | list | dict):
+        return list(node.items() if isinstance(node, dict) else node)
+    if dataclasses.is_dataclass(node):
+        return [getattr(node, field.name) for field in dataclasses.fields(node)]
+    return list(vars(node).items()) if hasattr(node, "__dict__") and not callable(node) else None
 
 
 def check_cold_and_warm(kernel, *arguments, reference=None, **keywords):

@@ -53,7 +53,7 @@ def run(result, *values, dynamic=None):
     for array, form in zip(arrays, result.structure.results, strict=True):
         typed = array.view(form.dtype)[..., 0] if form.dtype.names else array
         outputs.append(typed[()] if form.scalar else typed)
-    return tuple(outputs) if result.structure.is_tuple else outputs[0]
+    return result.structure.rebuilt(outputs)
 
 
 def assert_like_numpy(kernel, *values, dynamic=None, result=None):

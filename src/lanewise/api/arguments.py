@@ -113,8 +113,7 @@ class Parameters:
         try:
             bound = self._signature.bind(*range(positional), **places)
         except TypeError as error:
-            hint = " A kernel isn't bound as a method: make it static." if "self" in parameters else ""
-            raise ArgumentError(f"{self._name}{self._signature}: {error}.{hint}") from None
+            raise ArgumentError(f"{self._name}{self._signature}: {error}.") from None
         for name, parameter in parameters.items():
             if parameter.default is not parameter.empty:
                 bound.arguments.setdefault(name, Default(parameter.default))

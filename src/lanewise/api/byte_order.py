@@ -15,7 +15,7 @@ from lanewise.trace.watch.captures import is_native
 
 
 class SwappedArray(np.ndarray[Any, Any]):
-    __slots__ = ()
+    original: Array | None = None
 
 
 class SwappedConstant(Constant):
@@ -32,7 +32,14 @@ def is_swapped(value: object) -> bool:
 def in_native_order(array: Array) -> Array:
     if is_native(array.dtype):
         return array
-    return array.astype(array.dtype.newbyteorder("=")).view(SwappedArray)
+    copy = array.astype(array.dtype.newbyteorder("=")).view(SwappedArray)
+    copy.original = array
+    return copy
+
+
+def original(value: Any) -> Any:
+    """What the caller passed."""
+    return value.original if isinstance(value, SwappedArray) and value.original is not None else value
 
 
 def _types_in(dtype: DType) -> set[DType]:

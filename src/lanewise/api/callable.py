@@ -1,6 +1,7 @@
 """What `Kernel` and `Compiled` share: a call that moves from Python to native code when it repeats."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from lanewise.api.arguments import Arguments, Parameters
 from lanewise.api.byte_order import is_swapped
 from lanewise.api.families import Families
+from lanewise.api.raising import check
 from lanewise.api.specialisation import Specialisation
 from lanewise.runtime.forms import Default, Usage
 from lanewise.runtime.interrupts import keeping_interrupts
@@ -68,8 +70,11 @@ class WarmCallable:
         if any(member not in living for member, _ in self._entries):
             self._use_entries({key: entry for key, entry in self._entries.items() if key[0] in living})
 
-    def _warm_up(self, specialisations: Sequence[Specialisation], arguments: Arguments) -> None:
-        """Give each a native entry for calls like this one, which has just succeeded."""
+    def _warm_up(self, examples: Mapping[Specialisation, Sequence[Any] | None], arguments: Arguments) -> None:
+        """Give each a native entry for calls like this one, which has just succeeded.
+
+        Its examples are what its state read before the call.
+        """
         if any(map(is_swapped, arguments.values)):  # an entry wouldn't refuse a view of its bytes
             return
         out = arguments.out
@@ -79,25 +84,29 @@ class WarmCallable:
         usage = Usage(
             arguments.spelling.form, tuple(map(type, arguments.values)), out_types, type(out) is tuple
         )
-        for member in specialisations:
-            if (member, usage) in self._entries or not isinstance(
-                executor := member.executor, NativeExecutor
-            ):
+        for member, objects in examples.items():
+            if objects is None or (member, usage) in self._entries:
+                continue
+            if not isinstance(executor := member.executor, NativeExecutor):
                 continue
             if usage.suits(member.traced.structure):
                 with COMPILER_LOCK, keeping_interrupts():
-                    self._add_entry(member, executor, usage, arguments)
+                    self._add_entry(member, executor, usage, arguments, objects)
 
     def _add_entry(
-        self, member: Specialisation, executor: NativeExecutor, usage: Usage, arguments: Arguments
+        self,
+        member: Specialisation,
+        executor: NativeExecutor,
+        usage: Usage,
+        arguments: Arguments,
+        examples: Sequence[Any],
     ) -> None:
-        from lanewise.runtime.entry import write_entry  # a first call needs neither
+        from lanewise.runtime.entry import Duties, write_entry  # a first call needs neither
         from lanewise.runtime.warm import loaded
 
         function = self._function
-        examples = member.traced.state.read(function, arguments.values)
         defaults = self._signature.read(function, ())
-        if examples is None or defaults is None:
+        if defaults is None:
             return
         if any(is_swapped(examples[place]) for place in member.traced.state.inputs):
             return
@@ -105,11 +114,20 @@ class WarmCallable:
             return
         has_defaults = any(isinstance(source, Default) for source in usage.form.sources)
         signature = (self._signature, defaults) if has_defaults else None
-        entry = loaded(write_entry(usage, member.patterns, member.traced, executor, examples, signature))
+        if member.traced.program.overlapping and member.traced.state.compiled_in:
+            return  # only the slow call tells which arrays overlap
+        duties = Duties(
+            member.writes.written, member.writes.watched, partial(check, member.code, member.traced.raised)
+        )
+        entry = loaded(
+            write_entry(usage, member.patterns, member.traced, executor, duties, examples, signature)
+        )
 
         def is_stale(item: "tuple[tuple[Specialisation, Usage], Loaded]") -> bool:
             (other, its_usage), _ = item
             alike = len(its_usage.types) == len(usage.types)
-            return alike and other.traced.state.read(function, arguments.values) is None
+            return (
+                alike and other is not member and other.traced.state.read(function, arguments.values) is None
+            )
 
         self._use_entries(dict(sorted([*self._entries.items(), ((member, usage), entry)], key=is_stale)))

@@ -64,8 +64,9 @@ class Compiled(WarmCallable):
     def _found(self, values: Sequence[Any]) -> tuple[Specialisation, Captured]:
         """The code for Python's state as it is now, and what it captures."""
         family = self._families[tuple(self._patterns)]
-        if found := next(family.current(self._function, values), None):
-            return found
+        for member, captured in family.current(self._function, values):
+            if member.takes(captured):
+                return member, captured
         pairs = zip(self._patterns, values, strict=True)
         patterns = [StaticPattern.of(value) if isinstance(p, StaticPattern) else p for p, value in pairs]
         declared, changes = (
@@ -115,7 +116,7 @@ class Compiled(WarmCallable):
         if vector_bits is not None and vector_bits not in SCALABLE_BITS:
             raise ArgumentError(f"vector_bits must be one of {SCALABLE_BITS}, not {vector_bits!r}.")
         bound = self._bind(arguments, keywords)
-        member, values, captured, sizes = self._prepared(bound)
+        member, values, captured, sizes = self._ready(bound)
         return member.run(
             member.emulator(vector_bits and int(vector_bits)), values, captured, sizes, bound.out
         )
@@ -142,15 +143,20 @@ class Compiled(WarmCallable):
         return self._specialisation.build.instructions
 
     def _run(self, arguments: Arguments) -> Any:
-        member, values, captured, sizes = self._prepared(arguments)
+        member, values, captured, sizes = self._ready(arguments)
         result = member.run(member.executor, values, captured, sizes, arguments.out)
         as_passed = all(value is given for value, given in zip(values, arguments.values, strict=True))
         if self._has_run and as_passed:
-            self._warm_up([member], arguments)
+            self._warm_up({member: captured.objects}, arguments)
         self._has_run = True
         return result
 
     def _prepared(self, arguments: Arguments) -> tuple[Specialisation, list[Any], Sequence[Any], Sizes]:
+        """For those who run or measure the code by themselves: with the captured inputs."""
+        member, values, captured, sizes = self._ready(arguments)
+        return member, values, captured.inputs, sizes
+
+    def _ready(self, arguments: Arguments) -> tuple[Specialisation, list[Any], Captured, Sizes]:
         values, sizes = self._conformed(arguments)
         member, captured = self._found(arguments.values)
         self._specialisation = member
@@ -161,7 +167,7 @@ class Compiled(WarmCallable):
         sizes |= captured.sizes
         if broken := member.broken_condition(sizes):
             raise failure(f"{broken.message}\nIn this call, {_spelled(sizes)}.", ShapeError)
-        return member, values, captured.inputs, sizes
+        return member, values, captured, sizes
 
     def _conformed(self, arguments: Arguments) -> tuple[list[Any], Sizes]:
         """Values that fit the patterns, and the run-time sizes."""

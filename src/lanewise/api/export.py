@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from lanewise.api.byte_order import is_swapped
-from lanewise.api.kernel import Kernel, jit
+from lanewise.api.kernel import Kernel, Method, jit
 from lanewise.api.matching import exact_pattern
 from lanewise.api.specialisation import argument_for, checked_build, report
 from lanewise.errors import ArgumentError, TargetError
@@ -39,6 +39,7 @@ def export(
 
     `specs` are as for `compile`. The library runs the last of `targets` that the CPU and the OS can run.
     """
+    kernel = kernel._alone() if isinstance(kernel, Method) else kernel
     if not isinstance(kernel, Kernel) and not inspect.isfunction(kernel):
         raise ArgumentError(f"export takes a kernel or a Python function, not {kernel!r}.")
     kernel = kernel if isinstance(kernel, Kernel) else jit(kernel)

@@ -20,7 +20,7 @@ MOST_FAMILIES = 256
 class Found(NamedTuple):
     member: Specialisation
     sizes: Sizes
-    captured: Sequence[Any]  # the program's inputs that follow its arguments
+    captured: Captured
 
 
 class Family:
@@ -41,8 +41,8 @@ class Family:
             sizes = bind_sizes(member.patterns, values)
             if sizes is None or (captured := member.traced.state.captured(function, values)) is None:
                 continue
-            if captured.agrees_with(sizes) and not member.broken_condition(sizes):
-                return Found(member, sizes, captured.inputs)
+            if captured.agrees_with(sizes) and not member.broken_condition(sizes) and member.takes(captured):
+                return Found(member, sizes, captured)
         return None
 
     def add(self, new: Specialisation, function: object, values: Sequence[Any]) -> None:

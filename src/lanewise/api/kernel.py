@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
 from itertools import takewhile
-from typing import Any, overload
+from types import MethodType
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -51,6 +52,9 @@ class Kernel(WarmCallable):
         settings = self._settings if target is None else replace(self._settings, target=_chosen(target))
         bound = self._bind(arguments, keywords)
         return Compiled(self.py_func, bound.spelling, patterns_for(_to_upload(bound, settings)), settings)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Kernel | Method":
+        return self if instance is None else Method(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self._settings
@@ -101,11 +105,16 @@ class Kernel(WarmCallable):
                 found = family.find(self._function, values) or self._specialise(family, arguments, exact)
 
         member, sizes, captured = found
+        # The older members get their entries first, so that they keep their calls.
+        older = takewhile(lambda each: each is not member, family.members) if known else ()
+        examples = {each: each.traced.state.read(self._function, values) for each in older}
         result = member.run(member.executor, values, captured, sizes, arguments.out)
         if known:
-            # The older members get their entries first, so that they keep their calls.
-            older = takewhile(lambda each: each is not member, family.members)
-            self._warm_up([*older, member], arguments)
+            self._warm_up({**examples, member: captured.objects}, arguments)
+            if self._entries and inspect.isfunction(vars(Kernel)["__get__"]):
+                from lanewise.runtime.warm import binder
+
+                Kernel.__get__ = binder(Method)  # type: ignore[method-assign]  # the same, with no frame
         return result
 
     def _specialise(self, family: Family, arguments: Arguments, exact: list[Pattern]) -> Found:
@@ -125,7 +134,24 @@ class Kernel(WarmCallable):
         family.add(member, self._function, values)
         family.history.record(exact, guess.leaves)
         self._drop_dead_entries()
-        return Found(member, sizes, captured.inputs)
+        return Found(member, sizes, captured)
+
+
+class Method(partial[Any]):
+    """A kernel that is bound to an instance. All the instances of a class share its code."""
+
+    @property
+    def py_func(self) -> Callable[..., Any]:
+        return MethodType(cast(Kernel, self.func).py_func, *self.args)
+
+    def compile(self, /, *arguments: Any, **keywords: Any) -> Compiled:
+        return self._alone().compile(*arguments, **keywords)
+
+    def _alone(self) -> Kernel:
+        return Kernel(self.py_func, cast(Kernel, self.func)._settings)
+
+    def __repr__(self) -> str:
+        return f"<bound {self.func!r} of {self.args[0]!r}>"
 
 
 def _refuse_specs(labelled: Iterable[tuple[str, object]]) -> None:
@@ -193,7 +219,7 @@ def _checked_threads(threads: object) -> int | None:
 
 
 def _kernel(settings: Settings, function: Callable[..., Any]) -> Kernel:
-    function = function.py_func if isinstance(function, Kernel) else function
+    function = function.py_func if isinstance(function, Kernel | Method) else function
     if not inspect.isfunction(function) and not inspect.ismethod(function):
         raise ArgumentError(
             f"jit takes a Python function, not {function!r}. Wrap it in one, and give options by keyword."

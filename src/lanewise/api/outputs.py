@@ -1,12 +1,13 @@
 """Results, and `out=`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.api.arguments import as_array
+from lanewise.api.trees import is_leaf, leaves, mapped
 from lanewise.errors import ArgumentError, ShapeError
 from lanewise.ir.index import Atom
 from lanewise.ir.types import DType
@@ -14,54 +15,96 @@ from lanewise.runtime.code import OutOfMemoryError
 from lanewise.runtime.cuda.arrays import DeviceArray, device_of
 from lanewise.runtime.memory import Array
 from lanewise.runtime.patterns import Sizes
-from lanewise.trace.signature import Structure
+from lanewise.trace import Result, Traced
 
 
 class Outputs:
-    """The arrays that one call writes. A wrong `out` is refused before anything is written."""
+    """The arrays that one call writes. A wrong `out` is refused before it is written."""
 
-    def __init__(self, structure: Structure, sizes: Sizes, out: object, inputs: Sequence[Array]) -> None:
-        self._structure = structure
+    def __init__(self, traced: Traced, sizes: Sizes, out: object, inputs: Sequence[Array]) -> None:
+        self._structure, self._out = traced.structure, out
         values: dict[Atom, int] = dict(sizes.items())
-        kinds = [(tuple(size.evaluate(values) for size in r.shape), r.dtype) for r in structure.results]
-        self._given = () if out is None else _one_for_each(out, len(kinds))
-        labels = [f"out[{number}]" if isinstance(out, tuple) else "out" for number in range(len(kinds))]
-        self._outs = [
-            _checked(given, f"`{label}`", *kind)
-            for given, label, kind in zip(self._given, labels, kinds, strict=False)
+        kinds = [
+            ((2 + len(tensor.shape),), np.dtype(np.int64))  # a descriptor
+            if result.is_sized_by_data
+            else (tuple(size.evaluate(values) for size in result.shape), result.dtype)
+            for result, tensor in zip(traced.structure.results, traced.program.results, strict=True)
         ]
+        count = None if out is None else traced.structure.outs
+        self._given, self._outs = ([], []) if count is None else _checked(out, kinds[:count])
         self.device = device_of([*inputs, *self._outs])  # where new results then stay
         empty: Callable[..., Any] = _empty if self.device is None else partial(DeviceArray.empty, self.device)
         self.arrays = [
             self._outs[number]
-            if self._outs and _is_direct(self._outs[number], [*inputs, *self._outs[:number]])
+            if number < len(self._outs) and _is_direct(self._outs[number], [*inputs, *self._outs[:number]])
             else empty(*kind)
             for number, kind in enumerate(kinds)
         ]
 
-    def deliver(self) -> Any:
-        """What the caller gets, once `arrays` are written."""
+    def deliver(self, handed: Mapping[int, Array], objects: Sequence[Any]) -> Any:
+        """What the caller gets, once `arrays` are written. `handed` has the bytes of some."""
+        structure = self._structure
         for out, array in zip(self._outs, self.arrays, strict=False):
             if out is not array:
                 out[...] = array
-        pairs = zip(self._structure.results, self.arrays, strict=True)
-        results = self._given or tuple(
-            array[()] if result.scalar and self.device is None else array for result, array in pairs
-        )
-        if self._structure.rebuild:
-            return self._structure.rebuild(results)
-        return results if self._structure.is_tuple else results[0]
+        results = [
+            self._delivered(result, self.arrays[number], handed.get(number))
+            for number, result in enumerate(structure.results)
+        ]
+        results[: len(self._given)] = self._given
+        values = structure.made(results, objects)
+        returned = structure.value(values)
+        if self._out is not None and structure.outs is None:
+            returned = _copied_out(returned, self._out)
+        structure.bind(values)
+        return returned
+
+    def _delivered(self, result: Result, array: Array, handed: Array | None) -> Any:
+        if handed is not None:
+            return np.ndarray(tuple(array[2:][: len(result.shape)]), result.dtype, handed)
+        if result.python:
+            return np.asarray(array).item()
+        return array[()] if result.scalar and self.device is None else array
 
 
-def _one_for_each(out: object, count: int) -> tuple[object, ...]:
-    given = tuple(out) if isinstance(out, tuple) else (out,)
-    if len(given) != count:
-        wanted = "one array" if count == 1 else f"a tuple of {count} arrays"
-        raise ArgumentError(f"`out` must be {wanted}, one for each result of the kernel.")
-    return given
+def _fills_an_out(value: object) -> bool:
+    return (
+        is_leaf(value)
+        or type(value) in (bool, int, float, complex)
+        or isinstance(value, np.number | np.bool_)
+    )
 
 
-def _checked(out: object, label: str, shape: tuple[int, ...], dtype: DType) -> Array:
+def _copied_out(returned: Any, out: object) -> Any:
+    """For leaves that the program can't write in place, since they are shared or data decides their sizes."""
+    found = [leaf.value for leaf in leaves(returned, "", _fills_an_out)]
+    arrays = [
+        np.array(array if (array := as_array(each, "A result")) is not None else each) for each in found
+    ]
+    given, outs = _checked(out, [(array.shape, array.dtype) for array in arrays])
+    if any(isinstance(each, DeviceArray) for each in outs):
+        raise ArgumentError("`out` is on a GPU, so each result must be a new array. Return a .copy().")
+    for each, array in zip(outs, arrays, strict=True):
+        each[...] = array
+    return mapped(returned, lambda _: given.pop(0), "", _fills_an_out)
+
+
+def _checked(out: object, kinds: Sequence[tuple[tuple[int, ...], DType]]) -> tuple[list[Any], list[Array]]:
+    """As they were given, and as arrays."""
+    found = leaves(out, "out") or [None]
+    labelled = [(leaf.label, leaf.value) if leaf else ("out", out) for leaf in found]
+    if type(out) is tuple and len(out) == len(kinds) != len(labelled):
+        labelled = [(f"out[{number}]", each) for number, each in enumerate(out)]
+    if len(labelled) != len(kinds):
+        wanted = {0: "left out", 1: "one array"}.get(len(kinds), f"a tuple of {len(kinds)} arrays")
+        raise ArgumentError(f"`out` must be {wanted}: it has one for each result of the kernel.")
+    pairs = zip(labelled, kinds, strict=True)
+    return [given for _, given in labelled], [
+        _one(given, f"`{label}`", *kind) for (label, given), kind in pairs
+    ]
+
+
+def _one(out: object, label: str, shape: tuple[int, ...], dtype: DType) -> Array:
     array = as_array(out, label)
     if array is None:
         raise ArgumentError(f"{label} must be a writable array, not {type(out).__name__}.")

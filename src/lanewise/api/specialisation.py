@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.api.arguments import Spelling
-from lanewise.api.byte_order import require_bytes_unseen
+from lanewise.api.byte_order import original, require_bytes_unseen
 from lanewise.api.outputs import Outputs
+from lanewise.api.raising import raising
 from lanewise.api.stored import stored_code
+from lanewise.api.writes import Writes
 from lanewise.errors import ArgumentError, LanewiseWarning, UnsupportedError
 from lanewise.frozen import frozen
 from lanewise.ir.index import Size
@@ -74,7 +76,15 @@ class Specialisation:
         self._emulators: dict[int | None, Executor] = {}
         with COMPILER_LOCK, keeping_interrupts():
             given = spelling.split([argument_for(p) for p in patterns])
-            traced = trace(function, *given, hints, watch, branches=target.arch not in ("nvptx", "spirv"))
+            has_branches = target.arch not in ("nvptx", "spirv")
+            passed = [
+                n for n, each in enumerate(patterns, 1) if isinstance(each, ArrayPattern | ScalarPattern)
+            ]
+            for overlapping in False, True:
+                traced = trace(function, *given, hints, watch, branches=has_branches, overlapping=overlapping)
+                self.writes = Writes(traced, passed)
+                if not self.writes.overlap(traced.captured.objects):
+                    break
             self.traced, self._first_captured = replace(traced, captured=Captured()), traced.captured
             report(self.traced.warnings, strict=settings.strict)
             choices = settings.options, settings.strict
@@ -108,29 +118,35 @@ class Specialisation:
         captured, self._first_captured = self._first_captured, Captured()
         return captured
 
+    def takes(self, captured: Captured) -> bool:
+        """Code for arrays that overlap is slower, so it takes no others."""
+        return self.writes.overlap(captured.objects) == self.traced.program.overlapping
+
     def broken_condition(self, sizes: Sizes) -> Condition | None:
         return next((condition for condition in self.traced.conditions if not condition.holds(sizes)), None)
 
     def run(
-        self, executor: Executor, values: Sequence[Any], captured: Sequence[Any], sizes: Sizes, out: object
+        self, executor: Executor, values: Sequence[Any], captured: Captured, sizes: Sizes, out: object
     ) -> Any:
         """The values fit the patterns, and the sizes meet the conditions."""
         pairs = zip(values, self.patterns, strict=True)
         passed = [value for value, pattern in pairs if isinstance(pattern, ArrayPattern | ScalarPattern)]
-        passed += captured
+        passed += captured.inputs
         require_bytes_unseen(self.traced, passed)
         tables = [buffer.data for buffer in self.code.module.inputs[len(passed) :]]
         inputs: list[Any] = [v if isinstance(v, DeviceArray) else np.asarray(v) for v in (*passed, *tables)]
         constants = {place: value for place, value in enumerate(passed) if isinstance(value, Constant)}
-        outputs = Outputs(self.traced.structure, sizes, out, inputs)
+        outputs = Outputs(self.traced, sizes, out, inputs)
         if outputs.device is not None and not getattr(executor, "takes_device_arrays", False):
             raise ArgumentError(
                 f"A tensor is on cuda:{outputs.device}, and this call runs on the CPU. "
                 "Call a kernel with target='cuda', or move the tensor to the CPU."
             )
-        with keeping_interrupts():  # a GPU's buffers have finalisers
-            executor.run(Call(inputs, outputs.arrays, sizes, constants))
-        return outputs.deliver()
+        call = Call(inputs, outputs.arrays, sizes, constants)
+        writing = self.writes.reaching(captured.objects, inputs)
+        with raising(self.traced.raised), writing, keeping_interrupts():  # a GPU's buffers have finalisers
+            executor.run(call)
+        return outputs.deliver(call.handed, list(map(original, captured.objects)))
 
 
 def checked_build(program: Program, target: Target, settings: Settings) -> "AnyBuild":

@@ -1,20 +1,29 @@
 """A native entry: the guards, the result allocation and the call, for one specialisation called one way."""
 
 import ctypes
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.frozen import frozen
+from lanewise.ir.loops import TOO_LONG
 from lanewise.runtime.forms import Default, Usage
+from lanewise.runtime.memory import address_of
 from lanewise.runtime.native import NativeExecutor
 from lanewise.runtime.patterns import ArrayPattern, IntPattern, Pattern, ScalarPattern, StaticPattern
-from lanewise.runtime.state_guards import DATA, DTYPE, SHAPE, VALUE, StateWriter
-from lanewise.trace.signature import Result, Structure, Traced
+from lanewise.runtime.state_guards import DATA, DTYPE, SHAPE, TUPLE_ITEMS, VALUE, StateWriter
+from lanewise.trace.signature import Traced
 from lanewise.trace.state import State, is_atom
+from lanewise.trace.structure import Operand, Result, Structure
 
 WRITEABLE = 0x400
+_ONE_INT = ctypes.create_string_buffer(b"i")
+_SETTERS: Mapping[Any, str] = {
+    object.__setattr__: "PyObject_GenericSetAttr",
+    operator.setitem: "PyObject_SetItem",
+}
 
 
 @frozen
@@ -23,28 +32,38 @@ class Entry:
     referents: Sequence[object]
 
 
+class Duties(NamedTuple):
+    """Arrays are given by their places in the state."""
+
+    written: Sequence[int]
+    watched: Sequence[int]  # what those might overlap, themselves included
+    check: Callable[[int], None]  # raises what a status stands for
+
+
 def write_entry(
     usage: Usage,
     patterns: Sequence[Pattern],
     traced: Traced,
     executor: NativeExecutor,
+    duties: Duties,
     examples: Sequence[Any],
     signature: tuple[State, Sequence[Any]] | None,
 ) -> Entry:
     """`examples` are what the trace's state reads in one call. `signature` is for a form with defaults."""
-    writer = _EntryWriter(usage, executor)
+    writer, structure = _EntryWriter(usage, executor), traced.structure
     writer.guard_form()
     arguments = writer.guard_arguments(patterns)
     if signature:
         writer.guard_state(*signature, ())
-    objects = writer.guard_state(traced.state, examples, arguments)
+    objects = writer.guard_state(traced.state, examples, arguments, {*structure.places, *duties.watched})
     for size, place in traced.state.sizes:
         writer.bind(size, writer.read_int(objects[place]))
     for condition in traced.conditions:
         writer.require_condition(condition)
+    if duties.written:
+        writer.guard_writes(duties, objects, examples, overlapping=traced.program.overlapping)
     writer.take_captured([(objects[place], type(examples[place])) for place in traced.state.inputs])
-    results = writer.run(traced.structure.results)
-    writer.give(results, traced.structure)
+    writer.give(structure, writer.run(traced, duties.check), objects)
     ir = writer.function("ptr @attempt(ptr %arguments, i64 %positional, ptr %keywords)")
     return Entry(ir, [executor, *writer.referents])
 
@@ -105,6 +124,24 @@ class _EntryWriter(StateWriter):
         self.passed.append(argument)
         self.arrays.append(array)
 
+    def guard_writes(
+        self, duties: Duties, objects: Sequence[str], examples: Sequence[Any], *, overlapping: bool
+    ) -> None:
+        written = set(duties.written)
+        places = [place for place in duties.watched if isinstance(examples[place], np.ndarray)]
+        if not written <= set(places):  # a constant, which the slow call refuses
+            self.require("icmp eq i1 0, 1")
+        places.sort(key=lambda place: address_of(examples[place]))
+        for place in written.intersection(places):
+            self.guard_flag(objects[place], WRITEABLE)
+        arrays = self.on_stack([f"ptr {objects[place]}" for place in places])
+        marks = self.address(ctypes.create_string_buffer(bytes(place in written for place in places)))
+        spans = self.on_stack([None] * 3 * len(places))
+        found = self.call(
+            "i1", "overlap", f"ptr {arrays}", f"ptr {marks}", f"i64 {len(places)}", f"ptr {spans}"
+        )
+        self.require(f"icmp eq i1 {found}, {int(overlapping)}")
+
     def guard_outs(self, results: Sequence[Result], shapes: Sequence[Sequence[str]]) -> list[str]:
         """The arrays in `out=`, if there are any."""
         if self.usage.form.out is None:
@@ -113,12 +150,12 @@ class _EntryWriter(StateWriter):
         if self.usage.out_types is None:
             self.require(f"icmp eq ptr {given}, {self.reference(None)}")
             return []
-        outs = [given]
+        outs, count = [given], len(self.usage.out_types)
         if self.usage.out_is_tuple:
             self.guard_type(given, tuple)
-            self.require(f"icmp eq i64 {self.call('i64', 'PyTuple_Size', f'ptr {given}')}, {len(results)}")
-            outs = self.items(given, len(results))
-        for out, kind, result, shape in zip(outs, self.usage.out_types, results, shapes, strict=True):
+            self.require(f"icmp eq i64 {self.call('i64', 'PyTuple_Size', f'ptr {given}')}, {count}")
+            outs = self.items(given, count)
+        for out, kind, result, shape in zip(outs, self.usage.out_types, results, shapes, strict=False):
             self.guard_type(out, kind)
             for actual, expected in zip(self.extents(out, SHAPE, len(shape)), shape, strict=True):
                 self.require(f"icmp eq i64 {actual}, {expected}")
@@ -127,9 +164,7 @@ class _EntryWriter(StateWriter):
         return outs
 
     def items(self, values: str, count: int) -> list[str]:
-        return [
-            self.call("ptr", "PyTuple_GetItem", f"ptr {values}", f"i64 {place}") for place in range(count)
-        ]
+        return [self.load("ptr", values, TUPLE_ITEMS + place) for place in range(count)]
 
     def find_packed(self) -> list[str]:
         """Data pointers. Constants that aren't packed yet are a miss."""
@@ -138,71 +173,106 @@ class _EntryWriter(StateWriter):
             return []
         parts = [f"ptr {self.passed[position]}" for position in packs.positions]
         parts += [f"i64 {self.sizes[size]}" for size in packs.sizes]
-        key = self.build_tuple("n", parts)
+        words = f"ptr {self.on_stack(parts)}", f"i64 {8 * len(parts)}"
+        key = self.call("ptr", "PyBytes_FromStringAndSize", *words)
         self.require(f"icmp ne ptr {key}, null")
         packed = self.call("ptr", "PyDict_GetItem", f"ptr {self.reference(packs.table)}", f"ptr {key}")
         self.call("void", "Py_DecRef", f"ptr {key}")
         self.require(f"icmp ne ptr {packed}, null")
         return [self.load("ptr", array, DATA) for array in self.items(packed, count)]
 
-    def build_tuple(self, code: str, items: Sequence[str]) -> str:
-        text = ctypes.create_string_buffer(f"({code * len(items)})".encode())
-        return self.call("ptr", "Py_BuildValue", f"ptr {self.address(text)}", *items, variadic=True)
-
-    def run(self, results: Sequence[Result]) -> list[str]:
-        """Gives new references to what the caller gets."""
-        shapes = [[self.evaluate(size) for size in result.shape] for result in results]
+    def run(self, traced: Traced, check: Callable[[int], None]) -> list[str]:
+        """Gives the results as the function would have them."""
+        results = traced.structure.results
+        shapes = [[] if each.is_sized_by_data else list(map(self.evaluate, each.shape)) for each in results]
         outs = self.guard_outs(results, shapes)
         packed = self.find_packed()
 
         others = self.on_stack([f"ptr {array}" for array in (*self.arrays, *outs)]) if outs else "null"
-        written = [
-            self.call(
+        arrays, descriptors = {}, {}
+        for number, (result, shape) in enumerate(zip(results, shapes, strict=True)):
+            if result.is_sized_by_data:
+                descriptors[number] = self.on_stack([None] * (2 + len(traced.program.results[number].shape)))
+                continue
+            array = self.call(
                 "ptr",
                 "destination",
-                f"ptr {outs[number] if outs else 'null'}",
+                f"ptr {outs[number] if number < len(outs) else 'null'}",
                 f"ptr {self.reference(result.dtype)}",
                 f"i32 {len(shape)}",
                 f"ptr {self.on_stack([f'i64 {size}' for size in shape])}",
                 f"ptr {others}",
                 f"i64 {len(self.arrays) + number}",
             )
-            for number, (result, shape) in enumerate(zip(results, shapes, strict=True))
-        ]
-        self.execute(written, packed)
+            arrays[number] = self.own(array, otherwise="miss")
+        outputs = [descriptors.get(n) or self.load("ptr", arrays[n], DATA) for n in range(len(results))]
+        self.execute([*self.inputs, *outputs, *packed], check)
+        arrays |= self.take_over(results, descriptors)
 
-        if outs:
-            pairs = zip(written, outs, strict=True)
-            return [self.call("ptr", "deliver", f"ptr {array}", f"ptr {out}") for array, out in pairs]
-        return [
-            self.call("ptr", "PyArray_Return", f"ptr {array}") if result.scalar else array
-            for array, result in zip(written, results, strict=True)
-        ]
+        for number, out in enumerate(outs):
+            with self.unless(f"icmp eq ptr {arrays[number]}, {out}"):
+                self.apply(operator.setitem, [out, self.reference(...), arrays[number]])
+        rest = range(len(outs), len(results))
+        return [*outs, *(self.delivered(arrays[number], results[number]) for number in rest)]
 
-    def execute(self, written: Sequence[str], packed: Sequence[str]) -> None:
-        pointers = [*self.inputs, *[None] * len(written), *packed]
-        buffers = self.on_stack([pointer and f"ptr {pointer}" for pointer in pointers])
+    def execute(self, pointers: Sequence[str], check: Callable[[int], None]) -> None:
+        """Once the kernel has started, no other code may get the call: it may have written."""
+        buffers = self.on_stack([f"ptr {pointer}" for pointer in pointers])
         sizes = self.on_stack([f"i64 {self.sizes[size]}" for size in self.executor.code.module.sizes])
-        status = self.call(
-            "i32",
-            "execute",
-            f"ptr inttoptr (i64 {self.executor.library['run']} to ptr)",
-            f"ptr {buffers}",
-            f"ptr {sizes}",
-            f"ptr {self.address(self.executor.context)}",
-            f"ptr {self.slot(buffers, len(self.inputs))}",
-            f"ptr {self.on_stack([f'ptr {array}' for array in written])}",
-            f"i64 {len(written)}",
-        )
-        self.require(f"icmp eq i32 {status}, 0")
+        code = f"ptr inttoptr (i64 {self.executor.library['run']} to ptr)"
+        context = f"ptr {self.address(self.executor.context)}"
+        status = self.call("i32", "enter", code, f"ptr {buffers}", f"ptr {sizes}", context)
+        with self.unless(f"icmp eq i32 {status}, 0"):
+            self.require(f"icmp ne i32 {status}, {TOO_LONG}")  # which it finds before it starts
+            self.require(f"icmp eq ptr {self.call('ptr', 'PyErr_Occurred')}, null", "fail")
+            operands = f"ptr {self.reference(check)}", f"ptr {self.address(_ONE_INT)}", f"i32 {status}"
+            self.call("ptr", "PyObject_CallFunction", *operands, fixed=2)
+            self.require("icmp eq i1 0, 1", "fail")
 
-    def give(self, results: Sequence[str], structure: Structure) -> None:
-        value = results[0]
-        if structure.is_tuple:
-            value = self.build_tuple("N", [f"ptr {result}" for result in results])
-        if structure.rebuild:
-            given = self.build_tuple("N", [f"ptr {value}"])
-            rebuild = self.reference(structure.rebuild)
-            value = self.call("ptr", "PyObject_CallObject", f"ptr {rebuild}", f"ptr {given}")
-            self.call("void", "Py_DecRef", f"ptr {given}")
-        self.leave(value)
+    def take_over(self, results: Sequence[Result], descriptors: Mapping[int, str]) -> dict[int, str]:
+        """Every block is released, and every array held, even if there is no memory for some."""
+        context, arrays = self.executor.context, {}
+        services = f"ptr {self.address(context)}", f"ptr inttoptr (i64 {context.release} to ptr)"
+        for number, descriptor in descriptors.items():
+            kind = f"ptr {self.reference(results[number].dtype)}", f"i32 {len(results[number].shape)}"
+            arrays[number] = self.call("ptr", "take_over", f"ptr {descriptor}", *kind, *services)
+        for array in arrays.values():
+            is_null = self.let(f"icmp eq ptr {array}, null")
+            with self.unless(f"xor i1 {is_null}, true"):
+                self.call("void", "Py_IncRef", f"ptr {self.reference(None)}")
+            self.hold(self.let(f"select i1 {is_null}, ptr {self.reference(None)}, ptr {array}"))
+        for array in arrays.values():
+            self.require(f"icmp ne ptr {array}, null", "fail")
+        return arrays
+
+    def delivered(self, array: str, result: Result) -> str:
+        if result.python:
+            return self.apply(np.ndarray.item, [array])
+        if not result.scalar:
+            return array
+        self.call("void", "Py_IncRef", f"ptr {array}")  # which NumPy takes over
+        return self.own(self.call("ptr", "PyArray_Return", f"ptr {array}"))
+
+    def apply(self, function: Callable[..., Any] | None, operands: Sequence[str]) -> str:
+        """As a `Make`."""
+        typed = [f"ptr {each}" for each in operands]
+        if function is None:
+            return self.own(self.call("ptr", "PyTuple_Pack", f"i64 {len(typed)}", *typed, fixed=1))
+        if function in _SETTERS:
+            self.require(f"icmp eq i32 {self.call('i32', _SETTERS[function], *typed)}, 0", "fail")
+            return self.reference(None)
+        passed = f"ptr {self.on_stack(typed)}", f"i64 {len(typed)}", "ptr null"
+        return self.own(self.call("ptr", "PyObject_Vectorcall", f"ptr {self.reference(function)}", *passed))
+
+    def give(self, structure: Structure, results: Sequence[str], objects: Sequence[str]) -> None:
+        made: list[str] = []
+        values = {"result": results, "made": made, "place": objects}
+
+        def value(operand: Operand) -> str:
+            is_plain = operand.source == "value"
+            return self.reference(operand.which) if is_plain else values[operand.source][operand.which]
+
+        for make in (*structure.makes, *structure.bindings):
+            made.append(self.apply(make.function, list(map(value, make.operands))))
+        self.call("void", "Py_IncRef", f"ptr {value(structure.returned)}")
+        self.leave(value(structure.returned))

@@ -2,7 +2,7 @@
 
 from lanewise.frozen import frozen
 from lanewise.ir.node import node
-from lanewise.trace.signature import Structure
+from lanewise.trace.structure import Structure
 
 
 @node
@@ -31,4 +31,4 @@ class Usage:
 
     def suits(self, structure: Structure) -> bool:
         """A kernel may give more results at one shape than at another."""
-        return self.out_types is None or len(self.out_types) == len(structure.results)
+        return self.out_types is None or len(self.out_types) == structure.outs

@@ -28,6 +28,8 @@ class GuardWriter:
     def function(self, header: str) -> str:
         self.do("miss:")
         self.leave(MISS)
+        self.do("fail:")
+        self.leave("null")
         held = f"%held = alloca [{self._held + 1} x ptr]", "store ptr null, ptr %held"
         body = "\n".join([*self._allocas, *held, *self._lines])
         return "\n".join([*self._declarations.values(), f"define {header} nounwind {{", body, "}"])
@@ -38,6 +40,11 @@ class GuardWriter:
         self._held += 1
         self.do(f"store ptr null, ptr {self.slot('%held', self._held)}")
         return value
+
+    def own(self, value: str, otherwise: str = "fail") -> str:
+        """Holds a new reference, which is null after an error."""
+        self.require(f"icmp ne ptr {value}, null", otherwise)
+        return self.hold(value)
 
     def leave(self, result: str) -> None:
         if self._held:
@@ -52,9 +59,10 @@ class GuardWriter:
         self.do(f"{name} = {instruction}")
         return name
 
-    def call(self, result: str, name: str, *arguments: str, variadic: bool = False) -> str:
-        """Each argument is a type and a value. A variadic function has one fixed parameter."""
-        parameters = "ptr, ..." if variadic else ", ".join(argument.split()[0] for argument in arguments)
+    def call(self, result: str, name: str, *arguments: str, fixed: int | None = None) -> str:
+        """Each argument is a type and a value. A variadic function has `fixed` parameters."""
+        kinds = [argument.split()[0] for argument in arguments]
+        parameters = ", ".join(kinds if fixed is None else [*kinds[:fixed], "..."])
         self._declarations[name] = f"declare {result} @{name}({parameters})"
         instruction = f"call {result} ({parameters}) @{name}({', '.join(arguments)})"
         if result == "void":
@@ -62,10 +70,10 @@ class GuardWriter:
             return ""
         return self.let(instruction)
 
-    def require(self, condition: str) -> None:
-        """`condition` is an instruction that gives an i1."""
+    def require(self, condition: str, otherwise: str = "miss") -> None:
+        """`condition` is an instruction that gives an i1. "fail" leaves with an exception."""
         label = f"passed{next(self._numbers)}"
-        self.do(f"br i1 {self.let(condition)}, label %{label}, label %miss")
+        self.do(f"br i1 {self.let(condition)}, label %{label}, label %{otherwise}")
         self.do(f"{label}:")
 
     @contextmanager

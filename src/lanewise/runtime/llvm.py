@@ -135,12 +135,17 @@ class Library:
 
 
 def compile_glue(
-    ir: str, exports: Iterable[str], imports: Mapping[str, int] | None = None, *, cached: bool = True
+    ir: str,
+    exports: Iterable[str],
+    imports: Mapping[str, int] | None = None,
+    *,
+    cached: bool = True,
+    optimise: bool = False,
 ) -> Library:
-    """Load the runtime's own IR. Optimising it would cost milliseconds to save nanoseconds."""
+    """Load the runtime's own IR. Optimising it usually costs milliseconds to save nanoseconds."""
     any_host = LlvmMachine(_process_triple(), "", "")
     generate = cached_object_code if cached else object_code
-    return Library(generate(ir, any_host, optimise=False), exports, imports)
+    return Library(generate(ir, any_host, optimise=optimise), exports, imports)
 
 
 @cache

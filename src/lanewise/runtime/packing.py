@@ -1,6 +1,7 @@
 """Packed copies of constants: made once, shared between specialisations, and freed with the constants."""
 
 import weakref
+from array import array
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ class _Shared:
 # By what was packed and how. Each entry lives as long as some `Packs` uses it.
 _shared: dict[Hashable, weakref.ref[_Shared]] = {}
 
-Key = tuple[int, ...]
+Key = bytes  # of int64s, which the warm call makes and hashes at once
 
 
 class Packs:
@@ -38,7 +39,7 @@ class Packs:
         if not all(position in call.constants for position in self.positions):
             return pack(call)  # a plain array may have changed since the last call
         constants = [call.constants[position] for position in self.positions]
-        key = (*map(id, constants), *(call.sizes[size] for size in self.sizes))
+        key = array("q", [*map(id, constants), *(call.sizes[size] for size in self.sizes)]).tobytes()
         if key not in self.table:
             with COMPILER_LOCK:
                 self._add(key, constants, lambda: pack(call))

@@ -6,6 +6,7 @@
 declare i32 @PyErr_ExceptionMatches(ptr)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare i32 @PyObject_IsTrue(ptr)
+declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare i32 @memcmp(ptr, ptr, i64)
 
 ; After a fetch gave null: a new reference to Missing, if that was because there is nothing to find.
@@ -87,4 +88,92 @@ drop:
 
 done:
   ret void
+}
+
+; Whether an ndarray is as %expected says: a dtype, a flag that it must have, a rank, and then a shape.
+define i1 @laid(ptr %array, ptr %expected) nounwind {
+entry:
+  %array.rank = getelementptr %Array, ptr %array, i32 0, i32 2
+  %array.shape = getelementptr %Array, ptr %array, i32 0, i32 3
+  %array.dtype = getelementptr %Array, ptr %array, i32 0, i32 6
+  %array.flags = getelementptr %Array, ptr %array, i32 0, i32 7
+  %expected.flag = getelementptr i64, ptr %expected, i64 1
+  %expected.rank = getelementptr i64, ptr %expected, i64 2
+  %expected.shape = getelementptr i64, ptr %expected, i64 3
+  %rank = load i32, ptr %array.rank
+  %shape = load ptr, ptr %array.shape
+  %flags = load i32, ptr %array.flags
+  %flag = load i32, ptr %expected.flag
+  %wanted.rank = load i32, ptr %expected.rank
+  %set = and i32 %flags, %flag
+  %has.flag = icmp ne i32 %set, 0
+  %has.rank = icmp eq i32 %rank, %wanted.rank
+  %plausible = and i1 %has.flag, %has.rank
+  br i1 %plausible, label %next, label %no
+
+next:
+  %axis = phi i32 [ 0, %entry ], [ %axis.next, %compare ]
+  %more = icmp slt i32 %axis, %rank
+  br i1 %more, label %compare, label %type
+
+compare:
+  %size.place = getelementptr i64, ptr %shape, i32 %axis
+  %wanted.place = getelementptr i64, ptr %expected.shape, i32 %axis
+  %size = load i64, ptr %size.place
+  %wanted = load i64, ptr %wanted.place
+  %axis.next = add i32 %axis, 1
+  %same = icmp eq i64 %size, %wanted
+  br i1 %same, label %next, label %no
+
+type:
+  %dtype = load ptr, ptr %array.dtype
+  %wanted.dtype = load ptr, ptr %expected
+  %identical = icmp eq ptr %dtype, %wanted.dtype
+  br i1 %identical, label %yes, label %ask
+
+ask:
+  %verdict = call i32 @PyObject_RichCompareBool(ptr %dtype, ptr %wanted.dtype, i32 2)
+  %equal = icmp eq i32 %verdict, 1
+  ret i1 %equal
+
+yes:
+  ret i1 true
+
+no:
+  ret i1 false
+}
+
+; Whether each of the first %changed of %objects is there only once.
+define i1 @apart(ptr %objects, i64 %changed, i64 %count) nounwind {
+entry:
+  br label %next
+
+next:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %scan ]
+  %index.next = add i64 %index, 1
+  %more = icmp slt i64 %index, %changed
+  br i1 %more, label %pick, label %yes
+
+pick:
+  %place = getelementptr ptr, ptr %objects, i64 %index
+  %object = load ptr, ptr %place
+  br label %scan
+
+scan:
+  %later = phi i64 [ %index.next, %pick ], [ %later.next, %compare ]
+  %left = icmp slt i64 %later, %count
+  br i1 %left, label %compare, label %next
+
+compare:
+  %other.place = getelementptr ptr, ptr %objects, i64 %later
+  %other = load ptr, ptr %other.place
+  %later.next = add i64 %later, 1
+  %same = icmp eq ptr %object, %other
+  br i1 %same, label %no, label %scan
+
+yes:
+  ret i1 true
+
+no:
+  ret i1 false
 }

@@ -3,7 +3,7 @@
 import ctypes
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -14,6 +14,7 @@ from lanewise.runtime.guards import GuardWriter
 from lanewise.trace.patterns import ArrayPattern
 from lanewise.trace.state import (
     MISSING,
+    Apart,
     Equals,
     Fetch,
     Holds,
@@ -28,6 +29,14 @@ from lanewise.trace.state import (
     itself,
 )
 
+
+def _word_of_array() -> int:
+    """Where a constant keeps its array, which each version of Python decides."""
+    example = Constant(np.zeros(0))
+    words = (ctypes.c_size_t * (Constant.__basicsize__ // 8)).from_address(id(example))
+    return list(words).index(id(example._array))
+
+
 # A PyObject ends with its type. Counting in words from its start:
 HEAD_WORDS = object.__basicsize__ // 8
 _TUPLE_GAP = tuple.__basicsize__ // 8 - HEAD_WORDS - 1  # between its size and its items: a hash, from 3.14
@@ -36,6 +45,9 @@ LAYOUTS = f"""%Head = type [{HEAD_WORDS} x i64]
 TYPE = HEAD_WORDS - 1
 VALUE = HEAD_WORDS  # of a float and of a NumPy scalar
 DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(HEAD_WORDS, HEAD_WORDS + 7)  # of an ndarray
+
+TUPLE_ITEMS = HEAD_WORDS + 1 + _TUPLE_GAP
+CONSTANT_ARRAY = _word_of_array()
 
 CONTIGUOUS = {"C": 0x1, "F": 0x2}
 PY_EQ = 2
@@ -56,6 +68,10 @@ _CAN_BORROW = "t" not in sys.abiflags  # without the GIL, another thread might f
 
 
 class StateWriter(GuardWriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._layouts: dict[object, ctypes.Array[ctypes.c_char]] = {}
+
     def guard_type(self, value: str, kind: type) -> None:
         self.require(f"icmp eq ptr {self.load('ptr', value, TYPE)}, {self.reference(kind)}")
 
@@ -96,18 +112,27 @@ class StateWriter(GuardWriter):
         return [self.load("i64", values, axis) for axis in range(rank)]
 
     def array_of(self, value: str, kind: type) -> str:
-        if not issubclass(kind, Constant):
-            return value
-        array = self.call("ptr", "PyObject_GetAttr", f"ptr {value}", f"ptr {self.reference('_array')}")
-        self.call("void", "Py_DecRef", f"ptr {array}")  # the constant keeps it alive
-        return array
+        return self.load("ptr", value, CONSTANT_ARRAY) if issubclass(kind, Constant) else value
 
-    def guard_state(self, state: State, examples: Sequence[Any], arguments: Sequence[str]) -> list[str]:
-        """Gives the object at each place. `examples` are those of a call for which the state holds."""
+    def guard_state(
+        self, state: State, examples: Sequence[Any], arguments: Sequence[str], kept: Iterable[int] = ()
+    ) -> list[str]:
+        """Gives the object at each place, of which inputs and those in `kept` live until the function leaves.
+
+        `examples` are those of a call for which the state holds.
+        """
         objects = [self.reference(examples[0]), *arguments]
         known = {0}  # the places that hold their examples at every call
         lasting = _lasting(state.steps, len(objects)) | {*state.inputs, *(place for _, place in state.sizes)}
+        lasting.update(kept)
         for step in state.steps:
+            if isinstance(step, Apart):
+                everything = self.on_stack(
+                    [f"ptr {objects[place]}" for place in (*step.changed, *step.others)]
+                )
+                counts = f"i64 {len(step.changed)}", f"i64 {len(step.changed) + len(step.others)}"
+                self.require(f"or i1 {self.call('i1', 'apart', f'ptr {everything}', *counts)}, false")
+                continue
             example = examples[step.place]
             if isinstance(step, Fetch):
                 if step.function is itself or (step.place in known and _is_fixed(step, example)):
@@ -181,6 +206,11 @@ class StateWriter(GuardWriter):
         return self.guard_pattern(array, step.pattern)
 
     def guard_pattern(self, array: str, pattern: ArrayPattern) -> None:
+        if isinstance(pattern.layout, str) and all(isinstance(size, int) for size in pattern.shape):
+            expected = self._layouts.setdefault((id(pattern.dtype), pattern), _described(pattern))
+            self.referents.append(pattern.dtype)
+            fits = self.call("i1", "laid", f"ptr {array}", f"ptr {self.address(expected)}")
+            return self.require(f"or i1 {fits}, false")
         for extent, value in zip(pattern.shape, self.extents(array, SHAPE, len(pattern.shape)), strict=True):
             self.bind(extent, value)
         if isinstance(pattern.layout, tuple):
@@ -196,10 +226,19 @@ class StateWriter(GuardWriter):
         self.require(f"icmp ne i32 {self.let(f'and i32 {flags}, {flag}')}, 0")
 
 
+def _described(pattern: ArrayPattern) -> ctypes.Array[ctypes.c_char]:
+    """For state.ll's @laid."""
+    words = id(pattern.dtype), CONTIGUOUS[str(pattern.layout)], len(pattern.shape), *pattern.shape
+    return ctypes.create_string_buffer(np.array(words, np.int64).tobytes())
+
+
 def _lasting(steps: Sequence[Step], count: int) -> set[int]:
     """The places that are used after another fetch, which may run Python. There are `count` at first."""
     lasting, pinned = set(), set()
     for step in steps:
+        if isinstance(step, Apart):
+            lasting.update(step.changed, step.others)
+            continue
         if isinstance(step, Is):
             pinned.add(step.place)
         if step.place not in pinned and (isinstance(step, Fetch) or step.place != count - 1):

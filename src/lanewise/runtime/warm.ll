@@ -3,25 +3,26 @@
 ; state_guards.py defines %Head, which is CPython's PyObject. warm.py gives the addresses of NumPy's functions.
 
 %Array = type { %Head, ptr, i32, ptr, ptr, ptr, ptr, i32 } ; data, rank, shape, strides, base, dtype, flags
+%Span = type { i64, i64, i64 }
 %Link = type { ptr, ptr } ; the next link, an entry
 
 @PyArray_Type = external global i8
-@Py_Ellipsis = external global i8
+@Py_None = external global i8
 
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare void @PyErr_Clear()
 declare ptr @PyErr_Occurred()
 declare ptr @PyLong_AsVoidPtr(ptr)
-declare i32 @PyObject_SetItem(ptr, ptr, ptr)
+declare i32 @PyErr_BadArgument()
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
-declare i32 @enter(ptr, ptr, ptr, ptr)
+declare ptr @memcpy(ptr, ptr, i64)
 
 ; A METH_FASTCALL | METH_KEYWORDS function. %self holds the slow call and the address of the first link.
-; An entry gives 1 for a call that isn't its own, and for a failure: the slow call explains those.
-; An exception that it leaves set, as a signal's handler may, ends the call.
+; An entry gives 1 for a call that isn't its own, and only if the kernel has done nothing yet.
+; An exception that it leaves set ends the call.
 define ptr @dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) nounwind {
 entry:
   %address = call ptr @PyTuple_GetItem(ptr %self, i64 1)
@@ -114,22 +115,28 @@ allocated:
   ret ptr %fresh
 }
 
-; The address of an array's lowest byte, and the one after its highest. Meaningless if it is empty.
+define internal i64 @itemsize(ptr %array) alwaysinline nounwind {
+entry:
+  %array.dtype = getelementptr %Array, ptr %array, i32 0, i32 6
+  %dtype = load ptr, ptr %array.dtype
+  ; NumPy 2's PyArray_Descr: scalar type, four chars, type number, flags, item size
+  %dtype.itemsize = getelementptr { %Head, ptr, [4 x i8], i32, i64, i64 }, ptr %dtype, i32 0, i32 5
+  %itemsize = load i64, ptr %dtype.itemsize
+  ret i64 %itemsize
+}
+
+; The address of an array's lowest byte, and the one after its highest. Both are 0 if it is empty.
 define internal { i64, i64 } @span(ptr %array) nounwind {
 entry:
   %array.data = getelementptr %Array, ptr %array, i32 0, i32 1
   %array.rank = getelementptr %Array, ptr %array, i32 0, i32 2
   %array.shape = getelementptr %Array, ptr %array, i32 0, i32 3
   %array.strides = getelementptr %Array, ptr %array, i32 0, i32 4
-  %array.dtype = getelementptr %Array, ptr %array, i32 0, i32 6
   %data = load i64, ptr %array.data
   %rank = load i32, ptr %array.rank
   %shape = load ptr, ptr %array.shape
   %strides = load ptr, ptr %array.strides
-  %dtype = load ptr, ptr %array.dtype
-  ; NumPy 2's PyArray_Descr: scalar type, four chars, type number, flags, item size
-  %dtype.itemsize = getelementptr { %Head, ptr, [4 x i8], i32, i64, i64 }, ptr %dtype, i32 0, i32 5
-  %itemsize = load i64, ptr %dtype.itemsize
+  %itemsize = call i64 @itemsize(ptr %array)
   %first.end = add i64 %data, %itemsize
   br label %next
 
@@ -153,7 +160,11 @@ widen:
   %low.next = add i64 %low, %down
   %high.next = add i64 %high, %up
   %axis.next = add i32 %axis, 1
-  br label %next
+  %empty = icmp eq i64 %size, 0
+  br i1 %empty, label %nothing, label %next
+
+nothing:
+  ret { i64, i64 } zeroinitializer
 
 done:
   %half = insertvalue { i64, i64 } poison, i64 %low, 0
@@ -161,74 +172,198 @@ done:
   ret { i64, i64 } %both
 }
 
-; Runs the kernel without the GIL, once %outputs, a part of %buffers, points into the %count %results.
-; Unless that gives 0, the results are released.
-define i32 @execute(ptr %run, ptr %buffers, ptr %sizes, ptr %context, ptr %outputs, ptr %results, i64 %count) nounwind {
+; Whether a written array may share memory with another of %arrays, or with itself. %written has a byte for
+; each, and %spans room for a %Span. They come in the order that their addresses had in one call, so that
+; sorting them by insertion usually moves none.
+define i1 @overlap(ptr %arrays, ptr %written, i64 %count, ptr %spans) nounwind {
 entry:
   br label %next
 
 next:
-  %index = phi i64 [ 0, %entry ], [ %index.next, %point ]
-  %more = icmp slt i64 %index, %count
-  br i1 %more, label %check, label %start
-
-check:
-  %result.place = getelementptr ptr, ptr %results, i64 %index
-  %result = load ptr, ptr %result.place
-  %absent = icmp eq ptr %result, null
-  br i1 %absent, label %release, label %point
-
-point:
-  %result.data = getelementptr %Array, ptr %result, i32 0, i32 1
-  %data = load ptr, ptr %result.data
-  %output.place = getelementptr ptr, ptr %outputs, i64 %index
-  store ptr %data, ptr %output.place
+  %index = phi i64 [ 0, %entry ], [ %index.next, %insert ]
   %index.next = add i64 %index, 1
+  %more = icmp slt i64 %index, %count
+  br i1 %more, label %measure, label %sweep
+
+measure:
+  %place = getelementptr ptr, ptr %arrays, i64 %index
+  %written.place = getelementptr i8, ptr %written, i64 %index
+  %array = load ptr, ptr %place
+  %written.byte = load i8, ptr %written.place
+  %span = call { i64, i64 } @span(ptr %array)
+  %low = extractvalue { i64, i64 } %span, 0
+  %high = extractvalue { i64, i64 } %span, 1
+  %array.flags = getelementptr %Array, ptr %array, i32 0, i32 7
+  %flags = load i32, ptr %array.flags
+  %orders = and i32 %flags, 3
+  %strided = icmp eq i32 %orders, 0
+  %is.written = icmp ne i8 %written.byte, 0
+  %doubtful = and i1 %strided, %is.written
+  br i1 %doubtful, label %inspect, label %look
+
+inspect:
+  %folded = call i1 @overlaps_itself(ptr %array)
+  br i1 %folded, label %yes, label %look
+
+look:
+  %gap = phi i64 [ %index, %measure ], [ %index, %inspect ], [ %before, %shift ]
+  %gap.place = getelementptr %Span, ptr %spans, i64 %gap
+  %before = sub i64 %gap, 1
+  %first = icmp eq i64 %gap, 0
+  br i1 %first, label %insert, label %compare
+
+compare:
+  %before.place = getelementptr %Span, ptr %spans, i64 %before
+  %before.low = load i64, ptr %before.place
+  %later = icmp ugt i64 %before.low, %low
+  br i1 %later, label %shift, label %insert
+
+shift:
+  %moved = load %Span, ptr %before.place
+  store %Span %moved, ptr %gap.place
+  br label %look
+
+insert: ; the third word is 0 unless it is written
+  %written.high = select i1 %is.written, i64 %high, i64 0
+  %one = insertvalue %Span poison, i64 %low, 0
+  %two = insertvalue %Span %one, i64 %high, 1
+  %three = insertvalue %Span %two, i64 %written.high, 2
+  store %Span %three, ptr %gap.place
   br label %next
 
-start:
-  %status = call i32 @enter(ptr %run, ptr %buffers, ptr %sizes, ptr %context)
-  %failed = icmp ne i32 %status, 0
-  br i1 %failed, label %release, label %done
+sweep:
+  %at = phi i64 [ 0, %next ], [ %at.next, %test ]
+  %reach = phi i64 [ 0, %next ], [ %reach.next, %test ]
+  %written.reach = phi i64 [ 0, %next ], [ %written.reach.next, %test ]
+  %left = icmp slt i64 %at, %count
+  br i1 %left, label %test, label %no
 
-done:
-  ret i32 0
+test:
+  %at.place = getelementptr %Span, ptr %spans, i64 %at
+  %own = load %Span, ptr %at.place
+  %own.low = extractvalue %Span %own, 0
+  %own.high = extractvalue %Span %own, 1
+  %own.written = extractvalue %Span %own, 2
+  %writes = icmp ne i64 %own.written, 0
+  %limit = select i1 %writes, i64 %reach, i64 %written.reach
+  %reach.next = call i64 @llvm.umax.i64(i64 %reach, i64 %own.high)
+  %written.reach.next = call i64 @llvm.umax.i64(i64 %written.reach, i64 %own.written)
+  %at.next = add i64 %at, 1
+  %meets = icmp ult i64 %own.low, %limit
+  br i1 %meets, label %yes, label %sweep
 
-release:
-  %left = phi i64 [ %count, %check ], [ %count, %start ], [ %last, %drop ]
-  %any = icmp sgt i64 %left, 0
-  br i1 %any, label %drop, label %released
+yes:
+  ret i1 true
 
-drop: ; Py_DecRef takes null too
-  %last = sub i64 %left, 1
-  %last.place = getelementptr ptr, ptr %results, i64 %last
-  %unwanted = load ptr, ptr %last.place
-  call void @Py_DecRef(ptr %unwanted)
-  br label %release
-
-released:
-  ret i32 1
+no:
+  ret i1 false
 }
 
-; Trades the reference to %result for one to %out, copying unless they are one array. Null on an error.
-define ptr @deliver(ptr %result, ptr %out) nounwind {
+; True unless the stride of each axis that is longer than 1 clears the span of all whose strides are no greater.
+define internal i1 @overlaps_itself(ptr %array) nounwind {
 entry:
-  %direct = icmp eq ptr %result, %out
-  br i1 %direct, label %done, label %copy
+  %array.rank = getelementptr %Array, ptr %array, i32 0, i32 2
+  %array.shape = getelementptr %Array, ptr %array, i32 0, i32 3
+  %array.strides = getelementptr %Array, ptr %array, i32 0, i32 4
+  %rank = load i32, ptr %array.rank
+  %shape = load ptr, ptr %array.shape
+  %strides = load ptr, ptr %array.strides
+  %itemsize = call i64 @itemsize(ptr %array)
+  br label %next
+
+next:
+  %axis = phi i32 [ 0, %entry ], [ %axis.next, %judge ]
+  %axis.next = add i32 %axis, 1
+  %more = icmp slt i32 %axis, %rank
+  br i1 %more, label %pick, label %no
+
+pick:
+  %size.place = getelementptr i64, ptr %shape, i32 %axis
+  %stride.place = getelementptr i64, ptr %strides, i32 %axis
+  %size = load i64, ptr %size.place
+  %signed = load i64, ptr %stride.place
+  %stride = call i64 @llvm.abs.i64(i64 %signed, i1 false)
+  br label %add
+
+add:
+  %other = phi i32 [ 0, %pick ], [ %other.next, %add ]
+  %reach = phi i64 [ %itemsize, %pick ], [ %reach.next, %add ]
+  %other.size.place = getelementptr i64, ptr %shape, i32 %other
+  %other.stride.place = getelementptr i64, ptr %strides, i32 %other
+  %other.size = load i64, ptr %other.size.place
+  %other.signed = load i64, ptr %other.stride.place
+  %other.stride = call i64 @llvm.abs.i64(i64 %other.signed, i1 false)
+  %steps = sub i64 %other.size, 1
+  %other.reach = mul i64 %steps, %other.stride
+  %smaller = icmp ule i64 %other.stride, %stride
+  %another = icmp ne i32 %other, %axis
+  %counts = and i1 %smaller, %another
+  %part = select i1 %counts, i64 %other.reach, i64 0
+  %reach.next = add i64 %reach, %part
+  %other.next = add i32 %other, 1
+  %left = icmp slt i32 %other.next, %rank
+  br i1 %left, label %add, label %judge
+
+judge:
+  %long = icmp sgt i64 %size, 1
+  %short = icmp ult i64 %stride, %reach.next
+  %folded = and i1 %long, %short
+  br i1 %folded, label %yes, label %next
+
+yes:
+  ret i1 true
+
+no:
+  ret i1 false
+}
+
+; A new reference to an array with the bytes that a kernel has handed over, or null with an exception set.
+; %descriptor has their address, their number and the extents. The block is released in either case.
+define ptr @take_over(ptr %descriptor, ptr %dtype, i32 %rank, ptr %context, ptr %release) nounwind {
+entry:
+  %descriptor.bytes = getelementptr i64, ptr %descriptor, i64 1
+  %shape = getelementptr i64, ptr %descriptor, i64 2
+  %block = load ptr, ptr %descriptor
+  %bytes = load i64, ptr %descriptor.bytes
+  call void @Py_IncRef(ptr %dtype)
+  %fresh = call ptr @PyArray_NewFromDescr(
+      ptr @PyArray_Type, ptr %dtype, i32 %rank, ptr %shape, ptr null, ptr null, i32 0, ptr null)
+  %failed = icmp eq ptr %fresh, null
+  br i1 %failed, label %done, label %copy
 
 copy:
-  %error = call i32 @PyObject_SetItem(ptr %out, ptr @Py_Ellipsis, ptr %result)
-  call void @Py_DecRef(ptr %result)
-  %failed = icmp ne i32 %error, 0
-  br i1 %failed, label %fail, label %copied
-
-copied:
-  call void @Py_IncRef(ptr %out)
+  %fresh.data = getelementptr %Array, ptr %fresh, i32 0, i32 1
+  %data = load ptr, ptr %fresh.data
+  call ptr @memcpy(ptr %data, ptr %block, i64 %bytes)
   br label %done
 
 done:
-  ret ptr %out
+  call void %release(ptr %context, ptr %block)
+  ret ptr %fresh
+}
 
-fail:
+; A METH_FASTCALL | METH_KEYWORDS function for a kernel's `__get__`. %self makes a bound one.
+define ptr @bind(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) nounwind {
+entry:
+  %given = icmp sge i64 %positional, 2
+  br i1 %given, label %look, label %refuse
+
+look:
+  %kernel = load ptr, ptr %arguments
+  %instance.place = getelementptr ptr, ptr %arguments, i64 1
+  %instance = load ptr, ptr %instance.place
+  %of.class = icmp eq ptr %instance, @Py_None
+  br i1 %of.class, label %itself, label %bound
+
+itself:
+  call void @Py_IncRef(ptr %kernel)
+  ret ptr %kernel
+
+bound:
+  %method = call ptr @PyObject_Vectorcall(ptr %self, ptr %arguments, i64 2, ptr null)
+  ret ptr %method
+
+refuse:
+  call i32 @PyErr_BadArgument()
   ret ptr null
 }

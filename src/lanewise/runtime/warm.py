@@ -17,7 +17,17 @@ from lanewise.trace.state import ABSENCES, MISSING
 
 METH_FASTCALL, METH_KEYWORDS = 0x80, 0x2
 NUMPY_FUNCTIONS = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94}  # places in NumPy's C API table
-HELPERS = ("destination", "execute", "deliver", "absence", "passes", "same_items", "release")
+HELPERS = (
+    "destination",
+    "overlap",
+    "take_over",
+    "absence",
+    "apart",
+    "laid",
+    "passes",
+    "same_items",
+    "release",
+)
 
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -46,7 +56,7 @@ class Loaded(NamedTuple):
 
 def loaded(entry: Entry) -> Loaded:
     # It holds addresses, and so isn't cached.
-    return Loaded(compile_glue(entry.ir, ["attempt"], _shared_code()[1], cached=False), entry)
+    return Loaded(compile_glue(entry.ir, ["attempt"], _shared_code().symbols, cached=False), entry)
 
 
 def dispatcher(slow_call: Callable[..., Any], entries: Sequence[Loaded]) -> Callable[..., Any]:
@@ -55,21 +65,34 @@ def dispatcher(slow_call: Callable[..., Any], entries: Sequence[Loaded]) -> Call
         links[number - 1].next = ctypes.addressof(links[number])
         links[number].entry = each.library["attempt"]
     own = slow_call, ctypes.addressof(links), links, entries
-    call: Callable[..., Any] = _new_builtin(ctypes.addressof(_shared_code()[0]), own, None)
+    call: Callable[..., Any] = _new_builtin(ctypes.addressof(_shared_code().dispatch), own, None)
     return call
 
 
+def binder(method: type) -> Any:
+    """A `__get__` that gives `method(kernel, instance)`."""
+    return _new_builtin(ctypes.addressof(_shared_code().bind), method, None)
+
+
+class _Shared(NamedTuple):
+    dispatch: MethodDef
+    bind: MethodDef
+    symbols: dict[str, int]  # that entries use
+
+
 @cache
-def _shared_code() -> tuple[MethodDef, dict[str, int]]:
-    """The definition of the built-in, and the symbols that entries use."""
+def _shared_code() -> _Shared:
     capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
     table = ctypes.cast(capsule_pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
     imports = {name: table[place] for name, place in NUMPY_FUNCTIONS.items()}
-    imports |= {"PyArray_Type": id(np.ndarray), "Py_Ellipsis": id(...), "enter": services()["enter"]}
+    imports |= {"PyArray_Type": id(np.ndarray), "Py_None": id(None), "enter": services()["enter"]}
     imports |= {"Missing": id(MISSING), "Absences": id(ABSENCES)}
     ir = "\n".join([LAYOUTS, packaged("runtime/warm.ll"), packaged("runtime/state.ll")])
-    library = compile_glue(ir, ["dispatch", *HELPERS], imports)
-    definition = MethodDef(b"kernel", library["dispatch"], METH_FASTCALL | METH_KEYWORDS, None)
+    library = compile_glue(ir, ["dispatch", "bind", *HELPERS], imports, optimise=True)
+    dispatch, bind = (
+        MethodDef(name, library[symbol], METH_FASTCALL | METH_KEYWORDS, None)
+        for name, symbol in [(b"kernel", "dispatch"), (b"__get__", "bind")]
+    )
     # A built-in reads its definition even as the interpreter shuts down.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition, MISSING, ABSENCES)))
-    return definition, imports | {name: library[name] for name in HELPERS}
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, dispatch, bind, MISSING, ABSENCES)))
+    return _Shared(dispatch, bind, imports | {name: library[name] for name in HELPERS})

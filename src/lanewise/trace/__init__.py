@@ -6,12 +6,11 @@ from lanewise.trace.signature import (
     ArrayArgument,
     Condition,
     IntArgument,
-    Result,
     ScalarArgument,
     StaticArgument,
-    Structure,
     Traced,
 )
+from lanewise.trace.structure import Result, Structure
 from lanewise.trace.tracer import trace
 from lanewise.trace.ufuncs import erf
 from lanewise.trace.watch.captures import Changes, Watch

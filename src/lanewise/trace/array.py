@@ -67,6 +67,7 @@ class Array(Traceable):
     """`frozen` says what the array is, if it can't be written. `scalar` marks a NumPy scalar."""
 
     key: Hashable = None  # of an input that may be written
+    path: Hashable = None  # of an outer array that is compiled in, until it turns out to be written
     home: Buffer | None = None  # the memory that it lives in, on the paths where it is stored
     twins: Mapping[Array, Hashable] = {}  # the owners that Python may hold as this same one, by each's join
 
@@ -178,6 +179,9 @@ class Array(Traceable):
     def _writable_lineage(self) -> list[tuple[Array, View]]:
         if self.frozen == READ_ONLY:
             raise DomainError(located("assignment destination is read-only"))
+        if self.owner.path is not None and self.owner.path not in recording().lessons.written:
+            recording().lessons.written.add(self.owner.path)
+            raise Retrace
         if self.frozen == PICKED and recording().lessons.branches and not recording().lessons.binds:
             recording().lessons.binds = True
             raise Retrace

@@ -16,4 +16,5 @@ class Lessons:
     overlapping: bool = False  # inputs may share memory, so all are read as if they were written
     binds: bool = False  # an index from data is bound as a size, though nothing else needs steps
     written: set[Hashable] = field(default_factory=set)  # the keys of inputs
+    rebound: set[Hashable] = field(default_factory=set)  # the paths of what is read, and later bound anew
     unmerged: set[Hashable] = field(default_factory=set)  # joins where a copy can't stand for an array

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Literal, TypeAlias
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer
@@ -12,6 +13,7 @@ from lanewise.ir.program import Program
 from lanewise.ir.types import DType
 from lanewise.trace.patterns import ArrayPattern
 from lanewise.trace.state import Captured, State
+from lanewise.trace.structure import Structure
 
 
 @frozen
@@ -66,25 +68,6 @@ class Condition:
 
 
 @frozen
-class Result:
-    """One result as the user sees it.
-
-    Where `dtype` is opaque, the program's tensor is uint8 with one more axis, over each element's bytes.
-    """
-
-    shape: tuple[Index, ...]
-    dtype: DType
-    scalar: bool  # a NumPy scalar, and not an array with no axes
-
-
-@frozen
-class Structure:
-    results: tuple[Result, ...]  # one for each of the program's
-    is_tuple: bool
-    rebuild: Callable[[tuple[Any, ...]], Any] | None = None  # makes the list or named tuple that it was
-
-
-@frozen
 class Reinterpretation:
     """A `view` as a new dtype, which an argument in the other byte order would make wrong."""
 
@@ -103,3 +86,4 @@ class Traced:
     state: State  # what a call must find in Python's state
     captured: Captured  # as the trace found it
     views: tuple[Reinterpretation, ...] = ()
+    raised: Mapping[str, Exception] = field(default_factory=dict)  # the user's own, by the steps' messages

@@ -130,7 +130,20 @@ class Shared:
     expected: bool
 
 
-Step: TypeAlias = Fetch | Is | OfType | IsInt64 | Equals | Laid | Holds | Shared
+@node
+class Apart:
+    """The objects that the kernel changes are at no other of these places."""
+
+    changed: tuple[int, ...]
+    others: tuple[int, ...]
+
+    def holds(self, values: Sequence[Any]) -> bool:
+        changed = {id(values[place]) for place in self.changed}
+        others = (id(values[place]) for place in self.others)
+        return len(changed) == len(self.changed) and changed.isdisjoint(others)
+
+
+Step: TypeAlias = Fetch | Is | OfType | IsInt64 | Equals | Laid | Holds | Shared | Apart
 
 
 class Captured(NamedTuple):
@@ -138,6 +151,7 @@ class Captured(NamedTuple):
 
     inputs: Sequence[Any] = ()
     sizes: Mapping[Size, int] = {}
+    objects: Sequence[Any] = ()  # at every place
 
     def agrees_with(self, sizes: Sizes) -> bool:
         """Also adds its own. An array in a tree may share a size with an argument."""
@@ -160,6 +174,9 @@ class State:
             elif isinstance(step, Shared):
                 if (values[step.place] is values[step.other]) != step.expected:
                     return None
+            elif isinstance(step, Apart):
+                if not step.holds(values):
+                    return None
             elif isinstance(step, Laid):
                 if not step.pattern.fits(values[step.place], sizes):
                     return None
@@ -176,7 +193,12 @@ class State:
         for step in self.steps:
             if isinstance(step, Laid) and not isinstance(values[step.place], Placeholder):
                 step.pattern.fits(values[step.place], sizes)
-        return Captured([values[place] for place in self.inputs], sizes)
+        return Captured([values[place] for place in self.inputs], sizes, values)
+
+    @property
+    def compiled_in(self) -> list[int]:
+        """The places of the arrays whose contents the code has."""
+        return [step.place for step in self.steps if isinstance(step, Holds)]
 
     @property
     def nbytes(self) -> int:

@@ -9,21 +9,20 @@ import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from lanewise.errors import ArgumentError, UnsupportedError
+from lanewise.errors import ArgumentError
 from lanewise.ir.expr import Buffer, Tensor
 from lanewise.ir.index import Index, Size
 from lanewise.ir.program import Program
+from lanewise.ir.steps import Update
 from lanewise.trace import joining, products  # noqa: F401  (importing them fills the table)
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import Assumptions, sizes_in
-from lanewise.trace.choices import Choice
 from lanewise.trace.complex import python  # noqa: F401
 from lanewise.trace.complex.split import in_reals
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.fft import functions  # noqa: F401
 from lanewise.trace.inputs import layout_of, new_input
 from lanewise.trace.lessons import Lessons, Retrace
-from lanewise.trace.operands import as_array
 from lanewise.trace.paths import follow
 from lanewise.trace.recording import ACTIVE, Recording, sizes
 from lanewise.trace.records import to_bytes
@@ -32,20 +31,19 @@ from lanewise.trace.signature import (
     Argument,
     ArrayArgument,
     IntArgument,
-    Result,
     ScalarArgument,
     StaticArgument,
-    Structure,
     Traced,
 )
 from lanewise.trace.source import DEFINITION, Line, located, signature_of, unsupported
 from lanewise.trace.state import MISSING, State, is_atom
+from lanewise.trace.structure import Structure
 from lanewise.trace.table import Function, constants_of
 from lanewise.trace.value import as_tensor, make_tensor
 from lanewise.trace.watch.calls import callee
 from lanewise.trace.watch.captures import Captures, Watch
-from lanewise.trace.watch.objects import use, value
 from lanewise.trace.watch.reader import READER, Reader, reader
+from lanewise.trace.watch.results import taken_apart
 
 
 def trace(
@@ -68,10 +66,10 @@ def trace(
 
     def run(assumptions: Assumptions) -> Traced:
         while True:
-            written = len(lessons.written)
+            learnt = len(lessons.written), len(lessons.rebound)
             with contextlib.suppress(Retrace):
                 traced = run_once(assumptions)
-                if len(lessons.written) == written:
+                if (len(lessons.written), len(lessons.rebound)) == learnt:
                     return traced
 
     def run_once(assumptions: Assumptions) -> Traced:
@@ -123,11 +121,12 @@ def _run(
     returned = _returned(
         function, passed[: len(arguments)], dict(zip(keywords, passed[len(arguments) :], strict=True))
     )
-    is_tuple = isinstance(returned, tuple | list)
-    arrays = [_result(item) for item in (returned if is_tuple and returned else [returned])]
+    arrays, structure = _taken_apart(returned)
+    watching.keep_apart()
     results = _distinct_tensors(arrays)
     read = buffers_read([*results, *(tensor for step in state.steps for tensor in step.tensors)])
-    captured = {buffer: each for buffer, each in watching.captures.inputs.items() if buffer in read}
+    used = {*read, *(step.target.buffer for step in state.steps if isinstance(step, Update))}
+    captured = {buffer: each for buffer, each in watching.captures.inputs.items() if buffer in used}
     given = [*(each for _, each in named), *(each.argument for each in captured.values())]
     program = Program(
         name,
@@ -139,10 +138,6 @@ def _run(
         layouts=tuple(layout_of(each) for each in given if isinstance(each, ArrayArgument | ScalarArgument)),
         overlapping=state.lessons.overlapping,
     )
-    rebuild = list if isinstance(returned, list) else getattr(type(returned), "_make", None)
-    structure = Structure(
-        tuple(Result(array.extents, array.dtype, array.scalar) for array in arrays), is_tuple, rebuild
-    )
     places = tuple(each.place for each in captured.values())
     reads = State(tuple(watching.steps), places, tuple(watching.captures.ints.items()))
     return Traced(
@@ -153,12 +148,13 @@ def _run(
         reads,
         reads.picked(watching.values),
         tuple(state.views),
+        state.raised,
     )
 
 
 def _returned(function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     try:
-        return use(callee(function)(*arguments, **keywords))
+        return callee(function)(*arguments, **keywords)
     except RecursionError:
         raise unsupported("Recursion this deep", "Calls are inlined. Work on whole arrays instead.") from None
     except Exception as error:
@@ -214,11 +210,11 @@ def _stand_in(place: int, name: str, argument: Argument, buffers: list[Buffer]) 
             return given if is_atom(given) else reader().take(place)  # its pattern has an atom's value
 
 
-def _result(item: Any) -> Array:
-    if isinstance(item, tuple | list | dict | str | None):
-        problem = f"A kernel must return an array or a flat tuple of arrays, not {type(item).__name__}."
-        raise UnsupportedError(located(problem.replace("NoneType", "None")))
-    return item.as_usual() if isinstance(item, Choice) else as_array(value(item))
+def _taken_apart(returned: Any) -> tuple[list[Array], Structure]:
+    try:
+        return taken_apart(returned)
+    except RecursionError:
+        raise unsupported("A result that is nested so deep", "Return a flatter tree.") from None
 
 
 def _distinct_tensors(arrays: Sequence[Array]) -> tuple[Tensor, ...]:

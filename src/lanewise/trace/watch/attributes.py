@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from types import FunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
+from types import FunctionType, MemberDescriptorType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.trace.array import Array
 from lanewise.trace.scalars import PARTS, Number
 from lanewise.trace.state import MISSING, entry, is_atom
-from lanewise.trace.table import COMPUTE_OUTSIDE, Traceable
+from lanewise.trace.table import COMPUTE_OUTSIDE, Function, Traceable
 from lanewise.trace.watch.calls import callee
 from lanewise.trace.watch.captures import is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_to_methods
@@ -76,14 +76,18 @@ def plain_attribute(item: Any, name: str) -> Any:
     if isinstance(item, type) and not hasattr(type(member), "__set__") and _runs_code(inherited(item, name)):
         return _bound(active.read(item, inherited, name), None, item)
     own_entries: Any = object.__getattribute__(item, "__dict__") if kind.__dictoffset__ else {}
+    lookup = lookup_for(item)
+    if isinstance(member, MemberDescriptorType) or not hasattr(type(member), "__set__"):
+        if (new := active.pending(item, lookup, name)) is not MISSING:
+            return new
+        if isinstance(member, functools.cached_property) and name not in own_entries:
+            active.require_unchanged(item)
     comes_from_class = hasattr(type(member), "__set__") or name not in own_entries
     if comes_from_class and _runs_code(member):
         if active.is_outer(item) and kind.__dictoffset__ and not hasattr(type(member), "__set__"):
             active.read(active.read(item, object.__getattribute__, "__dict__"), entry, name)
         return _bound(_member(kind, name), item, kind)
 
-    has_lookup = any(is_users(inherited(kind, each)) for each in ("__getattr__", "__getattribute__"))
-    lookup = (type if isinstance(item, type) else object).__getattribute__ if has_lookup else getattr
     if comes_from_class and isinstance(member, MethodDescriptorType | WrapperDescriptorType):
         return lookup(item, name)  # the item's type decides it
     if active.is_outer(item):
@@ -99,6 +103,12 @@ def plain_attribute(item: Any, name: str) -> Any:
         elif isinstance(member, functools.partialmethod):
             value(member)
     return lookup(item, name)
+
+
+def lookup_for(item: object) -> Function:
+    """One that runs no `__getattr__` of the user's."""
+    has_own = any(is_users(inherited(type(item), each)) for each in ("__getattr__", "__getattribute__"))
+    return (type if isinstance(item, type) else object).__getattribute__ if has_own else getattr
 
 
 def _member(kind: type, name: str) -> Any:

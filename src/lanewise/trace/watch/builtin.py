@@ -23,8 +23,9 @@ from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import are_identical, example
 from lanewise.trace.watch.libraries import CONTAINERS, is_users, is_users_class
 from lanewise.trace.watch.lookups import lookup
-from lanewise.trace.watch.objects import use, value
+from lanewise.trace.watch.objects import current, pairs, use, value
 from lanewise.trace.watch.reader import reader, unwatched
+from lanewise.trace.watch.rebinding import can_rebind, can_rebind_entry, set_attribute, set_entry, set_plainly
 
 F = TypeVar("F", bound=Function)
 
@@ -92,6 +93,8 @@ def _hasattr(item: Any, name: str, /) -> bool:
 
 def _assigning(function: Function) -> Function:
     def assign(item: Any, name: str, /, *new: Any) -> Any:
+        if new and can_rebind(item):
+            return (set_attribute if function is setattr else set_plainly)(item, name, *new)
         before_assigning(item, name)
         return function(item, name, *new)
 
@@ -128,6 +131,7 @@ def _id(item: object, /) -> int:
 @replaces(len)
 def _len(item: Any, /) -> Any:
     if type(item) in CONTAINERS:
+        item = current(item) if reader().slots_in(item) else item
         return reader().read(item, len) if reader().is_outer(item) else len(item)
     item = use(item)
     return call(len, item) if isinstance(item, Traceable) else len(item)
@@ -141,7 +145,7 @@ def looked_up(mapping: dict[Any, Any], key: Any) -> Any:
     key = constants_of(value(key), "A key that is a run-time value")
     hash(key)
     if not is_atom(key) and not active.is_outer(key):
-        return entry(use(mapping), key)
+        return entry(current(mapping), key)
     active.pin(key)
     return active.read_number_too(mapping, entry, key)
 
@@ -151,7 +155,17 @@ def _get(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
     return default if found is MISSING else found
 
 
+def _update(mapping: dict[Any, Any], /, *others: Any, **keywords: Any) -> None:
+    if not can_rebind_entry(mapping, None):
+        reader().require_own(mapping, f"`update` on a {type(mapping).__name__} that outlives the call")
+        return dict.update(mapping, *map(pairs, others), **keywords)
+    for key, new in dict(*map(pairs, others), **keywords).items():
+        set_entry(mapping, key, new)
+    return None
+
+
 METHOD_REPLACEMENTS[dict, "get"] = _get
+METHOD_REPLACEMENTS[dict, "update"] = _update
 
 
 def _context_value(variable: ContextVar[Any], *default: Any) -> Any:
@@ -187,4 +201,4 @@ def item_of(container: Any, key: Any, /) -> Any:
         return callee(attribute(container, "__getitem__"))(key)
     if looks_up := lookup(container, "__getitem__"):
         return looks_up(key)
-    return use(container)[value(key)]
+    return current(container)[value(key)]

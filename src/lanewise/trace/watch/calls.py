@@ -41,7 +41,16 @@ from lanewise.trace.watch.functions import inherited, lend_hooks, lend_to_method
 from lanewise.trace.watch.kinds import example
 from lanewise.trace.watch.libraries import is_in, is_pure, is_users, is_users_class, module_of, package_of
 from lanewise.trace.watch.lookups import lookup
-from lanewise.trace.watch.objects import attributes_of, require_transparent, use, value
+from lanewise.trace.watch.objects import (
+    Live,
+    attributes_of,
+    contents,
+    current,
+    pairs,
+    require_transparent,
+    use,
+    value,
+)
 from lanewise.trace.watch.reader import effect, impurity, reader, unwatched
 
 REPLACEMENTS: dict[Any, Function] = {}  # for built-in functions
@@ -69,7 +78,7 @@ def callee(function: Any) -> Any:
     if kind is MethodType:
         inner, owner = (_part(function, name) for name in ("__func__", "__self__"))
         return lookup(owner, getattr(inner, "__name__", "")) or functools.partial(callee(inner), owner)
-    if kind is functools.partial:
+    if kind is functools.partial or (issubclass(kind, functools.partial) and package_of(kind) == "lanewise"):
         inner, arguments, keywords = (_part(function, name) for name in ("func", "args", "keywords"))
         return functools.partial(callee(inner), *use(arguments), **use(keywords))
     if kind is _CACHED:
@@ -132,6 +141,7 @@ def repeated(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     given = *arguments, *keywords.values()
     for each in given:
         reader().pin(each)
+        reader().require_unchanged(each)
     how = (_called, tuple(keywords)) if keywords else (operator.call,)  # which needs no Python
     result = unwatched(reader().read, function, *how, *given)
     return unwatched(_called, function, tuple(keywords), *given) if result is MISSING else result
@@ -160,7 +170,13 @@ def _constructor(kind: type) -> Any:
     lend_to_methods(kind, ["__new__", "__init__"])
     if is_users(inherited(kind, "__init__")) or not issubclass(kind, libraries.CONTAINERS):
         return kind
-    return functools.partial(_moving, kind) if is_users_class(kind) else functools.partial(_foreign, kind)
+    if not is_users_class(kind):
+        return functools.partial(_foreign, kind)
+    if is_users(inherited(kind, "__new__")) or hasattr(kind, "_fields"):
+        return functools.partial(_moving, kind)
+    return lambda *given, **keywords: kind(
+        *map(pairs if issubclass(kind, dict) else current, given), **keywords
+    )
 
 
 def _name(function: Any) -> str:
@@ -181,16 +197,31 @@ def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: A
     require_transparent(owner)
     if not is_pure(base) or not hasattr(base, name):  # an extension's class may pass for the user's
         raise impurity(f"{_name(base if hasattr(base, name) else type(owner))}.{name}")
-    method = functools.partial(getattr(base, name), owner)
     is_container = isinstance(owner, libraries.CONTAINERS)
     if name not in libraries.READERS and (is_container or name == "__init__"):
         reader().require_own(owner, f"`{name}` on a {type(owner).__name__} that outlives the call")
+    method = getattr(base, name)
     if name in libraries.COMPARERS or not (is_container or name in libraries.MOVING_METHODS):
         value(owner)
-        return _computing(method, *arguments, **keywords)
+        return _computing(
+            functools.partial(method, current(owner) if is_container else owner), *arguments, **keywords
+        )
     if reader().is_outer(owner):
-        use(owner)
-    return _moving(method, *arguments, **keywords)
+        if isinstance(owner, dict) and name in ("keys", "values", "items"):
+            return contents(owner, functools.partial(method, *arguments, **keywords))
+        if name in ("__iter__", "__reversed__") and type(now := contents(owner)) is Live:
+            return iter(now) if name == "__iter__" else reversed(now)
+        owner = current(owner)
+    if name in libraries.KEEPERS or not is_container:
+        return _moving(functools.partial(method, owner), *arguments, **keywords)
+    return method(
+        owner,
+        *map(
+            pairs if isinstance(owner, dict) and name in ("__init__", "update", "__ior__") else current,
+            arguments,
+        ),
+        **keywords,
+    )
 
 
 def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -208,6 +239,9 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         reader().require_own(first, "A memoryview of an object that outlives the call")
     if is_in(function, libraries.MUTATORS) and arguments and not is_array(first):
         reader().require_own(first, f"{_name(function)} on an object that outlives the call")
+        if getattr(function, "__name__", "") in ("iadd", "iconcat", "ior", "setitem"):
+            for each in arguments[1:]:
+                reader().require_unchanged(each)
         return _moving(function, *arguments, **keywords)
     if is_in(function, libraries.CALLERS) and len(arguments) > (place := libraries.CALLERS[function]):
         called = arguments[place]
@@ -215,12 +249,20 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
             arguments = *arguments[:place], _callback(called), *arguments[place + 1 :]
     if is_in(function, libraries.COPIERS) and not isinstance(first, Traceable):
         lend_to_methods(type(first), ["__new__", "__init__", "__copy__", "__reduce_ex__", "__setstate__"])
+        arguments = current(first), *arguments[1:]
+        reader().require_unchanged(arguments[0])
         for each in attributes_of(first):
             if type(each) is dict:
                 use(each)
     if function is sorted and _has_distinct_keys(first):  # its values are only moved
         keywords = {key: _keyword(key, item) for key, item in keywords.items()}
-        return _moving(function, *arguments, **keywords)
+        return function(*map(current, arguments), **keywords)
+    if is_in(function, libraries.ITERATING):
+        return function(*map(contents, arguments), **keywords)
+    if is_in(function, libraries.PAIRING):
+        return function(*map(pairs, arguments), **keywords)
+    if is_in(function, {functools.reduce, tuple.__new__}) and len(arguments) > 1:
+        return function(first, contents(arguments[1]), *map(use, arguments[2:]), **keywords)
     if is_in(function, libraries.MOVERS):
         return _moving(function, *arguments, **keywords)
     if is_ufunc or package_of(maker) in libraries.NUMPY or is_in(function, FUNCTIONS):
@@ -231,9 +273,11 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _has_distinct_keys(item: Any) -> bool:
-    if type(item) is type({}.items()):
+    if type(item) is not dict and type(item := item.now() if type(item) is Live else item) is type(
+        {}.items()
+    ):
         return all(is_atom(key) for key, _ in use(item))
-    return type(item) is dict and all(map(is_atom, use(item)))
+    return type(item) is dict and all(map(is_atom, current(item)))
 
 
 def _maker(function: Any) -> Any:

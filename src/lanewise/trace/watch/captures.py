@@ -14,7 +14,7 @@ from lanewise.ir.expr import Buffer
 from lanewise.ir.failures import failure
 from lanewise.ir.index import Size
 from lanewise.ir.types import COMPLEX_TYPES, ELEMENT_TYPES, DType
-from lanewise.trace.array import Array, buffers_read
+from lanewise.trace.array import READ_ONLY, Array, buffers_read
 from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.inputs import new_input
 from lanewise.trace.patterns import ArrayPattern, Placeholder
@@ -164,13 +164,14 @@ class Captures:
         value, path, test = reader.values[place], reader.paths[place], IsInt64(place)
         if (
             self._changes
-            and self._has_hints
+            and (self._has_hints or path in recording().lessons.rebound)
             and self._varies(path, hex(value), INT_CHANGES)
             and test.passes(value)
         ):
             size = Size(f"captured{self._changes.number(path)}", None)
             if size not in self.ints:
-                sizes().hints[size], self.ints[size], self._int_paths[size] = value, place, path
+                self.ints[size], self._int_paths[size] = place, path
+                sizes().hints.update({size: value} if self._has_hints else {})
                 reader.steps.append(test)
                 self.stand(place, Integer(size.index))
         return self._stand_ins.get(place)
@@ -198,7 +199,9 @@ class Captures:
         if exact.dtype.kind in _NOT_NUMBERS:
             return self.stand(place, snapshot)
         value, is_odd = of_data(snapshot, reader.names[place]), exact.layout != "C"
-        stand_in = Array(value, scalar=is_record, frozen=CAPTURED, permuted=is_odd, strided=is_odd)
+        frozen = READ_ONLY if exact.constant else CAPTURED
+        stand_in = Array(value, scalar=is_record, frozen=frozen, permuted=is_odd, strided=is_odd)
+        stand_in.path = reader.paths[place]
         return self.stand(place, stand_in)
 
     def _as_input(self, reader: Reader, place: int, exact: ArrayPattern) -> Any:
@@ -208,7 +211,7 @@ class Captures:
             pattern, is_large = exact, True
         else:
             is_large = item.size * item.itemsize > LARGEST_COMPILED_IN
-            if is_large or reader.reaches[place]:
+            if is_large or reader.reaches[place] or recording().lessons.overlapping:
                 is_taken = self._is_open(path)
             else:
                 is_taken = self._varies(path, np.asarray(item).tobytes(), ARRAY_CHANGES)
@@ -226,8 +229,13 @@ class Captures:
         return self._take_at_each_call(reader, place, argument, is_large=is_large, is_firm=is_firm)
 
     def _is_firm(self, reader: Reader, place: int) -> bool:
-        is_passed = self._changes is not None and reader.reaches[place] is Reach.PASSED
+        lessons, path = recording().lessons, reader.paths[place]
+        changes = path in lessons.rebound or path in lessons.written
+        is_passed = self._changes is not None and (changes or reader.reaches[place] is Reach.PASSED)
         return is_passed or isinstance(reader.values[place], Placeholder)
+
+    def is_compiled_in(self, reader: Reader, item: object) -> bool:
+        return reader.has_done("contents", reader.place_of(item))
 
     def snapshot(self, reader: Reader, item: Any) -> NDArray[Any]:
         """The array's contents, which later calls must have too."""
@@ -258,11 +266,10 @@ class Captures:
         return self._changes is not None and path not in self._compiled_in
 
     def _varies(self, path: Hashable, contents: Hashable, changes: int) -> bool:
-        return (
-            self._changes is not None
-            and self._changes.count(path, contents) >= changes
-            and self._is_open(path)
-        )
+        if self._changes is None:
+            return False
+        has_changed = self._changes.count(path, contents) >= changes
+        return (has_changed or path in recording().lessons.rebound) and self._is_open(path)
 
     def _take_at_each_call(
         self,

@@ -20,8 +20,9 @@ from lanewise.trace.watch.functions import HOOKS, has_hooks, inherited
 from lanewise.trace.watch.kinds import are_identical, example
 from lanewise.trace.watch.libraries import CONTAINERS, FROZEN_DICTS, is_users, is_users_class
 from lanewise.trace.watch.lookups import lookup
-from lanewise.trace.watch.objects import is_tensor, use, value
+from lanewise.trace.watch.objects import contents, current, is_tensor, pairs, use, value
 from lanewise.trace.watch.reader import effect, reader
+from lanewise.trace.watch.rebinding import Target, can_rebind, can_rebind_entry, set_entry
 
 F = TypeVar("F", bound=Function)
 Operands: TypeAlias = tuple[Any, ...]
@@ -48,7 +49,7 @@ class Answer:
 
 @hook
 def _on_uses(_: object, *operands: Any) -> Operands:
-    return tuple(map(use, operands))
+    return tuple(map(contents, operands))
 
 
 @hook
@@ -57,6 +58,8 @@ def _on_truth(_: object, item: Any) -> Operands:
     has_method = any(is_users(inherited(kind, name)) for name in ("__bool__", "__len__"))
     if has_method or is_array(item) or not reader().is_outer(item):
         return (use(item),)
+    if reader().slots_in(item):
+        return (current(item),)
     reader().read(item, bool)
     return (item,)
 
@@ -147,6 +150,8 @@ def _on_super_attribute(name: str, function: Any, kind: type, item: object) -> O
 
 @hook
 def _on_set_attribute(name: str, item: Any) -> Operands:
+    if can_rebind(item):
+        return (Target(item),)
     before_assigning(item, name)
     return (item,)
 
@@ -166,9 +171,12 @@ def _to_change(container: Any) -> Any:
 
 @hook
 def _on_set_item(_: object, new: Any, container: Any, key: Any) -> Operands:
+    if can_rebind_entry(container, key):
+        set_entry(container, key, new)
+        return None, {}, None
     container = _to_change(container)
     computes = isinstance(container, Traceable) or is_array(container)
-    return value(new) if computes else use(new) if type(key) is slice else new, container, value(key)
+    return value(new) if computes else current(new) if type(key) is slice else new, container, value(key)
 
 
 @hook
@@ -188,7 +196,12 @@ def _on_operator(symbol: str, left: Any, right: Any) -> Operands:
         reader().require_own(left, f"`{symbol}` on a {type(left).__name__} that outlives the call")
     moves = all(isinstance(each, (*CONTAINERS, int)) or is_users_class(type(each)) for each in (left, right))
     if moves or (symbol.endswith("=") and isinstance(left, CONTAINERS)):
-        return use(left), use(right)
+        if is_users_class(type(left)) or is_users_class(type(right)):  # which may keep the other
+            for each in left, right:
+                if isinstance(each, CONTAINERS) and isinstance(left, CONTAINERS):
+                    reader().require_unchanged(each)
+            return use(left), use(right)
+        return current(left), pairs(right) if symbol == "|=" and isinstance(left, dict) else current(right)
     return value(left), value(right)
 
 

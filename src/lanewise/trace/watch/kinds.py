@@ -11,6 +11,7 @@ from lanewise.trace.patterns import Placeholder
 from lanewise.trace.scalars import Number, is_python_number
 from lanewise.trace.state import MISSING, OfType, Shared, is_atom
 from lanewise.trace.table import Traceable
+from lanewise.trace.watch.objects import Live
 from lanewise.trace.watch.reader import reader
 
 
@@ -25,6 +26,8 @@ def example(item: Any) -> Any:
             active.steps.append(OfType(place, type(active.values[place])))
         given = active.values[place]  # a copy in native byte order has a class of ours
         return np.asarray(given) if type(given).__name__ == "SwappedArray" else given
+    if type(item) is Live:
+        return item.now()
     if isinstance(item, Number):
         return item.python_type() if is_python_number(item) else np.array(item.python_type())[()]
     if isinstance(item, Array):

@@ -81,6 +81,17 @@ MOVERS |= {SimpleNamespace, collections.OrderedDict, collections.defaultdict, co
 MOVERS |= {functools.reduce, itertools.starmap, operator.call, *COPIERS, *FROZEN_DICTS}
 MOVERS |= {dataclasses.fields, tuple.__new__, object.__new__, type.__new__}
 MOVERS |= _members(itertools, "chain cycle islice pairwise product repeat zip_longest")
+# Of those, the ones that look through their arguments and keep none. The second kind takes pairs.
+ITERATING: set[Any] = {list, tuple, zip, enumerate, reversed, iter, map, filter, bool, collections.deque}
+ITERATING |= _members(itertools, "chain cycle islice pairwise product zip_longest")
+PAIRING: set[Any] = {
+    dict,
+    collections.OrderedDict,
+    collections.defaultdict,
+    itertools.starmap,
+    SimpleNamespace,
+    *FROZEN_DICTS,
+}
 # They call the argument at this place.
 CALLERS: dict[Any, int] = {itertools.accumulate: 1, itertools.groupby: 1}
 CALLERS |= dict.fromkeys([map, filter, iter, operator.call, collections.defaultdict, functools.reduce], 0)
@@ -90,6 +101,8 @@ CONVERTERS = _members(np, "array asarray ascontiguousarray")  # they make a plai
 SEQUENCES = (list, tuple, set, frozenset, collections.deque, bytearray, array)
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 CONTAINERS = (*SEQUENCES, dict, MappingProxyType, *FROZEN_DICTS, *DICT_VIEWS)
+PLAIN_BASES = (object, tuple, list, dict, collections.OrderedDict, SimpleNamespace)
+REBINDABLE = (list, dict, collections.OrderedDict, collections.defaultdict)  # their entries, if outer
 # What objects that are written in C hold, by their type's module and name.
 FIELDS = {
     ("builtins", "method"): ["__func__", "__self__"],
@@ -104,6 +117,9 @@ READERS = _words(
     "__reversed__ __contains__ __eq__ __ne__ __add__ __mul__ __or__ __repr__ __hash__"
 )
 COMPARERS = _words("index count remove sort __contains__ __eq__ __ne__ __repr__")  # they look at the items
+KEEPERS = _words(
+    "add append appendleft get insert pop send setdefault throw __setitem__"
+)  # of their arguments
 MOVING_METHODS = _words("__init__ __init_subclass__ send throw")
 
 
@@ -170,9 +186,8 @@ def is_users_class(kind: type) -> bool:
 
 def is_plain_object(item: object) -> bool:
     """Whether its attributes, and its items if it is a tuple, a list or a dict, are all that it holds."""
-    plain = (object, tuple, list, dict, collections.OrderedDict, SimpleNamespace)
     bases = [base for base in type(item).__mro__ if not is_users_class(base)]
-    return all(base in plain or package_of(base) in ("abc", "argparse", "typing") for base in bases)
+    return all(base in PLAIN_BASES or package_of(base) in ("abc", "argparse", "typing") for base in bases)
 
 
 def impure_base(kind: type) -> type | None:

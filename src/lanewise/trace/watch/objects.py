@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from lanewise.trace.recording import recording
+from lanewise.trace.source import unsupported
 from lanewise.trace.state import Equals, entry, is_atom
 from lanewise.trace.table import Traceable
 from lanewise.trace.watch.captures import exact_pattern, is_array, require_plain
@@ -21,6 +23,7 @@ from lanewise.trace.watch.libraries import (
     FIELDS,
     FROZEN_DICTS,
     IMMUTABLE,
+    REBINDABLE,
     SEQUENCES,
     impure_base,
     is_users,
@@ -33,9 +36,70 @@ _OF_CLASSES = ("__init__", "__new__", "__init_subclass__", "__del__", "__setattr
 FEW = 8  # More atoms than this in a container are compared together.
 
 
+class Live:
+    """An outer list, or a view of an outer dict, for an iterator that must see entries as they are bound."""
+
+    def __init__(self, now: Callable[[], Any]) -> None:
+        self.now = now
+
+    def __len__(self) -> int:
+        return len(self.now())
+
+    def __getitem__(self, key: Any) -> Any:
+        return list(self.now())[key]
+
+
+def current(item: Any) -> Any:
+    """For code that looks through a container at once. A copy has new bindings and run-time numbers."""
+    active = reader()
+    if type(item) is Live:
+        return item.now()
+    if not (type(item) in (tuple, *REBINDABLE) or _is_named_tuple(item)) or not active.is_outer(item):
+        return use(item)
+    _lend_to_operators(type(item))
+    parts = _parts(item, active.read_number_too)
+    real = (*_keys(item), *_values(item, _keys(item))) if isinstance(item, dict) else _elements(item)
+    if len(parts) == len(real) and all(map(operator.is_, parts, real)):
+        return item
+    if not isinstance(item, dict):
+        return list(parts) if type(item) is list else tuple.__new__(type(item), parts)
+    now, count = item.copy(), len(parts) // 2
+    now.update(zip(parts[:count], parts[count:], strict=True))
+    return now
+
+
+def contents(item: Any, view: Callable[[Any], Any] | None = None) -> Any:
+    """The same, or a `view` of it, for code that may come back for more."""
+    active = reader()
+    if type(item) is Live:
+        return item
+
+    def now() -> Any:
+        return view(current(item)) if view else current(item)
+
+    if (view or type(item) is list) and active.is_outer(item):
+        if ("entries", active.paths[active.fix(item)]) in recording().lessons.rebound:
+            return Live(now)
+        active.is_first("iterated", id(item))
+    return now()
+
+
+def pairs(item: Any) -> Any:
+    """For code that takes a mapping or pairs."""
+    is_series = type(item) in (tuple, list, Live, deque, *DICT_VIEWS) or isinstance(item, Iterator)
+    return map(current, contents(item)) if is_series else current(item)
+
+
+def with_stand_ins(item: Any) -> Any:
+    """For an array, or for those in a tuple."""
+    if (type(item) is tuple or _is_named_tuple(item)) and not is_atom(item):
+        return tuple.__new__(type(item), map(with_stand_ins, current(item)))
+    return use(item) if is_array(item) else item
+
+
 def use(item: Any) -> Any:
     """For code that looks at the item itself, and no more than moves what it holds."""
-    if isinstance(item, Traceable) or is_atom(item):
+    if isinstance(item, Traceable | Live) or is_atom(item):
         return item
     if is_array(item) or is_tensor(item):
         return _array(item)
@@ -49,8 +113,10 @@ def value(item: Any) -> Any:
         return item
     if is_array(item) or is_tensor(item):
         return _array(item)
+    if type(item) is Live:
+        return value(item.now())
     if type(item) in (tuple, list) and all(part is not item for part in _parts(item)):
-        parts = [value(part) for part in item]
+        parts = [value(part) for part in _parts(item)]
         return item if all(map(operator.is_, parts, item)) else type(item)(parts)
     if _is_named_tuple(item) and any(map(is_array, _parts(item))):
         return tuple.__new__(type(item), map(value, item))
@@ -66,7 +132,10 @@ def value(item: Any) -> Any:
 
 
 def _is_named_tuple(item: object) -> bool:
-    return isinstance(item, tuple) and hasattr(type(item), "_fields") and not type(item).__dictoffset__
+    kind = type(item)
+    if not isinstance(item, tuple) or not hasattr(kind, "_fields") or kind.__dictoffset__:
+        return False
+    return not any(is_users(inherited(kind, name)) for name in ("__getitem__", "__iter__", "__len__"))
 
 
 def is_tensor(item: object) -> bool:
@@ -125,8 +194,8 @@ def _keys(mapping: dict[Any, Any]) -> tuple[Any, ...]:
     return tuple((OrderedDict if isinstance(mapping, OrderedDict) else dict).__iter__(mapping))
 
 
-def _values(mapping: dict[Any, Any]) -> tuple[Any, ...]:
-    return tuple(dict.values(mapping))
+def _values(mapping: dict[Any, Any], keys: Sequence[Any] | None = None) -> tuple[Any, ...]:
+    return tuple(dict.values(mapping) if keys is None else (entry(mapping, key) for key in keys))
 
 
 def _elements(items: Any) -> tuple[Any, ...]:
@@ -137,21 +206,23 @@ def _pairs(mapping: Any) -> tuple[Any, ...]:
     return tuple(mapping.items())
 
 
-def _parts(item: Any) -> tuple[Any, ...]:
-    """What a container holds."""
+def _parts(item: Any, read: Callable[..., Any] | None = None) -> tuple[Any, ...]:
+    """What a container holds: of a dict, its keys and then its values."""
     if not isinstance(item, CONTAINERS):
         return ()
     active = reader()
-    is_outer = active.is_outer(item)
+    is_outer, read, slots = active.is_outer(item), read or active.read, active.slots_in(item)
     if isinstance(item, dict):
         if not is_outer:
             return (*_keys(item), *_values(item))
-        keys = _read_all(item, tuple if type(item) is dict else _keys)
-        if len(keys) > FEW and is_atom(_values(item)):
+        keys = _read_all(item, tuple if type(item) in REBINDABLE else _keys)
+        if len(keys) > FEW and is_atom(_values(item)) and not slots and not isinstance(item, OrderedDict):
             return (*keys, *active.read(item, _values))
-        return (*keys, *(active.read(item, entry, key) for key in keys))
-    if is_outer and type(item) in (tuple, list) and not (len(item) > FEW and is_atom(tuple(item))):
-        return tuple(active.read(item, operator.getitem, place) for place in range(active.read(item, len)))
+        keys = tuple(dict.fromkeys([*keys, *(slot.name for slot in slots if slot.store == id(item))]))
+        return (*keys, *(read(item, entry, key) for key in keys))
+    is_indexed = type(item) in (tuple, list) or _is_named_tuple(item)
+    if is_outer and is_indexed and (slots or not (len(item) > FEW and is_atom(_elements(item)))):
+        return tuple(read(item, operator.getitem, place) for place in range(active.read(item, len)))
     is_plain = type(item) in SEQUENCES or isinstance(item, DICT_VIEWS)
     is_mapping = isinstance(item, (MappingProxyType, *FROZEN_DICTS))
     whole = _pairs if is_mapping else tuple if is_plain else _elements
@@ -197,6 +268,8 @@ def attributes_of(item: Any) -> list[Any]:
 def _expose(item: Any, seen: set[int]) -> None:
     if id(item) in seen or isinstance(item, Traceable | ModuleType) or is_atom(item):
         return
+    if type(item) is Live:
+        raise unsupported("This use of a view of a dict whose entries are bound anew", "Make a list of it.")
     seen.add(id(item))
     active, kind = reader(), type(item)
     if isinstance(item, type):
@@ -208,6 +281,7 @@ def _expose(item: Any, seen: set[int]) -> None:
             active.captures.snapshot(active, item)
         return None
     require_transparent(item)
+    active.require_unchanged(item)
     if package_of(kind) in IMMUTABLE:  # its attributes are caches
         return None
     _lend_to_operators(kind)

@@ -6,16 +6,39 @@ The kernel's own objects need no record, and it may change them. An outer one is
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar, copy_context
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodWrapperType, ModuleType
+from dataclasses import field
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lanewise.frozen import frozen
 from lanewise.trace.patterns import Placeholder
 from lanewise.trace.source import unsupported
-from lanewise.trace.state import MISSING, Equals, Fetch, Is, OfType, Shared, Step, atom_key, is_atom, itself
+from lanewise.trace.state import (
+    MISSING,
+    Apart,
+    Equals,
+    Fetch,
+    Is,
+    OfType,
+    Shared,
+    Step,
+    atom_key,
+    entry,
+    is_atom,
+    itself,
+)
 
 if TYPE_CHECKING:
     from lanewise.trace.watch.captures import Captures
@@ -32,6 +55,37 @@ class Reach(enum.IntEnum):
     PASSED = 2  # from an argument, through tuples, lists and dicts alone
 
 
+@frozen
+class Slot:
+    """An attribute or an entry of an outer object. An attribute is an entry of the object's `__dict__`."""
+
+    store: int  # the id of the dict or the list, or of an object with slots
+    key: Hashable
+    holder: Any = field(compare=False, repr=False)
+    lookup: Callable[..., Any] = field(compare=False)
+    name: Any = field(compare=False)
+
+    @staticmethod
+    def of(holder: Any, lookup: Callable[..., Any], name: Any) -> Slot | None:
+        """The one that `lookup(holder, name)` reads, if it reads one."""
+        store = holder
+        if lookup is operator.getitem and type(holder) is list and type(name) is int:
+            name += len(holder) * (name < 0)
+        elif lookup is getattr or lookup is object.__getattribute__:
+            kind = type(holder)
+            if kind.__dictoffset__ and not isinstance(getattr(kind, name, None), MemberDescriptorType):
+                store = object.__getattribute__(holder, "__dict__")
+        elif lookup is not entry:
+            return None
+        return Slot(
+            id(store), name if is_atom(name) and type(name) is not slice else id(name), holder, lookup, name
+        )
+
+    @property
+    def is_attribute(self) -> bool:
+        return self.lookup is not entry and self.lookup is not operator.getitem
+
+
 class Reader:
     def __init__(self, function: object, arguments: Sequence[Any], captures: Captures) -> None:
         self.captures = captures
@@ -40,6 +94,7 @@ class Reader:
         self.paths: list[Hashable] = list(range(len(self.values)))  # name the places from trace to trace
         self.names = ["constant"] * len(self.values)
         self.reaches = [Reach.HELD, *[Reach.PASSED] * len(arguments)]
+        self.rebound: dict[Slot, Any] = {}  # as they stand. The objects themselves change only after a call.
         self.lent: dict[FunctionType, CodeType] = {}  # the user's own code, where ours has taken its place
         self.loaded: Any = MISSING  # what the variable that is being loaded gives
         self.silences = 0  # the blocks of `catch_warnings` that are open
@@ -55,6 +110,9 @@ class Reader:
         is_new = what not in self._done
         self._done.add(what)
         return is_new
+
+    def has_done(self, *what: Hashable) -> bool:
+        return what in self._done
 
     def place_of(self, item: object) -> int | None:
         """None for the kernel's own objects, and for atoms."""
@@ -92,14 +150,62 @@ class Reader:
             self.reaches.append(min(self.reaches[source], _reach_through(holder, function)))
         return self._fetched[source, function, key]
 
+    def fetched(self, slot: Slot) -> int | None:
+        """The place of what was there before the call, if that has been read."""
+        return self._fetched.get((self.fix(slot.holder), slot.lookup, atom_key((slot.name,))))
+
     def read(self, holder: object, function: Callable[..., Any], *arguments: Any) -> Any:
+        if (new := self.pending(holder, function, *arguments)) is not MISSING:
+            return new
         return self.take(self.fetch(holder, function, *arguments))
 
     def read_number_too(self, holder: object, function: Callable[..., Any], *arguments: Any) -> Any:
         """The same, but a number that keeps changing comes as a stand-in."""
-        place = self.fetch(holder, function, *arguments)
+        if (new := self.pending(holder, function, *arguments)) is not MISSING:
+            return new
+        return self._number_too(self.fetch(holder, function, *arguments))
+
+    def _number_too(self, place: int) -> Any:
         number = self.captures.number(self, place)
         return self.take(place) if number is None else number
+
+    def pending(self, holder: object, function: Callable[..., Any], *arguments: Any) -> Any:
+        """What the kernel has bound there, or MISSING."""
+        slot = Slot.of(holder, function, *arguments) if self.rebound and len(arguments) == 1 else None
+        if slot is None or slot not in self.rebound:
+            return MISSING
+        bound = next(each for each in self.rebound if each == slot)
+        if bound.holder is not holder:  # later calls must share that dict too
+            for each in (slot, bound):
+                if each.is_attribute:
+                    self.take(self.fetch(each.holder, object.__getattribute__, "__dict__"))
+        return self.rebound[slot]
+
+    def original(self, slot: Slot) -> Any:
+        """What a read gives while nothing is bound there, with stand-ins for arrays. MISSING if it fails."""
+        from lanewise.trace.watch.objects import with_stand_ins  # which builds on this class
+
+        return with_stand_ins(self._number_too(unwatched(self.fetch, slot.holder, slot.lookup, slot.name)))
+
+    def slots_in(self, item: object) -> list[Slot]:
+        """Those of its attributes or entries that are bound anew."""
+        slots = (slot for slot, new in self.rebound.items() if new is not MISSING)
+        return [slot for slot in slots if slot.store == id(item) or slot.holder is item]
+
+    def require_unchanged(self, item: object) -> None:
+        if self.slots_in(item):
+            raise unsupported(
+                f"This use of a {type(item).__name__}, after a part of it was bound anew,",
+                "Read its attributes or entries one by one.",
+            )
+
+    def keep_apart(self) -> None:
+        """A later call mustn't reach a changed object by a way that led to another one in this call."""
+        changed = {self.fix(slot.holder): None for slot in self.rebound}
+        kinds = {type(self.values[place]) for place in changed}
+        others = [p for p in self._places.values() if p not in changed and type(self.values[p]) in kinds]
+        if len(changed) + len(others) > 1:
+            self.steps.append(Apart(tuple(changed), tuple(others)))
 
     def take(self, place: int) -> Any:
         """The value at a place. Later calls must find there one that will do as well."""

@@ -1,0 +1,167 @@
+"""Takes apart what a function returns, and what it has bound to outer objects."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from typing import Any
+
+import numpy as np
+
+from lanewise.trace.array import Array
+from lanewise.trace.choices import Choice
+from lanewise.trace.operands import as_array
+from lanewise.trace.scalars import is_python_number
+from lanewise.trace.source import unsupported
+from lanewise.trace.state import MISSING, is_atom
+from lanewise.trace.structure import Make, Operand, Result, Structure
+from lanewise.trace.table import Function, Traceable
+from lanewise.trace.watch.captures import is_array
+from lanewise.trace.watch.libraries import IMMUTABLE, PLAIN_BASES, is_plain_object, package_of
+from lanewise.trace.watch.objects import current, slots_of, use
+from lanewise.trace.watch.reader import reader
+
+_NUMBERS = ("decimal", "fractions")  # which nothing can change
+
+
+def taken_apart(returned: Any) -> tuple[list[Array], Structure]:
+    """The arrays that the program must compute, and how they are put together again."""
+    parts = _Parts()
+    operand = parts.operand(returned)
+    leaves, parts.leaves = parts.leaves, []
+    bindings = [
+        Make(object.__setattr__ if slot.is_attribute else operator.setitem, operands)
+        for slot, new in reader().rebound.items()
+        if new is not MISSING
+        for operands in [
+            (parts.place(slot.holder), parts.operand(slot.name, is_key=True), parts.operand(new))
+        ]
+    ]
+    is_plain = leaves == [Operand("result", number) for number in range(len(leaves))]
+    is_shared = any(each.source != "value" and each in leaves for each in parts.leaves)
+    is_sized = any(result.is_sized_by_data for result in parts.results[: len(leaves)])
+    outs = len(leaves) if is_plain and not is_shared and not is_sized else None
+    return parts.arrays, Structure(tuple(parts.results), tuple(parts.makes), operand, tuple(bindings), outs)
+
+
+class _Parts:
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self.results: list[Result] = []
+        self.makes: list[Make] = []
+        self.leaves: list[Operand] = []  # at each position, with whatever may hold more
+        self._reader = reader()
+        # Code that runs elsewhere has no objects to hand back, so each leaf is a result of its own.
+        self._by_value = self._reader.captures.watch.changes is None
+        self._known: dict[int, tuple[object, Operand, list[Operand]]] = {}  # by id, with the leaves in it
+        self._open: set[int] = set()
+
+    def place(self, item: object) -> Operand:
+        return Operand("place", self._reader.fix(item))
+
+    def operand(self, item: Any, *, is_key: bool = False) -> Operand:
+        if is_key and is_atom(item):
+            return Operand("value", item)
+        if id(item) in self._known and (not self._by_value or id(item) in self._open):
+            _, operand, leaves = self._known[id(item)]
+            self.leaves += leaves
+            return operand
+        first = len(self.leaves)
+        self._open.add(id(item))
+        operand = self._new(item)
+        self._open.discard(id(item))
+        self._known[id(item)] = item, operand, self.leaves[first:]
+        return operand
+
+    def _new(self, item: Any) -> Operand:
+        is_number = isinstance(item, int | float | complex | np.generic) and not isinstance(item, str | bytes)
+        if isinstance(item, Traceable) or is_array(item) or (is_number and is_atom(item)):
+            self.leaves.append(self._leaf(item))
+            return self.leaves[-1]
+        is_outer = self._reader.is_outer(item)
+        if type(item) is not tuple and is_atom(item):
+            return Operand("value", item)
+        if is_outer and not (self._by_value and is_plain_object(item)):
+            self.leaves.append(self.place(item))
+            return self.leaves[-1]
+        if package_of(type(item)) in (*IMMUTABLE, *_NUMBERS):
+            return Operand("value", item)
+        if type(item) in (set, frozenset):
+            return self._make(type(item), self._tuple([self.operand(each, is_key=True) for each in item]))
+        if not is_plain_object(item):
+            raise unsupported(
+                f"Keeping a {type(item).__name__} after the call",
+                "Return arrays and plain values, in tuples, lists, dicts or objects of your own classes.",
+            )
+        return self._node(item)
+
+    def _leaf(self, item: Any) -> Operand:
+        active = self._reader
+        if is_atom(item):
+            fits = type(item) is not int or -(2**63) <= item < 2**63
+            return self._result(item) if self._by_value and fits else Operand("value", item)
+        if self._by_value:
+            return self._result(use(item))
+        if active.is_outer(item):
+            return self.place(item)
+        place = active.captures.places.get(id(item))
+        if place is not None and _is_itself(item, active.values[place]):
+            return Operand("place", place)
+        return self._result(item)
+
+    def _result(self, item: Any) -> Operand:
+        options = [each.item for each in item.options] if isinstance(item, Choice) else [item]
+        array = item.as_usual() if isinstance(item, Choice) else as_array(item)
+        is_python = all(map(is_python_number, options))
+        self.arrays.append(array)
+        self.results.append(Result(array.extents, array.dtype, array.scalar, is_python))
+        return Operand("result", len(self.results) - 1)
+
+    def _node(self, item: Any) -> Operand:
+        kind = type(item)
+        base: Any = next(each for each in kind.__mro__ if each in PLAIN_BASES)
+        now = current(item) if isinstance(item, tuple | list | dict) else item
+        if base is tuple:
+            made = self._tuple(list(map(self.operand, tuple.__iter__(now))))
+            made = made if kind is tuple else self._make(tuple.__new__, Operand("value", kind), made)
+        else:
+            made = self._make(kind) if kind is base else self._make(base.__new__, Operand("value", kind))
+            self._known[id(item)] = item, made, []  # what it holds may hold it
+        if base is list:
+            self._make(list.extend, made, self._tuple(list(map(self.operand, list.__iter__(now)))))
+        if base in (dict, collections.OrderedDict):
+            put = operator.setitem if kind is base else base.__setitem__
+            for key, part in base.items(now):
+                self._make(put, made, self.operand(key, is_key=True), self.operand(part))
+        for name, part in self._attributes(item):
+            self._make(object.__setattr__, made, Operand("value", name), self.operand(part))
+        return made
+
+    def _attributes(self, item: Any) -> list[tuple[str, Any]]:
+        def read(name: str) -> Any:
+            if self._reader.is_outer(item):
+                return self._reader.read(item, object.__getattribute__, name)
+            try:
+                return object.__getattribute__(item, name)
+            except AttributeError:
+                return MISSING
+
+        slots = [(name, read(name)) for name in slots_of(type(item))]
+        own = read("__dict__") if type(item).__dictoffset__ else {}
+        return [pair for pair in (*slots, *current(own).items()) if pair[1] is not MISSING]
+
+    def _tuple(self, operands: list[Operand]) -> Operand:
+        if all(each.source == "value" for each in operands):
+            return Operand("value", tuple(each.which for each in operands))
+        return self._make(None, *operands)
+
+    def _make(self, function: Function | None, *operands: Operand) -> Operand:
+        self.makes.append(Make(function, operands))
+        return Operand("made", len(self.makes) - 1)
+
+
+def _is_itself(stand_in: Any, given: object) -> bool:
+    """`np.asarray` of a constant has the constant's stand-in, but isn't the constant."""
+    if not isinstance(stand_in, Array):
+        return True
+    return stand_in.scalar or type(given) is np.ndarray or getattr(stand_in, "key", None) is not None
