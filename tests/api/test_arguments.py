@@ -171,14 +171,6 @@ def test_a_bad_option_is_named(options):
         lw.jit(**options)
 
 
-def test_a_kernel_in_a_class_says_that_it_is_no_method():
-    class Layer:
-        forward = lw.jit(lambda self, x: x)
-
-    with pytest.raises(lw.ArgumentError, match="make it static"):
-        Layer().forward(integers(3))
-
-
 def test_jit_takes_only_functions():
     with pytest.raises(lw.ArgumentError, match="by keyword"):
         lw.jit("graviton3")

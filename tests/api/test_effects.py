@@ -76,34 +76,23 @@ global G; del G
 global NEW; NEW = x
 globals()["G"] = x
 step()
-c.a = x
-c.a += 1
-c.inner.b = x
 del c.a
-setattr(c, "a", x)
-object.__setattr__(c, "a", x)
-vars(c)["a"] = x
-c.__dict__.update(a=x)
 Own.a = x
 np.extra = x
 kernel.calls = 1
-Own().noisy = x
 Own(x)
 own + x
 sum([own])
 registering()
 np.frompyfunc(lambda _: draw(), 1, 1)([1])
-next(own)
 L.append(x)
 append(x)
 list.append(L, x)
 list(map(L.append, [x]))
-L[0] = x
 L[:] = [x]
 del L[0]
 alias = L; alias += [x]
 L.sort()
-D["a"] = x
 D["list"].append(x)
 [each for each in D.values()][1].append(x)
 copy.copy(D)["list"].append(x)
@@ -116,18 +105,11 @@ heapq.heappush(L, 1)
 bisect.insort(L, 1)
 operator.setitem(L, 0, x)
 argument.append(x)
-T[0] = 2
-W[0] = x
-alias = T; alias += x
-np.add(x, x, out=T)
-np.copyto(W, x)
-T.fill(2)
 T.sort()
 T.shape = (2, 2)
 T.resize(8)
 np.add.at(T, [0], 1)
 np.add.at(Z, [0], 1)
-Z[0] = 2
 print(x)
 print("here")
 list(map(print, [1]))
@@ -218,6 +200,41 @@ def test_it_is_refused_with_its_line_and_nothing_changes(statement, tmp_path, mo
     assert next(notebook["numbers"]) == next(notebook["generator"]) == 0
 
 
+REPEATED = """
+c.a = x
+c.a += 1
+c.inner.b = x
+setattr(c, "a", x)
+object.__setattr__(c, "a", x)
+vars(c)["a"] = x
+c.__dict__.update(a=x)
+Own().noisy = x
+next(own)
+L[0] = x
+D["a"] = x
+T[0] = 2
+W[0] = x
+alias = T; alias += x
+np.add(x, x, out=T)
+np.copyto(W, x)
+T.fill(2)
+Z[0] = 2
+"""
+
+
+@pytest.mark.parametrize("statement", REPEATED.strip().splitlines())
+def test_it_happens_at_each_call(statement, tmp_path):
+    ours, pythons = defined(tmp_path, statement), defined(tmp_path, statement)
+    kernel = lw.jit(ours["kernel"])
+    for scale in (1, 2, 3):
+        for notebook, function in (ours, kernel), (pythons, pythons["kernel"]):
+            notebook["T"][:], vars(notebook["own"])["count"] = scale, 0
+            function(X * scale, None)
+        for name in "L", "D", "T", "W", "Z", "c":
+            assert_same(ours[name], pythons[name])
+        assert vars(ours["own"]) == vars(pythons["own"])
+
+
 ALLOWED = """
 parts = []; parts.append(x); parts += [x]; parts[0] = T; x = sum(parts)
 parts = list(L); parts.append(x); x = parts.pop()
@@ -256,10 +273,10 @@ def test_a_method_that_keeps_an_average():
             self.mean = 0.5 * self.mean + 0.5 * x
             return self.mean
 
-    average = Average()
-    with pytest.raises(lw.UnsupportedError, match=r"(?s)attribute `mean`.*self\.mean = 0\.5"):
-        lw.jit(average.step)(X)
-    assert vars(average) == {}
+    kernel, twin = lw.jit(Average().step), Average()
+    for _ in range(4):
+        assert_same(kernel(X), twin.step(X))
+    assert not Average.mean.any()
 
 
 def test_logging_is_refused_once_it_is_enabled(caplog):

@@ -12,7 +12,7 @@ Pair = collections.namedtuple("Pair", "low high")
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: np.split(x, 2), lambda x: [x], lambda x: Pair(x.min(), x + 1)]
+    "function", [lambda x: np.split(x, 2), lambda x: [-x], lambda x: Pair(x.min(), x + 1)]
 )
 def test_a_list_or_named_tuple_comes_back_as_one(function):
     kernel = lw.jit(function)

@@ -60,7 +60,6 @@ def unrolls_too_far(x):
         (lambda x: x.astype(np.int8) + 300, UnsupportedError, "300 is out of bounds for int8"),
         (lambda x: x + np.random.rand(), UnsupportedError, "np.random"),
         (lambda x: x + RNG.normal(), UnsupportedError, "np.random"),
-        (lambda x: None, UnsupportedError, "not None"),
         (lambda x: x @ x, ShapeError, r"\[4, 6\] and \[4, 6\] don't fit matmul"),
         (lambda x: x + x.T, ShapeError, "broadcast"),
         (lambda x: x.reshape(5, -1), ShapeError, "reshaped"),
