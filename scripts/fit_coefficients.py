@@ -17,6 +17,7 @@ TYPES = (np.float32, np.float64)
 POINTS = 400
 INVERSE_TURN_BITS = 1200  # enough for the largest float64
 ERF_SQUARINGS = 2
+LANCZOS_G = 6.024680040776729583740234375  # the one that Python's math.gamma has
 
 mp.mp.prec = 200
 
@@ -262,6 +263,25 @@ def inverse_turn():
     )
 
 
+def lanczos():
+    """The rational factor of Lanczos's approximation to gamma, which makes it exact at 1 to 13."""
+
+    def numerator(x):
+        y = x + mp.mpf(LANCZOS_G) - 0.5
+        return mp.rf(x, 12) * mp.gamma(x) * mp.exp(y) / y ** (x - 0.5)
+
+    points = [mp.mpf(x) for x in range(1, 14)]
+    powers = mp.matrix([[x**power for power in range(13)] for x in points])
+    above, below = (
+        mp.lu_solve(powers, [side(x) for x in points]) for side in (numerator, lambda x: mp.rf(x, 12))
+    )
+    return (
+        "# gamma(x) = P(x) / Q(x) * y ** (x - 1/2) / exp(y), where y is x + g - 1/2.\n"
+        f"LANCZOS_G = {LANCZOS_G!r}\nLANCZOS_P = {tuple(map(float, above))}\n"
+        f"LANCZOS_Q = {tuple(float(mp.nint(each)) for each in below)}\n"
+    )
+
+
 def main():
     sections = [
         '"""Written by scripts/fit_coefficients.py. Polynomials are listed from their lowest power."""\n',
@@ -278,7 +298,7 @@ def main():
         comment = f"{meaning} as a sum. All pieces but the last are short, so that their products are exact."
         rows = {kind: pieces(value, each) for kind, each in zip(TYPES, widths, strict=True)}
         sections.append(table(name, comment, rows))
-    OUTPUT.write_text("\n".join([*sections, inverse_turn()]))
+    OUTPUT.write_text("\n".join([*sections, lanczos(), inverse_turn()]))
     subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", OUTPUT], check=True)
 
 

@@ -33,6 +33,12 @@ def filled(x, v, n):
 # These have NumPy's bits.
 EXACT = [
     filled,
+    lambda x, v, n: (np.polyint(v, 2, [1, 2]), np.polyint(n[0]), np.polyadd(v, [1]), np.polysub(n[0, :2], v)),
+    lambda x, v, n: (
+        np.asfortranarray(x),
+        np.asarray(x.T, order="C"),
+        np.fromiter((each * 2 for each in v[:3]), "f4"),
+    ),
     lambda x, v, n: (
         np.linspace(v[0], v[1], len(v)),
         np.linspace(x[0], 3, 7, False),

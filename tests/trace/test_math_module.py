@@ -105,6 +105,14 @@ def test_of_ints_from_data():
     assert_like_python(kernel, zip(np.array(squares)[:, None]))
 
 
+@pytest.mark.parametrize("function", [math.gamma, math.lgamma])
+def test_gamma(function):
+    others = [1e-25, -1e-25, 0.01, 23.0, 24.0, 7.7, -7.3, 150.2, -150.2, 171.7, -175.5, -250.5, -251.5, 1e300]
+    assert_like_python(lambda x: function(x), zip([*EDGES, *others]), 32)
+    assert_like_python(lambda x: function(x), zip([1.0, 2.0]))
+    assert_like_python(lambda x: math.gamma(x), zip(map(float, range(24))))
+
+
 def test_lengths():
     assert_like_python(
         lambda x: (math.dist(x, (1, 2, 3)), math.hypot(*x), math.hypot(x[0])), [[np.float32([-3, 4, 9])]], 4

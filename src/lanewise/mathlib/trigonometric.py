@@ -72,13 +72,15 @@ def _reduce_huge(magnitude: Expr) -> tuple[Expr, Expr]:
     high = limbs[0] << 32 | limbs[1]
     quarters = high + (1 << 61) >> 62
     beyond = (high - (quarters << 62)).bitcast(int64)
-    if dtype == float32:
-        turns = beyond.cast(dtype)
+    if dtype == float32:  # scaled as an integer, so that it rounds once
+        scale = round(math.tau * 2**28)
+        angle = ((beyond >> 32) * scale + ((beyond & LIMB_MASK) * scale >> 32)).cast(dtype) * 2.0**-60
     else:
         # Taken as signed, the low word can't cancel the high one.
         low = (limbs[2] << 32 | limbs[3]).bitcast(int64)
         turns = muladd(low.cast(dtype), 2.0**-64, (beyond - (low >> 63)).cast(dtype))
-    return quarters.cast(LAYOUTS[dtype].unsigned), turns * (math.tau * 2.0**-64)
+        angle = turns * (math.tau * 2.0**-64)
+    return quarters.cast(LAYOUTS[dtype].unsigned), angle
 
 
 def _fraction_of_turn(magnitude: Expr) -> list[Expr]:

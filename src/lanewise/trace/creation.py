@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -47,7 +48,7 @@ from lanewise.trace.ufuncs import deliver_where, mask_of
 from lanewise.trace.value import Shape, compute, from_bytes, of_data
 
 # Traced even when their arguments are constants, so that later stages see a formula and not a table.
-ALWAYS_TRACED: set[Function] = {np.arange, np.zeros, np.ones, np.empty, np.full, np.ndarray}
+ALWAYS_TRACED: set[Function] = {np.arange, np.zeros, np.ones, np.empty, np.full, np.ndarray, np.fromiter}
 
 
 def _filled(shape: Shape, fill: Any, dtype: DType, *, permuted: bool) -> Array:
@@ -201,8 +202,25 @@ def _copy(a: Any, order: str = "K") -> Array:
 
 
 @implements(np.asarray, np.asanyarray)
-def _asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
-    return _array(a, dtype, copy=copy)
+def _asarray(a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+    array = _array(a, dtype, copy=copy)
+    if order not in ("C", "F"):
+        return array
+    is_in_order = (array if order == "C" else array.T).is_contiguous
+    return array if is_in_order else _array(array, order=order)
+
+
+@implements(np.asfortranarray)
+def _asfortranarray(a: Any, dtype: Any = None) -> Array:
+    return with_rank(_asarray(a, dtype, "F"), 1)
+
+
+@implements(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if len(items) < count:
+        raise ValueError("Its iterator is too short.")
+    return _array(items if is_traced(items) else np.fromiter(items, dtype), dtype).copy()
 
 
 @implements(np.ascontiguousarray)

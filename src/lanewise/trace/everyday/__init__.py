@@ -7,6 +7,7 @@ from lanewise.trace.everyday import (  # noqa: F401
     arranging,
     calculus,
     choosing,
+    gamma,
     grids,
     interpolation,
     maths,

@@ -225,6 +225,16 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     return xp.concatenate([array, spread(count)], at).take(order, at)
 
 
+@defines(np.trim_zeros)
+def _trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    array = as_array(filt)
+    if array.ndim != 1 or trim.lower() not in ("f", "b", "fb", "bf"):
+        raise ValueError("It takes a vector, and trims 'f', 'b' or 'fb'.")
+    places, kept = xp.arange(array.size), array != 0
+    start = xp.where(kept, places, array.size).min(initial=array.size) if "f" in trim.lower() else None
+    return array[start : xp.where(kept, places + 1, 0).max(initial=0) if "b" in trim.lower() else None]
+
+
 @defines(np.resize)
 def _resize(a: Any, new_shape: Any) -> Any:
     flat, shape = as_array(a).ravel(), to_shape(new_shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from lanewise.trace.recording import sizes
 from lanewise.trace.reductions import reduced, summation, widened
 from lanewise.trace.scalars import from_index
 from lanewise.trace.shapes import with_rank
+from lanewise.trace.table import call
 from lanewise.trace.ufuncs import UFUNCS
 from lanewise.trace.value import Place, compute, fresh_axes
 
@@ -115,6 +117,27 @@ def _polyder(p: Any, m: int = 1) -> Any:
     for _ in range(m):
         result = result[:-1] * xp.arange(result.length - 1, 0, -1)
     return result
+
+
+@defines(np.polyint)
+def _polyint(p: Any, m: int = 1, k: Any = None) -> Any:
+    result, constants = as_array(p), with_rank(0.0 if k is None else k, 1)
+    if m < 0:
+        raise ValueError("Its order can't be negative.")
+    for order in range(m):
+        constant = constants[0 if constants.size == 1 else order]
+        result = xp.append(result / xp.arange(result.length, 0, -1), constant)
+    return result
+
+
+def _termwise(ufunc: np.ufunc, a1: Any, a2: Any) -> Any:
+    sides = with_rank(a1, 1), with_rank(a2, 1)
+    length = call(max, *(side.length for side in sides))
+    return ufunc(*(xp.pad(side, (length - side.length, 0)) for side in sides))
+
+
+defines(np.polyadd)(functools.partial(_termwise, np.add))
+defines(np.polysub)(functools.partial(_termwise, np.subtract))
 
 
 @defines(np.polynomial.polynomial.polyval)
