@@ -258,3 +258,20 @@ def test_code_that_would_see_the_old_binding_is_refused(use):
 
     with pytest.raises(lw.UnsupportedError, match="bound anew"):
         lw.jit(function)(types.SimpleNamespace(n=1))
+
+
+def test_state_shares_memory_as_in_python():
+    def function(s, x):
+        s.h, s.nothing = x * 2, x[1:]
+        s.T = s.h[::-1]
+        return s.h[None]
+
+    kernel = lw.jit(function)
+    for _ in range(3):
+        outcomes = []
+        for call in kernel, function:
+            s, x = state(), X.copy()
+            call(s, x)[0, 0] = 1000
+            x[-1] = 2000
+            outcomes.append(s)
+        assert_same(*outcomes)

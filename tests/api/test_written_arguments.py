@@ -190,3 +190,35 @@ def test_a_written_argument_is_returned_as_itself():
     for x in [integers(4)] * 3 + [integers(4).astype(">i4")]:
         assert function(x) is x
     assert not function._specialisations[0].traced.program.results
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x, n: x[1:, ::-2].T,
+        lambda x, n: x[: n[0]],
+        lambda x, n: x[n[0]],
+        lambda x, n: x[None, 2, n[0] :],
+        lambda x, n: x[:0],
+        lambda x, n: np.broadcast_to(x[0], (3, 6)),
+        lambda x, n: x.T.reshape(-1),
+        lambda x, n: x[[0, 1]],
+    ],
+)
+@pytest.mark.parametrize("whole", [np.s_[:4], np.s_[::-2]])
+def test_a_view_of_a_written_argument_is_a_view(view, whole):
+    @lw.jit
+    def function(x, n):
+        x += 1
+        return view(x, n)
+
+    for turn in range(3):
+        ours, numpys, n = integers(8, 6), integers(8, 6), np.array([turn + 1])
+        frames, result = python_frames_in(lambda: function(ours[whole], n))  # noqa: B023
+        expected = function.py_func(numpys[whole], n)
+        ours *= 3
+        numpys *= 3
+        ours = None
+        assert_same(result, expected)
+        assert result.flags.writeable == expected.flags.writeable
+    assert frames == []

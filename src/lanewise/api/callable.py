@@ -110,6 +110,8 @@ class WarmCallable:
             return
         if any(is_swapped(examples[place]) for place in member.traced.state.inputs):
             return
+        if not all(isinstance(examples[place], np.ndarray) for place in member.traced.structure.viewed):
+            return
         if not self._parameters.knows(arguments.spelling):  # another thread has changed the defaults
             return
         has_defaults = any(isinstance(source, Default) for source in usage.form.sources)

@@ -91,8 +91,7 @@ def _copied_out(returned: Any, out: object) -> Any:
 
 def _checked(out: object, kinds: Sequence[tuple[tuple[int, ...], DType]]) -> tuple[list[Any], list[Array]]:
     """As they were given, and as arrays."""
-    found = leaves(out, "out") or [None]
-    labelled = [(leaf.label, leaf.value) if leaf else ("out", out) for leaf in found]
+    labelled = [(leaf.label, leaf.value) for leaf in leaves(out, "out")] or [("out", out)]
     if type(out) is tuple and len(out) == len(kinds) != len(labelled):
         labelled = [(f"out[{number}]", each) for number, each in enumerate(out)]
     if len(labelled) != len(kinds):

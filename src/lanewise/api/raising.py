@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from lanewise.errors import LanewiseError
 from lanewise.ir.failures import failure
@@ -24,13 +25,13 @@ def raising(own: Mapping[str, Exception]) -> Iterator[None]:
 
 def _copied(error: Exception) -> Exception:
     """Without running the class's own `__init__`, whose parameters needn't be `args`."""
-    base: type[Exception] = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
+    base: Any = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
     _, arguments, *state = base.__reduce__(error)
-    copy = base.__new__(type(error), *arguments)
+    copy: Exception = base.__new__(type(error), *arguments)
     base.__init__(copy, *arguments)
     copy.args, copy.__cause__ = error.args, error.__cause__
     slots = {name: getattr(error, name) for name in slots_of(type(error)) if hasattr(error, name)}
-    for name, value in (*dict(*state).items(), *slots.items()):  # type: ignore[arg-type]
+    for name, value in (*dict(*state).items(), *slots.items()):
         object.__setattr__(copy, name, list(value) if name == "__notes__" else value)
     return copy
 

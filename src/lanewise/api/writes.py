@@ -21,7 +21,7 @@ class Writes:
         """`passed` has the places of the arguments that are inputs."""
         program = traced.program
         targets, places = set(program.written), [*passed, *traced.state.inputs]
-        self._inputs = places
+        self._inputs, self._viewed = places, traced.structure.viewed
         self._names = {place: each.name for place, each in zip(places, program.inputs, strict=False)}
         self.written = [place for place, each in zip(places, program.inputs, strict=False) if each in targets]
         self._is_overlapping, self._compiled_in = program.overlapping, traced.state.compiled_in
@@ -43,7 +43,11 @@ class Writes:
     @contextmanager
     def reaching(self, objects: Sequence[Any], inputs: Sequence[Array]) -> Iterator[None]:
         """Round a run. Where the code gets a copy of the caller's array, what it writes is copied back."""
-        given = {place: original(objects[place]) for place in self._inputs} if self.written else {}
+        given = (
+            {place: original(objects[place]) for place in self._inputs}
+            if self.written or self._viewed
+            else {}
+        )
         for place in self.written:
             if not isinstance(given[place], np.ndarray) or not given[place].flags.writeable:
                 error = DomainError("assignment destination is read-only")
@@ -54,6 +58,11 @@ class Writes:
             for (place, each), array in zip(given.items(), inputs, strict=False)
             if isinstance(each, np.ndarray) and not np.may_share_memory(each, array) and each.size
         }
+        for place in self._viewed & copies.keys():
+            raise UnsupportedError(
+                f"The kernel keeps a view of `{self._names[place]}`, which would be copied into another "
+                "layout or byte order. Pass an array that needs no copy, or keep a .copy() of the view."
+            )
         if self._is_overlapping:
             self._require_direct(objects, list(copies))
         try:

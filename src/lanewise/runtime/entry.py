@@ -16,7 +16,7 @@ from lanewise.runtime.patterns import ArrayPattern, IntPattern, Pattern, ScalarP
 from lanewise.runtime.state_guards import DATA, DTYPE, SHAPE, TUPLE_ITEMS, VALUE, StateWriter
 from lanewise.trace.signature import Traced
 from lanewise.trace.state import State, is_atom
-from lanewise.trace.structure import Operand, Result, Structure
+from lanewise.trace.structure import Operand, Result, Structure, view_of
 
 WRITEABLE = 0x400
 _ONE_INT = ctypes.create_string_buffer(b"i")
@@ -258,6 +258,9 @@ class _EntryWriter(StateWriter):
         typed = [f"ptr {each}" for each in operands]
         if function is None:
             return self.own(self.call("ptr", "PyTuple_Pack", f"i64 {len(typed)}", *typed, fixed=1))
+        if function is view_of:
+            is_writable = self.let(f"icmp eq ptr {operands[3]}, {self.reference(True)}")
+            return self.own(self.call("ptr", "view_of", *typed[:3], f"i1 {is_writable}"))
         if function in _SETTERS:
             self.require(f"icmp eq i32 {self.call('i32', _SETTERS[function], *typed)}, 0", "fail")
             return self.reference(None)

@@ -30,16 +30,23 @@ class GuardWriter:
         self.leave(MISS)
         self.do("fail:")
         self.leave("null")
-        held = f"%held = alloca [{self._held + 1} x ptr]", "store ptr null, ptr %held"
+        room = self._held + 1
+        held = (
+            f"%held = alloca [{room} x ptr]",
+            f"call void @llvm.memset(ptr %held, i8 0, i64 {8 * room}, i1 0)",
+        )
         body = "\n".join([*self._allocas, *held, *self._lines])
         return "\n".join([*self._declarations.values(), f"define {header} nounwind {{", body, "}"])
 
     def hold(self, value: str) -> str:
         """Takes over a reference until the function leaves."""
-        self.do(f"store ptr {value}, ptr {self.slot('%held', self._held)}")
-        self._held += 1
-        self.do(f"store ptr null, ptr {self.slot('%held', self._held)}")
+        self.do(f"store ptr {value}, ptr {self.room_to_hold()}")
         return value
+
+    def room_to_hold(self) -> str:
+        """Where the next such reference goes. The first that is left null ends them."""
+        self._held += 1
+        return self.slot("%held", self._held - 1)
 
     def own(self, value: str, otherwise: str = "fail") -> str:
         """Holds a new reference, which is null after an error."""

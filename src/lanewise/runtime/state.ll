@@ -7,6 +7,9 @@ declare i32 @PyErr_ExceptionMatches(ptr)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare i32 @PyObject_IsTrue(ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
+declare ptr @PyDict_GetItemWithError(ptr, ptr)
+declare ptr @PyObject_GetAttr(ptr, ptr)
+declare ptr @PySequence_GetItem(ptr, i64)
 declare i32 @memcmp(ptr, ptr, i64)
 
 ; After a fetch gave null: a new reference to Missing, if that was because there is nothing to find.
@@ -176,4 +179,45 @@ yes:
 
 no:
   ret i1 false
+}
+
+; These three put a new reference to a part of %holder in %held, and give it if its type is %kind.
+; Otherwise they give null.
+define ptr @take_attribute(ptr %holder, ptr %name, ptr %kind, ptr %held) nounwind {
+  %value = call ptr @PyObject_GetAttr(ptr %holder, ptr %name)
+  %taken = call ptr @taken(ptr %value, ptr %kind, ptr %held)
+  ret ptr %taken
+}
+
+define ptr @take_entry(ptr %holder, ptr %key, ptr %kind, ptr %held) nounwind {
+  %value = call ptr @PyDict_GetItemWithError(ptr %holder, ptr %key)
+  call void @Py_IncRef(ptr %value) ; which takes null too
+  %taken = call ptr @taken(ptr %value, ptr %kind, ptr %held)
+  ret ptr %taken
+}
+
+define ptr @take_item(ptr %holder, i64 %index, ptr %kind, ptr %held) nounwind {
+  %value = call ptr @PySequence_GetItem(ptr %holder, i64 %index)
+  %taken = call ptr @taken(ptr %value, ptr %kind, ptr %held)
+  ret ptr %taken
+}
+
+define internal ptr @taken(ptr %value, ptr %kind, ptr %held) alwaysinline nounwind {
+entry:
+  %absent = icmp eq ptr %value, null
+  br i1 %absent, label %forget, label %check
+
+check:
+  store ptr %value, ptr %held
+  %head.end = getelementptr %Head, ptr %value, i64 1
+  %value.type = getelementptr ptr, ptr %head.end, i64 -1
+  %type = load ptr, ptr %value.type
+  %fits = icmp eq ptr %type, %kind
+  %taken = select i1 %fits, ptr %value, ptr null
+  ret ptr %taken
+
+forget:
+  %missing = call ptr @absence()
+  store ptr %missing, ptr %held
+  ret ptr null
 }

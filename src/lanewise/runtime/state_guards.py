@@ -4,6 +4,7 @@ import ctypes
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import zip_longest
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -125,7 +126,10 @@ class StateWriter(GuardWriter):
         known = {0}  # the places that hold their examples at every call
         lasting = _lasting(state.steps, len(objects)) | {*state.inputs, *(place for _, place in state.sizes)}
         lasting.update(kept)
-        for step in state.steps:
+        checked = None
+        for step, following in zip_longest(state.steps, state.steps[1:]):
+            if step is checked:
+                continue
             if isinstance(step, Apart):
                 everything = self.on_stack(
                     [f"ptr {objects[place]}" for place in (*step.changed, *step.others)]
@@ -138,6 +142,9 @@ class StateWriter(GuardWriter):
                 if step.function is itself or (step.place in known and _is_fixed(step, example)):
                     known.add(len(objects))
                     objects.append(self.reference(examples[len(objects)]))
+                elif len(objects) in lasting and (taken := self._take(step, following, objects, example)):
+                    objects.append(taken)
+                    checked = following
                 else:
                     objects.append(self._fetch(step, objects[step.place], example, len(objects) in lasting))
             elif isinstance(step, Laid | Holds):
@@ -149,6 +156,28 @@ class StateWriter(GuardWriter):
                 self._guard_object(step, objects[step.place], example)
                 known |= {step.place} if isinstance(step, Is) else set()
         return objects
+
+    def _take(
+        self, step: Fetch, following: Step | None, objects: Sequence[str], example: object
+    ) -> str | None:
+        """A fetch and the check of its type, in one call. Most of a large tree is read so."""
+        if not isinstance(following, OfType) or following.place != len(objects) or len(step.arguments) != 1:
+            return None
+        (key,) = step.arguments
+        if step.function is getattr:
+            helper, operand = "take_attribute", f"ptr {self.reference(key)}"
+        elif step.function is entry and type(key) in (str, int) and _CAN_BORROW:
+            helper, operand = "take_entry", f"ptr {self.reference(key)}"
+        elif step.function is operator.getitem and type(example) in (tuple, list) and type(key) is int:
+            helper, operand = "take_item", f"i64 {key}"
+        else:
+            return None
+        if following.kind is type(MISSING):
+            return None
+        operands = f"ptr {objects[step.place]}", operand, f"ptr {self.reference(following.kind)}"
+        value = self.call("ptr", helper, *operands, f"ptr {self.room_to_hold()}")
+        self.require(f"icmp ne ptr {value}, null")
+        return value
 
     def _fetch(self, step: Fetch, holder: str, example: object, lasts: bool) -> str:
         if _CAN_BORROW and (value := self._borrow(step, holder, example)):
@@ -234,7 +263,7 @@ def _described(pattern: ArrayPattern) -> ctypes.Array[ctypes.c_char]:
 
 def _lasting(steps: Sequence[Step], count: int) -> set[int]:
     """The places that are used after another fetch, which may run Python. There are `count` at first."""
-    lasting, pinned = set(), set()
+    lasting, pinned = set[int](), set[int]()
     for step in steps:
         if isinstance(step, Apart):
             lasting.update(step.changed, step.others)

@@ -10,6 +10,7 @@
 @Py_None = external global i8
 
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
+declare i32 @PyArray_SetBaseObject(ptr, ptr)
 declare void @PyErr_Clear()
 declare ptr @PyErr_Occurred()
 declare ptr @PyLong_AsVoidPtr(ptr)
@@ -340,6 +341,41 @@ copy:
 done:
   call void %release(ptr %context, ptr %block)
   ret ptr %fresh
+}
+
+; A new reference to a view of %base, or null with an exception set. The array %where has its offset, its
+; shape and its strides.
+define ptr @view_of(ptr %base, ptr %where, ptr %dtype, i1 %writable) nounwind {
+entry:
+  %base.data = getelementptr %Array, ptr %base, i32 0, i32 1
+  %base.flags = getelementptr %Array, ptr %base, i32 0, i32 7
+  %where.data = getelementptr %Array, ptr %where, i32 0, i32 1
+  %where.shape = getelementptr %Array, ptr %where, i32 0, i32 3
+  %start = load ptr, ptr %base.data
+  %flags = load i32, ptr %base.flags
+  %words = load ptr, ptr %where.data
+  %count.place = load ptr, ptr %where.shape
+  %count = load i32, ptr %count.place
+  %rank = lshr i32 %count, 1
+  %offset = load i64, ptr %words
+  %shape = getelementptr i64, ptr %words, i64 1
+  %strides = getelementptr i64, ptr %shape, i32 %rank
+  %data = getelementptr i8, ptr %start, i64 %offset
+  %allowed = select i1 %writable, i32 u0x400, i32 0 ; NPY_ARRAY_WRITEABLE
+  %own.flags = and i32 %flags, %allowed
+  call void @Py_IncRef(ptr %dtype)
+  %view = call ptr @PyArray_NewFromDescr(
+      ptr @PyArray_Type, ptr %dtype, i32 %rank, ptr %shape, ptr %strides, ptr %data, i32 %own.flags, ptr null)
+  %failed = icmp eq ptr %view, null
+  br i1 %failed, label %done, label %tie
+
+tie: ; which fails only for a view that has a base already
+  call void @Py_IncRef(ptr %base)
+  call i32 @PyArray_SetBaseObject(ptr %view, ptr %base)
+  br label %done
+
+done:
+  ret ptr %view
 }
 
 ; A METH_FASTCALL | METH_KEYWORDS function for a kernel's `__get__`. %self makes a bound one.

@@ -16,7 +16,8 @@ from lanewise.runtime.state_guards import LAYOUTS
 from lanewise.trace.state import ABSENCES, MISSING
 
 METH_FASTCALL, METH_KEYWORDS = 0x80, 0x2
-NUMPY_FUNCTIONS = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94}  # places in NumPy's C API table
+# Places in NumPy's C API table.
+NUMPY_FUNCTIONS = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 HELPERS = (
     "destination",
     "overlap",
@@ -24,6 +25,10 @@ HELPERS = (
     "absence",
     "apart",
     "laid",
+    "view_of",
+    "take_attribute",
+    "take_entry",
+    "take_item",
     "passes",
     "same_items",
     "release",

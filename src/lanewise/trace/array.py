@@ -207,6 +207,10 @@ class Array(Traceable):
             array = view.parent
         return lineage
 
+    def laid_over(self, memory: Value) -> Value:
+        """Its elements, if its owner's were those."""
+        return self._origin.read(self._origin.parent.laid_over(memory)) if self._origin else memory
+
     @property
     def is_contiguous(self) -> bool:
         """In C order, for sure. Views that are each permuted or strided can add up to one that is."""

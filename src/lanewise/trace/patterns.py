@@ -27,7 +27,7 @@ class ArrayPattern:
     def of(value: Any, *, constant: bool) -> "ArrayPattern":
         """The one that fits only this shape and layout."""
         array = _with_flags(value)
-        layout = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else array.strides
+        layout: Any = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else array.strides
         return ArrayPattern(array.dtype, array.shape, layout, constant)
 
     def fits(self, value: Any, sizes: Sizes) -> bool:

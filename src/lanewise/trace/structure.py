@@ -1,12 +1,16 @@
 """How a program's results become what the function returns, and what it binds anew.
 
-Every function here is written in C, so that the native entry runs no Python to apply it.
+The function of a `Make` is written in C, or has a twin in the native entry, which so runs no Python.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from lanewise.frozen import frozen
 from lanewise.ir.index import Index, locals_in
@@ -64,6 +68,12 @@ class Structure:
         ]
         return {each.which for each in operands if each.source == "place"}
 
+    @property
+    def viewed(self) -> set[int]:
+        """The places of the arrays that it makes views of."""
+        bases = (make.operands[0] for make in self.makes if make.function is view_of)
+        return {base.which for base in bases if base.source == "place"}
+
     def made(self, results: Sequence[Any], objects: Sequence[Any]) -> Values:
         made: list[Any] = []
         values: Values = {"result": results, "made": made, "place": objects}
@@ -90,3 +100,17 @@ def _value(operand: Operand, values: Values) -> Any:
 def _applied(make: Make, values: Values) -> Any:
     operands = tuple(_value(each, values) for each in make.operands)
     return operands if make.function is None else make.function(*operands)
+
+
+def view_of(base: NDArray[Any], where: NDArray[np.int64], dtype: DType, is_writable: bool) -> NDArray[Any]:
+    """`where` holds an offset, a shape and strides. warm.ll has its twin."""
+    base, rank = np.asarray(base), len(where) // 2
+    offset, *extents = where.tolist()
+    interface = {
+        "data": (base.ctypes.data + offset, not (is_writable and base.flags.writeable)),
+        "shape": tuple(extents[:rank]),
+        "strides": tuple(extents[rank:]),
+        "typestr": f"|V{dtype.itemsize}",  # it has no words for bfloat16 and the like
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=base)).view(dtype)

@@ -126,7 +126,8 @@ def _run(
     results = _distinct_tensors(arrays)
     read = buffers_read([*results, *(tensor for step in state.steps for tensor in step.tensors)])
     used = {*read, *(step.target.buffer for step in state.steps if isinstance(step, Update))}
-    captured = {buffer: each for buffer, each in watching.captures.inputs.items() if buffer in used}
+    inputs, viewed = watching.captures.inputs.items(), structure.viewed
+    captured = {buffer: each for buffer, each in inputs if buffer in used or each.place in viewed}
     given = [*(each for _, each in named), *(each.argument for each in captured.values())]
     program = Program(
         name,

@@ -39,7 +39,7 @@ def can_rebind(item: object) -> bool:
 
 def set_attribute(item: Any, name: str, new: Any) -> None:
     setter = reader().read(type(item), getattr, "__setattr__")
-    return callee(setter)(item, name, new) if is_users(setter) else set_plainly(item, name, new)
+    (callee(setter) if is_users(setter) else set_plainly)(item, name, new)
 
 
 def set_plainly(item: Any, name: str, new: Any) -> None:

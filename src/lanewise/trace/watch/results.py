@@ -11,11 +11,13 @@ import numpy as np
 from lanewise.trace.array import Array
 from lanewise.trace.choices import Choice
 from lanewise.trace.operands import as_array
-from lanewise.trace.scalars import is_python_number
+from lanewise.trace.recording import recording
+from lanewise.trace.scalars import from_index, is_python_number
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, is_atom
-from lanewise.trace.structure import Make, Operand, Result, Structure
+from lanewise.trace.structure import Make, Operand, Result, Structure, view_of
 from lanewise.trace.table import Function, Traceable
+from lanewise.trace.views import geometry
 from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.libraries import IMMUTABLE, PLAIN_BASES, is_plain_object, package_of
 from lanewise.trace.watch.objects import current, slots_of, use
@@ -26,8 +28,15 @@ _NUMBERS = ("decimal", "fractions")  # which nothing can change
 
 def taken_apart(returned: Any) -> tuple[list[Array], Structure]:
     """The arrays that the program must compute, and how they are put together again."""
-    parts = _Parts()
+    arrays, structure, shared = _taken_apart(returned, set())
+    return _taken_apart(returned, shared)[:2] if shared else (arrays, structure)
+
+
+def _taken_apart(returned: Any, views: set[int]) -> tuple[list[Array], Structure, set[int]]:
+    """The arrays whose ids are in `views` share their owners' memory. It also gives those that should."""
+    parts = _Parts(views)
     operand = parts.operand(returned)
+    returned_arrays, parts.met = parts.met, {}
     leaves, parts.leaves = parts.leaves, []
     bindings = [
         Make(object.__setattr__ if slot.is_attribute else operator.setitem, operands)
@@ -41,11 +50,14 @@ def taken_apart(returned: Any) -> tuple[list[Array], Structure]:
     is_shared = any(each.source != "value" and each in leaves for each in parts.leaves)
     is_sized = any(result.is_sized_by_data for result in parts.results[: len(leaves)])
     outs = len(leaves) if is_plain and not is_shared and not is_sized else None
-    return parts.arrays, Structure(tuple(parts.results), tuple(parts.makes), operand, tuple(bindings), outs)
+    structure = Structure(tuple(parts.results), tuple(parts.makes), operand, tuple(bindings), outs)
+    return parts.arrays, structure, parts.shared(returned_arrays, parts.met)
 
 
 class _Parts:
-    def __init__(self) -> None:
+    def __init__(self, views: set[int]) -> None:
+        self.met: dict[int, Array] = {}  # by id
+        self._views = views
         self.arrays: list[Array] = []
         self.results: list[Result] = []
         self.makes: list[Make] = []
@@ -59,7 +71,23 @@ class _Parts:
     def place(self, item: object) -> Operand:
         return Operand("place", self._reader.fix(item))
 
+    def shared(self, returned: dict[int, Array], bound: dict[int, Array]) -> set[int]:
+        """The views whose sharing shows: of a written input, or to or from what is bound as state."""
+        kept = returned | bound
+
+        def is_shared(view: Array) -> bool:
+            owner = view.owner
+            if owner.key is not None:
+                return id(view) in bound or owner.contents.stored
+            return id(owner) in kept and (id(view) in bound or id(owner) in bound)
+
+        views = (each for each in kept.values() if each.owner is not each and not each.scalar)
+        can_share = recording().lessons.branches and not self._by_value  # a GPU's results are copies
+        return {id(each) for each in views if can_share and is_shared(each)}
+
     def operand(self, item: Any, *, is_key: bool = False) -> Operand:
+        if isinstance(item, Array):
+            self.met[id(item)] = item
         if is_key and is_atom(item):
             return Operand("value", item)
         if id(item) in self._known and (not self._by_value or id(item) in self._open):
@@ -107,7 +135,14 @@ class _Parts:
         place = active.captures.places.get(id(item))
         if place is not None and _is_itself(item, active.values[place]):
             return Operand("place", place)
-        return self._result(item)
+        return (id(item) in self._views and self._view(item)) or self._result(item)
+
+    def _view(self, item: Array) -> Operand | None:
+        if (extents := geometry(item, of_input=item.owner.key is not None)) is None:
+            return None
+        base, where = self.operand(item.owner), as_array([from_index(each) for each in extents])
+        kind = Operand("value", item.dtype), Operand("value", not item.frozen)
+        return self._make(view_of, base, self._result(where), *kind)
 
     def _result(self, item: Any) -> Operand:
         options = [each.item for each in item.options] if isinstance(item, Choice) else [item]
@@ -164,4 +199,4 @@ def _is_itself(stand_in: Any, given: object) -> bool:
     """`np.asarray` of a constant has the constant's stand-in, but isn't the constant."""
     if not isinstance(stand_in, Array):
         return True
-    return stand_in.scalar or type(given) is np.ndarray or getattr(stand_in, "key", None) is not None
+    return stand_in.scalar or type(given) is np.ndarray or stand_in.key is not None
