@@ -1,10 +1,11 @@
 """The whole compiler, from a traced program to LLVM IR."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
+from lanewise.alike import share
 from lanewise.combine import combine
 from lanewise.emit import emit
 from lanewise.errors import UnsupportedError
@@ -13,10 +14,11 @@ from lanewise.ir.loop_printer import format_module
 from lanewise.ir.loops import Module
 from lanewise.ir.printer import format_program
 from lanewise.ir.program import Program
+from lanewise.ir.steps import Routine
 from lanewise.lower import lower
 from lanewise.plan import Options, Plan, explain, plan, plan_regions
 from lanewise.plan.printer import format_plan, format_preparation, format_stage
-from lanewise.regions import cut
+from lanewise.regions import Cut, cut
 from lanewise.targets import Target
 
 if TYPE_CHECKING:
@@ -24,34 +26,64 @@ if TYPE_CHECKING:
 
 
 @frozen
+class Part:
+    """A kernel's own code, or a routine's."""
+
+    regions: tuple[Program, ...]  # combined; a pure program is one
+    plan: Plan
+    module: Module
+    routines: Mapping[Routine, "Part"]
+
+    def called(self) -> dict[Routine, "Part"]:
+        """By it and by its routines."""
+        found = dict(self.routines)
+        for part in self.routines.values():
+            found |= part.called()
+        return found
+
+
+@frozen
 class Build:
     """A kernel at every level."""
 
     target: Target
+    options: Options
     traced: Program
-    regions: tuple[Program, ...]  # combined; a pure program is one
-    plan: Plan
-    module: Module
+    whole: Part
     llvm: str
 
     @property
+    def plan(self) -> Plan:
+        return self.whole.plan
+
+    @property
+    def module(self) -> Module:
+        return self.whole.module
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return [self.whole, *self.whole.called().values()]
+
+    @property
     def combined(self) -> Program:
-        """The work of every region, once."""
-        results = tuple(result for region in self.regions for result in region.results)
-        checks = tuple(check for region in self.regions for check in region.checks)
-        return replace(self.regions[0], results=results, steps=checks)
+        """The work of every region, once, with no routines."""
+        regions = _combined(self.traced, self.options)[0] if self.whole.routines else self.whole.regions
+        results = tuple(result for region in regions for result in region.results)
+        checks = tuple(check for region in regions for check in region.checks)
+        return replace(regions[0], results=results, steps=checks)
 
     @property
     def instructions(self) -> tuple[str, ...]:
-        return explain.instructions(self.plan)
+        return tuple(dict.fromkeys(name for part in self.parts for name in explain.instructions(part.plan)))
 
     @property
     def explanation(self) -> str:
-        return explain.explain(self.plan, self.target)
+        routines = {routine: part.plan for routine, part in self.whole.called().items()}
+        return explain.explain(self.plan, self.target, routines)
 
     @property
     def misses(self) -> list[str]:
-        return explain.misses(self.plan, self.target)
+        return [miss for part in self.parts for miss in explain.misses(part.plan, self.target)]
 
     @cached_property
     def packing_key(self) -> Hashable:
@@ -60,8 +92,10 @@ class Build:
     def listing(self, level: str) -> str:
         levels: dict[str, Callable[[], str]] = {
             "trace": lambda: format_program(self.traced),
-            "combine": lambda: "\n".join(map(format_program, self.regions)),
-            "plan": lambda: format_plan(self.plan, format_stage),
+            "combine": lambda: "\n".join(
+                format_program(each) for part in self.parts for each in part.regions
+            ),
+            "plan": lambda: "\n".join(format_plan(part.plan, format_stage) for part in self.parts),
             "loops": lambda: format_module(self.module),
             "llvm": lambda: self.llvm,
         }
@@ -86,13 +120,21 @@ def build(program: Program, target: Target, options: Options) -> AnyBuild:
         from lanewise import vulkan_pipeline
 
         return vulkan_pipeline.build(program, target, options)
+    whole = _part(share(program), target, options)
+    return Build(target, options, program, whole, emit(whole.module, target))
+
+
+def _part(program: Program, target: Target, options: Options) -> Part:
+    routines = {routine: _part(routine.program, target, options) for routine in program.routines}
+    combined, regions = _combined(program, options)
+    planned = plan_regions(regions, target, options) if regions else plan(combined[0], target, options)
+    module = lower(planned, target, {routine: part.module for routine, part in routines.items()})
+    return Part(combined, planned, module, routines)
+
+
+def _combined(program: Program, options: Options) -> tuple[tuple[Program, ...], Cut | None]:
     if program.is_pure:
-        combined = [combine(program, options)]
-        planned = plan(combined[0], target, options)
-    else:
-        whole = cut(program)
-        regions = tuple(replace(each, program=combine(each.program, options)) for each in whole.regions)
-        combined = [each.program for each in regions]
-        planned = plan_regions(replace(whole, regions=regions), target, options)
-    module = lower(planned, target)
-    return Build(target, program, tuple(combined), planned, module, emit(module, target))
+        return (combine(program, options),), None
+    whole = cut(program)
+    regions = tuple(replace(each, program=combine(each.program, options)) for each in whole.regions)
+    return tuple(each.program for each in regions), replace(whole, regions=regions)

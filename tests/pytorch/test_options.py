@@ -10,15 +10,15 @@ from torch._dynamo.exc import BackendCompilerFailed
 
 import lanewise as lw
 from lanewise.plan import stages
-from lanewise.runtime.chain import Chain
-from lanewise.torch import kernels
+from lanewise.runtime.native import NativeExecutor
+from lanewise.torch import variant
 from lanewise.torch.options import BackendOptions
 
 
 @pytest.fixture
 def builds(monkeypatch):
-    made, build = [], kernels.build
-    monkeypatch.setattr(kernels, "build", lambda *given: made.append(build(*given)) or made[-1])
+    made, build = [], variant.build
+    monkeypatch.setattr(variant, "build", lambda *given: made.append(build(*given)) or made[-1])
     return made
 
 
@@ -47,7 +47,7 @@ def test_quantised_layers_compute_their_format_with_integer_dots(builds, name, b
     expected = rounded(x, block, 127) @ rounded(layer.weight, block, largest).T + layer.bias
     torch.testing.assert_close(Compiled(layer, quantize=name)(x), expected.float())
     (build,) = builds
-    once, always = build.explanation.split("At each call")
+    once, always = build.explanation.rsplit("At each call", 1)
     assert f"{bits} bits an element" in always
     assert "pack the columns" in once
     assert not build.misses
@@ -74,8 +74,8 @@ def test_repeated_layers_compile_once_and_fuse_their_epilogues(builds):
     compiled = Compiled(LanguageModel())
     compiled.check(torch.arange(18).reshape(2, 9))
     (graph,) = compiled.graphs
-    assert (graph.native_calls, graph.kernels, graph.compiled, len(builds)) == (1, 13, 3, 3)
-    assert "erf" in builds[1].explanation.partition("fused into the epilogue")[2].splitlines()[0]
+    assert (graph.native_calls, graph.kernels, graph.compiled, len(builds)) == (1, 13, 3, 1)
+    assert "erf" in builds[0].explanation.partition("fused into the epilogue")[2].splitlines()[0]
 
 
 def test_attention_written_out_is_tiled_as_one(builds):
@@ -84,21 +84,22 @@ def test_attention_written_out_is_tiled_as_one(builds):
         q, k, v, torch.randn(2, 1, 1, 200)
     )
     (build,) = builds
-    assert [type(stage) for stage in build.plan.run] == [stages.Chain]
+    (routine,) = build.whole.routines.values()
+    assert [type(stage) for stage in routine.plan.run] == [stages.Chain]
 
 
-def test_tensors_between_kernels_share_memory_and_threads_are_pytorchs(monkeypatch):
-    calls, run = [], Chain.run
-    monkeypatch.setattr(Chain, "run", lambda *given: calls.append(given) or run(*given))
+def test_tensors_between_kernels_share_memory_and_threads_are_pytorchs(monkeypatch, builds):
+    calls, run = [], NativeExecutor.enter
+    monkeypatch.setattr(NativeExecutor, "enter", lambda *given: calls.append(given) or run(*given))
     compiled, before = Compiled(LanguageModel().blocks[:5]), torch.get_num_threads()
     try:
         torch.set_num_threads(3)
         compiled.check(torch.randn(1000, 32))
     finally:
         torch.set_num_threads(before)
-    ((_, _, scratch_bytes, context),) = calls
+    ((*_, context),), run = calls, builds[0].module.run
     assert context.threads == 3
-    assert scratch_bytes < 3 * 1000 * 32 * 4
+    assert [run.room(buffer) for group in run.scratch for buffer in group] == [1000 * 32 * 4] * 2
 
 
 def test_a_lower_target_is_used(builds):

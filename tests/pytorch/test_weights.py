@@ -19,7 +19,7 @@ def packings(monkeypatch):
 
     def counted(executor, call):
         buffers = pack(executor, call)
-        made.append(weakref.ref(buffers[0]))
+        made.extend(weakref.ref(each) for at, each in enumerate(buffers) if at not in call.packed_already)
         return buffers
 
     monkeypatch.setattr(NativeExecutor, "_pack", counted)

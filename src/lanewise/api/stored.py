@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from lanewise.alike import share
 from lanewise.cache import remembered
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Atom, Index, Least, Quotient, Size, product, total
@@ -14,7 +15,7 @@ from lanewise.ir.loops import Function, Module
 from lanewise.ir.printer import format_program
 from lanewise.ir.program import Program
 from lanewise.runtime.code import Code
-from lanewise.runtime.reads import Reads, reads_of
+from lanewise.runtime.reads import Part, Reads, reads_of
 from lanewise.targets import Target, cache_sizes, streaming_bits, vector_bits
 
 if TYPE_CHECKING:
@@ -26,14 +27,19 @@ COMPOUND_ATOMS = {"Quotient": Quotient, "Least": Least}
 def stored_code(program: Program, target: Target, choices: object, build: Callable[[], "AnyBuild"]) -> Code:
     """Calls `build` unless the cache has its outcome. The repr of `choices` is all else that decides it."""
     measured = cache_sizes(target), vector_bits(target), streaming_bits(target)
-    key = ["build", format_program(program), str(target), repr(measured), repr(choices)]
+    key = ["build", format_program(share(program)), str(target), repr(measured), repr(choices)]
     record = json.loads(remembered(key, lambda: json.dumps(_record(build())).encode()))
     return _code(record, program, target)
 
 
 def _record(build: "AnyBuild") -> dict[str, Any]:
+    from lanewise.runtime.parts import parts_of  # which a warm start doesn't need
+
     module = build.module
-    reads = reads_of(module, module.prepare)
+
+    def written(reads: Reads) -> tuple[Any, ...]:
+        return reads.positions, [module.sizes.index(size) for size in reads.sizes], reads.digests
+
     return {
         "ir": build.llvm,
         "outputs": [buffer.name for buffer in module.outputs],
@@ -43,7 +49,8 @@ def _record(build: "AnyBuild") -> dict[str, Any]:
         "handed": module.handed,
         "prepares": module.prepare is not None,
         "packing key": repr(build.packing_key),
-        "packing reads": (reads.positions, [module.sizes.index(size) for size in reads.sizes], reads.digests),
+        "packing reads": written(reads_of(module, module.prepare)),
+        "packing parts": [(part.recipe, written(part.reads), part.places) for part in parts_of(module)],
     }
 
 
@@ -60,9 +67,12 @@ def _code(record: dict[str, Any], program: Program, target: Target) -> Code:
         written=tuple(record["written"]),
         handed=tuple(record["handed"]),
     )
-    positions, sizes, digests = record["packing reads"]
-    reads = Reads(tuple(positions), tuple(program.sizes[place] for place in sizes), tuple(digests))
-    return Code(module, record["ir"], target, record["packing key"], packing_reads=reads)
+
+    def read(positions: list[int], sizes: list[int], digests: list[str]) -> Reads:
+        return Reads(tuple(positions), tuple(program.sizes[place] for place in sizes), tuple(digests))
+
+    parts = [Part(recipe, read(*reads), tuple(places)) for recipe, reads, places in record["packing parts"]]
+    return Code(module, record["ir"], target, record["packing key"], read(*record["packing reads"]), parts)
 
 
 def _written_index(index: Index) -> list[Any]:

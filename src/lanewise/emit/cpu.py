@@ -3,10 +3,14 @@
 Each entry point is `i32 (ptr buffers, ptr sizes, ptr context)`. The context holds `parallel_for`,
 `allocate`, `release`, the number of workers, `poll`, a word that `poll` may set to stop the call, and
 how many statements it may run without a poll. The code calls nothing else.
+
+A routine's functions are alike, but borrow their workspace from the caller.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from lanewise.emit.calls import calling_support, run_calls
 from lanewise.emit.cpu_body import ALLOCATE, ATTRIBUTES, PARALLEL_FOR, PATIENCE, POLL, RELEASE, CpuBody, Unit
 from lanewise.emit.polls import RATION, SWITCH, Polls, switch
 from lanewise.emit.streaming import za_support
@@ -25,26 +29,42 @@ from lanewise.emit.workspace import (
 )
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import WORKERS, ZERO, Local, greatest
-from lanewise.ir.loops import Function, Module, Statement, statements
+from lanewise.ir.index import WORKERS, ZERO, Atom, Index, Local, greatest
+from lanewise.ir.loops import Function, Module, Statement, calls_in, statements
 from lanewise.ir.steps import Label
 from lanewise.ir.types import boolean
 from lanewise.targets import Target
 
+ROUTINE = "routine"  # starts the name of a function that only calls.ll calls
 FIXED_WORDS = 4  # of a closure: the buffers, the sizes, the context and the workspace
 PRIVATE = Buffer("private")  # stands for the block of the workers' private buffers, where it must grow
 
 
 def emit(module: Module, target: Target) -> str:
-    polls = {function.name: Polls(function.body) for function in module.functions}
-    scratch = {function.name: scratch_of(function) for function in module.functions}
-    unit = Unit(module, target, [], {}, polls, scratch)
-    grows = [_entry(unit, function).grown for function in module.functions]
-    every = (statement for function in module.functions for statement in statements(function.body))
+    unit, entries = Unit(module, target, [], {}, {}, {}, {}, {}), list[_EntryBody]()
+    for function in module.functions:
+        _with_routines(unit, function, entries)
+    every = (statement for entry in entries for statement in statements(entry.function.body))
     helpers = [za_support()] if any(isinstance(each, loops.Streaming) for each in every) else []
-    helpers += [growth_support()] if any(grows) else []
+    helpers += [growth_support()] if unit.names or any(entry.grown for entry in entries) else []
+    helpers += [calling_support()] if unit.names else []
     tables = [table(name, buffer) for buffer, name in unit.tables.items()]
     return "\n\n".join([switch(on=False), *tables, *map(str, unit.functions), *helpers]) + "\n"
+
+
+def _with_routines(unit: Unit, function: Function, entries: list["_EntryBody"]) -> None:
+    """Emits it after what it calls. Only the outermost can refuse long rows, as nothing must be done yet."""
+    inner: dict[Index, None] = {}
+    for call in calls_in(function):
+        if id(call.function) not in unit.names:
+            name = unit.names[id(call.function)] = f"{ROUTINE}{len(unit.names)}_{call.function.name}"
+            _with_routines(replace(unit, module=call.module), replace(call.function, name=name), entries)
+        sizes: dict[Atom, Index] = dict(zip(call.module.sizes, call.sizes, strict=True))
+        inner |= {cost.replace(sizes.get): None for cost in unit.long_rows[unit.names[id(call.function)]]}
+    unit.polls[function.name], unit.scratch[function.name] = Polls(function.body), scratch_of(function)
+    costs = unit.polls[function.name].cost_of_rows, *inner
+    unit.long_rows[function.name] = [cost for cost in costs if cost != 0]
+    entries.append(_entry(unit, function))
 
 
 class _TaskBody(CpuBody):
@@ -76,13 +96,18 @@ class _EntryBody(CpuBody):
     """Locals and slots are on the stack. Tasks get copies, so that LLVM keeps them in registers."""
 
     def __init__(self, unit: Unit, function: Function) -> None:
-        header = f"define i32 @{function.name}(ptr %buffers, ptr %sizes, ptr %context) {ATTRIBUTES}"
+        self.is_routine = function.name.startswith(ROUTINE)
+        linkage, more = ("internal ", ", ptr %lent") if self.is_routine else ("", "")
+        header = (
+            f"define {linkage}i32 @{function.name}(ptr %buffers, ptr %sizes, ptr %context{more}) {ATTRIBUTES}"
+        )
         super().__init__(unit, function, header)
         self.closure_words = FIXED_WORDS
         self.grown: dict[Buffer, Growing] = {}
         self._stack: dict[Local, str] = {}
         self._labels: dict[Label, str] = {}
         self._fuel = ""
+        self.spare = ""  # the block that it lends to routines, and its size
 
     def declare(self, parallels: Sequence[loops.Parallel]) -> None:
         text, function = self.text, self.function
@@ -96,6 +121,8 @@ class _EntryBody(CpuBody):
                 self._stack[each.local] = self._zeroed("i64")
             elif isinstance(each, loops.Land):
                 self._labels[each.label] = text.name("label")
+        if any(calls_in(function)):
+            self.spare = self._zeroed("[2 x i64]")
         if self._labels:
             self._fuel = text.slot("i64")
             text.do(f"store i64 {RATION}, ptr {self._fuel}")
@@ -126,6 +153,17 @@ class _EntryBody(CpuBody):
                 text.label(text.name("unreachable"))
             case loops.Parallel():
                 self._parallel(statement)
+            case loops.Calls():
+                status = run_calls(
+                    self, statement, self.spare, lambda call: f"@{self.unit.names[id(call.function)]}"
+                )
+                onward = text.name("called")
+                text.do(f"store i32 {status}, ptr %status")
+                text.do(
+                    f"br i1 {text.value(f'icmp ne i32 {status}, 0')}, label %leave, label %{onward}, {RARELY}"
+                )
+                text.label(onward)
+                self.leave_if_stopped()
             case loops.Land(label):
                 text.do(f"br label %{self._labels[label]}")
                 text.label(self._labels[label])
@@ -213,16 +251,19 @@ def _entry(unit: Unit, function: Function) -> _EntryBody:
     text.do("%status = alloca i32")
     start = text.mark()
     text.do("store i32 0, ptr %status")
-    body.read_arguments("%buffers", "%sizes", "%context")
-    if body.polls.cost_of_rows != 0:
-        _refuse_long_rows(body)
+    body.read_arguments("%buffers", "%sizes", "%context", function.body)
+    if unit.long_rows[function.name] and not body.is_routine:
+        _refuse_long_rows(body, unit.long_rows[function.name])
     parallels = [each for each in statements(function.body) if isinstance(each, loops.Parallel)]
     private = [private_room(each.private) or ZERO for each in parallels]
     size = body.shared_size() + greatest(0, *dict.fromkeys(private)) * WORKERS.index
     workspace = "null"
     if size != 0:
         needed = unless_absurd(body, size)
-        workspace = text.value(f"call ptr {body.field('%context', ALLOCATE)}(ptr %context, i64 {needed})")
+        if body.is_routine:
+            workspace = text.value(f"call ptr @borrow(ptr %context, ptr %lent, i64 {needed})")
+        else:
+            workspace = text.value(f"call ptr {body.field('%context', ALLOCATE)}(ptr %context, i64 {needed})")
         text.do(f"br i1 {text.value(f'icmp eq ptr {workspace}, null')}, label %no_memory, label %allocated")
         text.label("no_memory")
         text.do(f"ret i32 {loops.OUT_OF_MEMORY}")
@@ -236,7 +277,9 @@ def _entry(unit: Unit, function: Function) -> _EntryBody:
     text.label("leave")
     for block in dict.fromkeys(body.grown.values()):
         block.release()
-    if size != 0:
+    if body.spare:
+        text.do(f"call void @let_go(ptr %context, ptr {text.value(f'load ptr, ptr {body.spare}')})")
+    if size != 0 and not body.is_routine:
         text.do(f"call void {body.field('%context', RELEASE)}(ptr %context, ptr {workspace})")
     text.do(f"ret i32 {text.value('load i32, ptr %status')}")
     with text.back_at(start):
@@ -244,9 +287,12 @@ def _entry(unit: Unit, function: Function) -> _EntryBody:
     return body
 
 
-def _refuse_long_rows(body: CpuBody) -> None:
+def _refuse_long_rows(body: CpuBody, costs: Sequence[Index]) -> None:
     text, patience = body.text, body.field("%context", PATIENCE, "i64")
-    are_long = text.value(f"icmp sge i64 {body.index(body.polls.cost_of_rows)}, {patience}")
+    most = body.index(costs[0])
+    for cost in costs[1:]:
+        most = text.value(f"call i64 @llvm.smax(i64 {most}, i64 {body.index(cost)})")
+    are_long = text.value(f"icmp sge i64 {most}, {patience}")
     refused = text.value(f"select i1 {text.value(f'load i1, ptr {SWITCH}')}, i1 false, i1 {are_long}")
     text.do(f"br i1 {refused}, label %too_long, label %short_enough")
     text.label("too_long")
@@ -257,7 +303,7 @@ def _refuse_long_rows(body: CpuBody) -> None:
 def _task(unit: Unit, function: Function, parallel: loops.Parallel) -> _TaskBody:
     body = _TaskBody(unit, function)
     buffers, sizes, context, workspace = (body.field("%closure", place) for place in range(FIXED_WORDS))
-    body.read_arguments(buffers, sizes, context)
+    body.read_arguments(buffers, sizes, context, parallel.body)
     body.read_locals_from_here()
     body.place_scratch(workspace, parallel.body)
     before = body.text.value(f"mul i64 %worker, {body.index(private_size(parallel.private))}")

@@ -20,7 +20,7 @@ from lanewise.frozen import frozen
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import WORKERS, Atom, Index, Local
-from lanewise.ir.loops import Function, Module, Statement, Value, statements
+from lanewise.ir.loops import Function, Module, Statement, Value, buffers_named
 from lanewise.targets import Target
 
 PARALLEL_FOR, ALLOCATE, RELEASE, WORKER_COUNT, POLL, STOPPED, PATIENCE = range(7)  # fields of the context
@@ -35,6 +35,8 @@ class Unit:
     tables: dict[Buffer, str]
     polls: dict[str, Polls]  # for each entry point
     scratch: dict[str, Scratch]  # likewise
+    names: dict[int, str]  # of the routines' functions so far, by id
+    long_rows: dict[str, list[Index]]  # each entry point's `cost_of_rows`, and those of all that it calls
 
 
 class CpuBody(Body):
@@ -142,9 +144,13 @@ class CpuBody(Body):
             f"load {kind}, ptr {self.text.value(f'getelementptr i64, ptr {table}, i64 {place}')}"
         )
 
-    def read_arguments(self, buffers: str, sizes: str, context: str) -> None:
-        module, self.context = self.unit.module, context
-        self.pointers |= {buffer: self.field(buffers, place) for place, buffer in enumerate(module.buffers)}
+    def read_arguments(self, buffers: str, sizes: str, context: str, block: loops.Block) -> None:
+        module, self.context, named = self.unit.module, context, buffers_named(block, in_calls=False)
+        self.pointers |= {
+            buffer: self.field(buffers, place)
+            for place, buffer in enumerate(module.buffers)
+            if buffer in named
+        }
         self.bind({size: self.field(sizes, place, "i64") for place, size in enumerate(module.sizes)})
         self.bind({WORKERS: self.field(context, WORKER_COUNT, "i64")})
 
@@ -157,11 +163,9 @@ class CpuBody(Body):
     def place_scratch(self, workspace: str, block: loops.Block) -> None:
         """Only the buffers that `block` names, so that a stage's code doesn't grow with the others."""
         starts = self.unit.scratch[self.function.name].starts
-        for statement in statements(block):
-            for field in vars(statement).values():
-                buffer = field.buffer if isinstance(field, loops.Address) else field
-                if isinstance(buffer, Buffer) and buffer in starts and buffer not in self.pointers:
-                    self.pointers[buffer] = self.advanced(workspace, self.index(starts[buffer]))
+        for buffer in buffers_named(block):
+            if buffer in starts and buffer not in self.pointers:
+                self.pointers[buffer] = self.advanced(workspace, self.index(starts[buffer]))
 
     def _pointer(self, buffer: Buffer) -> str:
         if buffer in self.pointers:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -323,6 +323,22 @@ def _parallel(thread: Thread, parallel: loops.Parallel) -> None:
 @meaning_of(loops.Fail)
 def _fail(thread: Thread, fail: loops.Fail) -> None:
     raise failure(thread.module.failures[fail.code - 1])
+
+
+@meaning_of(loops.Calls)
+def _calls(thread: Thread, calls: loops.Calls) -> None:
+    for call in calls.calls:
+        module, memories = call.module, {}
+        for buffer, address in zip(module.buffers, call.buffers, strict=True):
+            if address is not None:
+                whole = thread.memory(address.buffer)
+                memories[buffer] = Memory(
+                    whole.name, whole.contents, whole.origin + thread.number(address.offset)
+                )
+        positions: dict[Atom, int] = {atom: thread.positions[atom] for atom in (VSCALE, WORKERS)}
+        positions.update(zip(module.sizes, map(thread.number, call.sizes), strict=True))
+        failures = thread.module.failures[call.first_code :]
+        _call(Thread(replace(module, failures=failures), memories, positions), call.function)
 
 
 @meaning_of(loops.Bind)

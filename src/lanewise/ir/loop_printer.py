@@ -1,6 +1,7 @@
 """Modules of loops as text."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
@@ -11,6 +12,7 @@ from lanewise.ir.printer import INDENT, Printer, format_operation
 class LoopPrinter(Printer):
     def __init__(self) -> None:
         super().__init__()
+        self.called: dict[int, tuple[int, loops.Call]] = {}  # a number and a call, by the function's id
         self._numbers: dict[Value | Variable, int] = {}
 
     def value(self, item: Value | Variable) -> str:
@@ -40,7 +42,7 @@ class LoopPrinter(Printer):
 
     def block(self, block: Block) -> Iterator[str]:
         for statement in block:
-            yield INDENT + self.statement(statement)
+            yield from (INDENT + line for line in self.statement(statement).split("\n"))
             for number, inner in enumerate(statement.blocks):
                 if number and inner:
                     yield INDENT + "else:"
@@ -74,6 +76,8 @@ class LoopPrinter(Printer):
                 return "clear za"
             case loops.OuterProduct(instruction, tile, a, b):
                 return f"za{tile} += {instruction.name}({self.value(a)}, {self.value(b)})"
+            case loops.Calls(calls):
+                return "\n".join(map(self._call_of_function, calls))
             case loops.Fail(code):
                 return f"fail {code}"
             case loops.Land(label):
@@ -92,6 +96,15 @@ class LoopPrinter(Printer):
                 )
         result: Value = vars(statement)["result"]
         return f"{self.value(result)}: {self.type(result.type)} = {self._definition(statement)}"
+
+    def _call_of_function(self, call: loops.Call) -> str:
+        number, _ = self.called.setdefault(id(call.function), (len(self.called), call))
+        arguments = [
+            *(self.address(each) if each else "_" for each in call.buffers),
+            *map(self.index, call.sizes),
+        ]
+        codes = f", failing from {call.first_code + 1}" if call.module.failures else ""
+        return f"call {call.function.name}{number}({', '.join(arguments)}){codes}"
 
     def _definition(self, statement: Statement) -> str:
         match statement:
@@ -148,4 +161,11 @@ def format_module(module: Module, printer: LoopPrinter | None = None) -> str:
     lines += [f"failure {code}: {message!r}" for code, message in enumerate(module.failures, start=1)]
     for function in module.functions:
         lines += ["", *printer.function(function)]
+    done = 0
+    while done < len(printer.called):
+        number, call = list(printer.called.values())[done]
+        parameters = [*map(printer.name, call.module.buffers), *map(printer.size, call.module.sizes)]
+        name = f"{call.function.name}{number}({', '.join(parameters)})"
+        lines += ["", *printer.function(replace(call.function, name=name))]
+        done += 1
     return "\n".join(lines)

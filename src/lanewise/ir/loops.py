@@ -8,7 +8,7 @@ A program's own loops and branches are jumps between the statements of a functio
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import field
 from typing import Any, Protocol, TypeAlias
 
@@ -382,6 +382,24 @@ class Hand(Statement):
     words: tuple[Index, ...]  # what follows the address
 
 
+@node
+class Call:
+    """Runs one of another module's functions. Its `prepare` is left out if its packed buffers are null."""
+
+    module: Module
+    function: Function
+    buffers: tuple[Address | None, ...]  # None for those that it doesn't name
+    sizes: tuple[Index, ...]
+    first_code: int = 0  # is added to that of a `Fail`
+
+
+@node
+class Calls(Statement):
+    """Inside nothing. After each, it asks the context whether to stop."""
+
+    calls: tuple[Call, ...]
+
+
 Groups: TypeAlias = tuple[tuple[Buffer, ...], ...]  # the buffers of one group take turns in the same memory
 
 
@@ -441,6 +459,23 @@ def statements(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in statement.blocks:
             yield from statements(inner)
+
+
+def calls_in(function: Function) -> Iterator[Call]:
+    return (call for each in function.body if isinstance(each, Calls) for call in each.calls)
+
+
+def buffers_named(block: Block, *, in_calls: bool = True) -> dict[Buffer, None]:
+    """In order."""
+    found: dict[Buffer, None] = {}
+    for statement in statements(block):
+        fields: Iterable[object] = vars(statement).values()
+        if in_calls and isinstance(statement, Calls):
+            fields = (address for call in statement.calls for address in call.buffers)
+        for value in fields:
+            if isinstance(value, Address | Buffer):
+                found[value.buffer if isinstance(value, Address) else value] = None
+    return found
 
 
 def locals_named(block: Block) -> list[Local]:

@@ -29,7 +29,20 @@ from lanewise.ir.index import Atom, Axis, Index, Least, Local, Quotient, Size
 from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.program import Program
-from lanewise.ir.steps import Bind, Check, Jump, Label, Land, Raise, Reserve, Step, Update
+from lanewise.ir.steps import (
+    Bind,
+    Call,
+    Calls,
+    Check,
+    Jump,
+    Label,
+    Land,
+    Raise,
+    Reserve,
+    Routine,
+    Step,
+    Update,
+)
 from lanewise.ir.types import DType
 from lanewise.ir.walk import nodes, tensors
 
@@ -60,6 +73,7 @@ class Printer:
         self._name_uses: Counter[str] = Counter()
         self._texts: dict[Expr, str] = {}
         self._labels = count(1)
+        self._routines: dict[Routine, int] = {}
         self._places: dict[Label, str] = {}
 
     def name(self, item: Axis | Buffer | Tensor | Size) -> str:
@@ -143,7 +157,15 @@ class Printer:
                 return f"{self._label(label)}:"
             case Jump(label, when):
                 return f"go to {self._label(label)}" + ("" if when is None else f" if {self.name(when)}")
+            case Calls(calls):
+                return "\n".join(map(self._call, calls))
         raise TypeError(f"{type(step).__name__} has no text")
+
+    def _call(self, call: Call) -> str:
+        arguments = [f"{self.name(buffer)}[{self.index(start)}:]" for buffer, start in call.inputs]
+        arguments += [*map(self.index, call.sizes), *map(repr, call.messages)]
+        number = self._routines.setdefault(call.routine, len(self._routines))
+        return f"{', '.join(map(self.name, call.outputs)) or '()'} = routine{number}({', '.join(arguments)})"
 
     def _label(self, label: Label) -> str:
         return self._places.setdefault(label, f"{'loop' if label.source else 'join'}{len(self._places)}")
@@ -210,10 +232,14 @@ def format_program(program: Program) -> str:
     parameters += [("fixed " if size in program.fixed else "") + printer.size(size) for size in program.sizes]
     defined = tensors([*program.results, *(tensor for step in program.steps for tensor in step.tensors)])
     read = (part.buffer for part in nodes(*(tensor.body for tensor in defined)) if isinstance(part, Read))
-    lines = [printer.buffer(buffer) for buffer in dict.fromkeys(read) if buffer not in program.inputs]
+    passed = (buffer for step in program.steps if isinstance(step, Calls) for buffer in step.buffers)
+    inputs = set(program.inputs)
+    lines = [printer.buffer(buffer) for buffer in dict.fromkeys([*read, *passed]) if buffer not in inputs]
     lines += ["inputs may overlap"] * program.overlapping
     items: list[Tensor | Step] = [*defined, *program.steps]
     for item in sorted(items, key=by_age):
         lines += (printer.tensor(item) if isinstance(item, Tensor) else printer.step(item)).split("\n")
     lines.append(f"return {', '.join(map(printer.name, program.results))}")
+    for number, routine in enumerate(program.routines):
+        lines += f"routine{number} = {format_program(routine.program)}".split("\n")
     return f"\n{INDENT}".join([f"kernel {program.name}({', '.join(parameters)}):", *lines])

@@ -3,7 +3,7 @@
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Tensor, dense_strides
 from lanewise.ir.index import Index, Size, locals_in
-from lanewise.ir.steps import Call, Check, Step, Update
+from lanewise.ir.steps import Calls, Check, Routine, Step, Update
 from lanewise.ir.types import DType
 
 
@@ -49,8 +49,14 @@ class Program:
         return tuple(place for place, result in enumerate(self.results) if locals_in(*result.shape))
 
     @property
+    def routines(self) -> tuple[Routine, ...]:
+        """Those that it calls itself, each once."""
+        calls = (call for step in self.steps if isinstance(step, Calls) for call in step.calls)
+        return tuple(dict.fromkeys(call.routine for call in calls))
+
+    @property
     def written(self) -> tuple[Buffer, ...]:
         """Of the inputs."""
         targets = {step.target.buffer for step in self.steps if isinstance(step, Update)}
-        targets.update(buffer for step in self.steps if isinstance(step, Call) for buffer in step.written)
+        targets.update(buffer for step in self.steps if isinstance(step, Calls) for buffer in step.written)
         return tuple(buffer for buffer in self.inputs if buffer in targets)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from lanewise.ir.expr import Buffer, Read, Tensor
 from lanewise.ir.index import Index, Local
-from lanewise.ir.node import Numbered, node
+from lanewise.ir.node import Numbered, lazy, node
 
 if TYPE_CHECKING:
     from lanewise.ir.program import Program
@@ -111,14 +111,36 @@ class Routine:
     program: Program
     source: str  # the user's line where its first use starts
 
+    @lazy
+    def written(self) -> tuple[int, ...]:
+        """Places among its inputs."""
+        return tuple(map(self.program.inputs.index, self.program.written))
+
 
 @node
-class Call(Step):
-    """Runs a routine on memory. Tracing makes none: `alike` puts them in place of code that repeats."""
-
+class Call:
     routine: Routine
     inputs: tuple[tuple[Buffer, Index], ...]  # each of the routine's starts that many bytes into a buffer
     outputs: tuple[Buffer, ...]  # they have room for its results, and are none of the inputs
     sizes: tuple[Index, ...]
     messages: tuple[str, ...]  # what the routine's stand for
-    written: tuple[Buffer, ...]  # the outputs, and the inputs that it writes
+
+    @property
+    def written(self) -> tuple[Buffer, ...]:
+        return *self.outputs, *(self.inputs[place][0] for place in self.routine.written)
+
+
+@node
+class Calls(Step):
+    """Runs routines on memory, in turn. Tracing makes none: `alike` puts them in place of repeated code."""
+
+    calls: tuple[Call, ...]
+
+    @lazy
+    def buffers(self) -> tuple[Buffer, ...]:
+        named = ((*(buffer for buffer, _ in call.inputs), *call.outputs) for call in self.calls)
+        return tuple(dict.fromkeys(buffer for buffers in named for buffer in buffers))
+
+    @lazy
+    def written(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(buffer for call in self.calls for buffer in call.written))

@@ -8,7 +8,7 @@ from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import VSCALE, WORKERS, Index, as_index, shortest
 from lanewise.ir.loop_printer import LoopPrinter
-from lanewise.ir.loops import Address, Block, Module, Statement, Type, Value
+from lanewise.ir.loops import Address, Block, Function, Module, Statement, Type, Value
 from lanewise.ir.ops import OPERATIONS, REDUCTIONS, result_type
 from lanewise.ir.steps import Label
 from lanewise.ir.types import ELEMENT_TYPES, FLOATS, INTEGERS, boolean, int64, is_float, is_integer, is_signed
@@ -58,6 +58,8 @@ def verify(module: Module) -> None:
         visible |= {each.local for each in function.body if isinstance(each, loops.Bind)}
         visible |= {each.label for each in function.body if isinstance(each, loops.Land)}
         _check_block(function.body, Scope(module, visible))
+        for called in {id(call.module): call.module for call in loops.calls_in(function)}.values():
+            verify(replace(called, run=Function("run", [], ())) if function is module.prepare else called)
 
 
 def _check_block(block: Block, scope: Scope) -> None:
@@ -82,6 +84,8 @@ def _uses(item: object) -> Iterator[object]:
             yield from (atom for atom in item.atoms() if not atom.operands)
         case Address(buffer, offset, extra):
             yield from _uses((buffer, offset, extra))
+        case loops.Call(_, _, buffers, sizes):
+            yield from _uses((buffers, sizes))
         case tuple():
             for part in item:
                 yield from _uses(part)
@@ -103,7 +107,7 @@ def _check_place(statement: Statement, scope: Scope) -> None:
             require(not scope.in_loop, "Parallel is inside a loop.")
         case loops.ClearTiles() | loops.OuterProduct() | loops.TileSlice():
             require(scope.streaming, "ZA is used outside Streaming.")
-        case loops.Land() | loops.Jump() | loops.Bind():
+        case loops.Land() | loops.Jump() | loops.Bind() | loops.Calls():
             require(not scope.nested, "It is inside another statement.")
         case loops.Reserve() | loops.Spend() | loops.Hand():
             require(not scope.in_parallel, "Only the caller's thread may do this.")

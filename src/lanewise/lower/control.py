@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from lanewise.ir import loops
 from lanewise.ir.index import Index, as_index, interval
-from lanewise.ir.steps import Bind, Jump, Label, Land, Raise, Reserve
+from lanewise.ir.steps import Bind, Calls, Jump, Label, Land, Raise, Reserve
+from lanewise.lower.calls import Linker
 from lanewise.lower.nests import Cpu, lower_passes
 from lanewise.lower.stages import lower_stage, work_of_stage
 from lanewise.lower.tasks import GRAIN
@@ -18,8 +19,8 @@ TRIFLING = 256  # less isn't worth a function's compile time
 
 
 class Course:
-    def __init__(self, stages: Sequence[Stage]) -> None:
-        self.stages = stages
+    def __init__(self, stages: Sequence[Stage], linker: Linker) -> None:
+        self.stages, self._linker = stages, linker
         self.steps = {at: stage.step for at, stage in enumerate(stages) if isinstance(stage, Control)}
         labelled = {step.label: at for at, step in self.steps.items() if isinstance(step, Land)}
         self.loops = loops_among(stages)
@@ -75,6 +76,8 @@ class Course:
                 build.add(loops.Land(label))
                 if label in self.loops:
                     build.add(loops.Spend(self._light_work(label), polls=True))
+            case Calls() as calls:
+                build.add(self._linker.lowered(calls, failures))
             case Hand(results):
                 for descriptor, contents, shape in results:
                     assert contents.size is not None

@@ -7,7 +7,7 @@ from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Index, as_index, interval, locals_in
 from lanewise.ir.loops import LARGEST_BOUND, Block, Function, Groups
-from lanewise.ir.steps import Reserve
+from lanewise.ir.steps import Calls, Reserve
 from lanewise.ir.types import DType
 from lanewise.ir.walk import reads
 from lanewise.lower.control import Course
@@ -27,6 +27,7 @@ class Memory:
         self._last: dict[Buffer, int] = {}
         self._types: defaultdict[Buffer, set[DType]] = defaultdict(set)
         self._sizes: defaultdict[Buffer, list[Index]] = defaultdict(list)
+        self._passed: set[Buffer] = set()
         self._handed: list[Buffer] = []
         for at, stage in enumerate(course.stages):
             made = written([stage])
@@ -38,6 +39,9 @@ class Memory:
                 case Reserve(buffer, size):
                     made.append(buffer)
                     self._sizes[buffer].append(size)
+                case Calls() as calls:
+                    self._last |= dict.fromkeys(calls.buffers, at)
+                    self._passed.update(calls.buffers)
                 case Hand(results):
                     self._handed = [contents for _, contents, _ in results]
                     made += self._handed
@@ -68,7 +72,10 @@ class Memory:
         slots = {
             buffer: dtype
             for buffer, room in self._rooms.items()
-            if self._course.steps and room is not None and 0 < (room.value or 0) <= LARGEST_SLOT
+            if self._course.steps
+            and room is not None
+            and 0 < (room.value or 0) <= LARGEST_SLOT
+            and buffer not in self._passed
             for dtype in self._types[buffer]
             if len(self._types[buffer]) == 1 and room % dtype.itemsize == 0
         }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Read, Scan
-from lanewise.ir.steps import Jump, Label, Land, Update
+from lanewise.ir.steps import Calls, Jump, Label, Land, Update
 from lanewise.plan.stages import Control, Rows, Stage, Verify
 
 
@@ -36,15 +36,19 @@ def outline_of(stages: Sequence[Stage]) -> Iterator[tuple[int, Stage | str]]:
                 around.append(spans[label])
             case Control(Update(target), _, copied) if copied:
                 yield len(around), f"   slow: {_why_copied(target, copied)}"
-            case Control(Update(target)) if at and _is_array_work(stages[at - 1]):
+            case Control(Update(target)) if (
+                at and _is_array_work(stages[at - 1]) and not isinstance(stages[at - 1], Control)
+            ):
                 yield len(around), f"   written in place, to {target.buffer.name}"
             case _ if _is_array_work(stage):
                 yield len(around), stage
 
 
 def _is_array_work(stage: Stage) -> bool:
+    if isinstance(stage, Control):
+        return isinstance(stage.step, Calls)
     if not isinstance(stage, Rows):
-        return not isinstance(stage, Control | Verify)
+        return not isinstance(stage, Verify)
     values = [nest.value for nest in stage.nests]
     has_axes = bool(stage.outer) or any(nest.axes for nest in stage.nests)
     return has_axes or any(has_reduction(value) or isinstance(value, Scan) for value in values)

@@ -1,6 +1,7 @@
 """A plan in the user's terms: what was chosen, and why anything is slow."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 from lanewise.combine.ranges import narrowest, value_range
@@ -8,6 +9,7 @@ from lanewise.combine.reductions import has_reduction, is_one
 from lanewise.ir.expr import Expr, Op, PartialReduce, Read, Scan
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.printer import format_index
+from lanewise.ir.steps import Calls, Routine
 from lanewise.ir.types import bits, is_float
 from lanewise.ir.walk import nodes, reads
 from lanewise.plan.course import outline_of
@@ -49,8 +51,18 @@ def misses(plan: Plan, target: Target) -> list[str]:
     ]
 
 
-def explain(plan: Plan, target: Target) -> str:
-    lines = [f"{plan.name} for {target}"]
+def explain(plan: Plan, target: Target, routines: Mapping[Routine, Plan] | None = None) -> str:
+    names = {routine: f"routine {number}" for number, routine in enumerate(routines or (), 1)}
+    lines = [f"{plan.name} for {target}", *_listed(plan, target, names)]
+    for routine, own in (routines or {}).items():
+        line = routine.source.partition("\n")[0]
+        lines.append(f"{names[routine].capitalize()}, which is compiled once (from {line}):")
+        lines += [f"  {each}" for each in _listed(own, target, names)]
+    return "\n".join(lines)
+
+
+def _listed(plan: Plan, target: Target, names: Mapping[Routine, str]) -> list[str]:
+    lines = []
     for title, stages in ("Once for each set of constants:", plan.prepare), ("At each call:", plan.run):
         lines += [title] if stages else []
         numbers = count(1)
@@ -59,9 +71,14 @@ def explain(plan: Plan, target: Target) -> str:
             if isinstance(item, str):
                 lines.append(margin + item)
                 continue
+            if isinstance(item, Control) and isinstance(item.step, Calls):
+                counts = Counter(names[call.routine] for call in item.step.calls).items()
+                calls = ", ".join(name if times == 1 else f"{name} ({times} times)" for name, times in counts)
+                lines.append(f"{margin}{next(numbers)}. call {calls}")
+                continue
             summary, *details = _with_warnings(item, target) if stages is plan.run else _describe(item)
             lines += [f"{margin}{next(numbers)}. {summary}", *(f"{margin}   {line}" for line in details)]
-    return "\n".join(lines)
+    return lines
 
 
 def _with_warnings(stage: Stage, target: Target) -> Iterator[str]:

@@ -9,7 +9,7 @@ from lanewise.ir.expr import Buffer, Expr, Load, Read, Tensor, const, dense_stri
 from lanewise.ir.index import ZERO, Index, as_index, locals_in, product
 from lanewise.ir.node import by_age, node
 from lanewise.ir.program import Program
-from lanewise.ir.steps import Check, Raise, Reserve, Step, Update
+from lanewise.ir.steps import Call, Calls, Check, Raise, Reserve, Step, Update
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import inlined, loads, move, rewrite
 from lanewise.regions.placement import Placement
@@ -110,6 +110,14 @@ class _Cutter:
             writers = [
                 at for at, end in ends.items() if isinstance(end, Update) and end.target.buffer is memory
             ]
+            for at, end in ends.items():
+                if isinstance(end, Calls) and memory in end.written:
+                    first = next(place for place, call in enumerate(end.calls) if memory in call.written)
+                    if any(
+                        call.messages for call in end.calls[first + (memory in end.calls[first].outputs) :]
+                    ):
+                        return None
+                    writers.append(at)
         else:
             return None
         dense = move(flat(result.axes), {axis: ZERO for axis in result.axes if axis.extent == 1})
@@ -122,7 +130,7 @@ class _Cutter:
             new = set(graph.successors(blocks.pop())) - later
             later |= new
             blocks += new
-        return any(graph.checks[block] or isinstance(graph.ends[block], Raise) for block in later)
+        return any(graph.checks[block] or _may_fail(graph.ends[block]) for block in later)
 
     def region(self, block: int) -> Region:
         graph, end = self.graph, self.graph.ends[block]
@@ -161,6 +169,10 @@ class _Cutter:
             case Update(target, value):
                 result(value, "update")
                 end = Update(_redirected(target, self.moved), value)
+            case Calls(calls):
+                end = (
+                    Calls(tuple(_redirected_call(call, self.moved) for call in calls)) if self.moved else end
+                )
             case Reserve(buffer) if buffer in self.moved:
                 end = None
             case _:
@@ -203,6 +215,15 @@ class _Cutter:
             if not is_float(body.dtype):
                 value_range(body)  # remembered now, so that a long chain of tensors never recurses
         return copies
+
+
+def _may_fail(end: Step | None) -> bool:
+    return isinstance(end, Raise) or (isinstance(end, Calls) and any(call.messages for call in end.calls))
+
+
+def _redirected_call(call: Call, moved: dict[Buffer, Buffer]) -> Call:
+    inputs = tuple((moved.get(buffer, buffer), start) for buffer, start in call.inputs)
+    return replace(call, inputs=inputs, outputs=tuple(moved.get(buffer, buffer) for buffer in call.outputs))
 
 
 def _redirected(read: Read, moved: dict[Buffer, Buffer]) -> Read:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from lanewise.ir.expr import Buffer, Computed, Load, Read, Tensor
 from lanewise.ir.index import Index, Local, locals_in
 from lanewise.ir.program import Program
-from lanewise.ir.steps import Bind, Reserve, Step, Update
+from lanewise.ir.steps import Bind, Calls, Reserve, Step, Update
 from lanewise.ir.walk import nodes
 
 Resource: TypeAlias = Buffer | Local
@@ -38,6 +38,8 @@ def changed_by(step: Step | None) -> tuple[Resource, ...]:
             return (target.buffer,)
         case Bind(sizes):
             return sizes
+        case Calls():
+            return step.written
     return ()
 
 
@@ -61,6 +63,8 @@ def without_dead_steps(program: Program) -> Program:
             case Bind(sizes, values):
                 for local, value in zip(sizes, values, strict=True):
                     needs.setdefault(local, []).append(value)
+            case Calls(calls):
+                pending += [*step.buffers, *locals_in(*(size for call in calls for size in call.sizes))]
             case _:
                 pending += step.tensors
     live: set[Resource | Tensor] = set()

@@ -13,7 +13,7 @@ from lanewise.ir.loops import OUT_OF_MEMORY, Module
 from lanewise.runtime import llvm
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.memory import Array
-from lanewise.runtime.reads import Reads
+from lanewise.runtime.reads import Part, Reads
 from lanewise.targets import Target, llvm_machine
 
 
@@ -28,6 +28,7 @@ class Code:
     target: Target
     packing_key: Hashable = field(default_factory=object)  # equal where `prepare` writes the same bytes
     packing_reads: Reads | None = None  # for a module whose statements are gone
+    packing_parts: Sequence[Part] = ()  # if `prepare` can leave some out
 
     @llvm.compiled_once
     def binary(self) -> bytes:
@@ -64,6 +65,7 @@ class Call:
     outputs: Sequence[Array]  # C-contiguous, and overlapping nothing
     sizes: Mapping[Size, int] = field(default_factory=dict)
     constants: Mapping[int, Constant] = field(default_factory=dict)  # by position among the inputs
+    packed_already: frozenset[int] = frozenset()  # places of the buffers that `prepare` is to leave out
     handed: dict[int, Array] = field(default_factory=dict)  # gets the bytes of each output that is handed
 
 

@@ -1,6 +1,7 @@
 """Running a module in this process."""
 
 import ctypes
+from array import array
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,13 +9,14 @@ import numpy as np
 
 from lanewise.ir.loops import TOO_LONG
 from lanewise.runtime.code import Call, Code
-from lanewise.runtime.context import Enter, context_for, services
+from lanewise.runtime.context import Context, Enter, context_for, services
 from lanewise.runtime.llvm import Library, compiled_once
 from lanewise.runtime.memory import Array, address_of, aligned_bytes
 from lanewise.runtime.packing import Packs
 from lanewise.targets import host_vector_bits
 
 Release = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+LEFT_OUT = np.empty(0, np.uint8)  # in place of a packed buffer that needn't be filled
 
 
 class NativeExecutor:
@@ -47,19 +49,24 @@ class NativeExecutor:
         return self.packs.get(call, self._pack) if self.code.module.prepare else ()
 
     def _pack(self, call: Call) -> tuple[Array, ...]:
-        packed = tuple(map(aligned_bytes, self.code.packed_sizes(call.sizes, host_vector_bits() or 128)))
+        sizes = enumerate(self.code.packed_sizes(call.sizes, host_vector_bits() or 128))
+        packed = tuple(
+            LEFT_OUT if place in call.packed_already else aligned_bytes(size) for place, size in sizes
+        )
         self._enter("prepare", call, packed)
         return packed
 
     def _enter(self, name: str, call: Call, packed: Sequence[Array]) -> None:
-        buffers = _words([address_of(array) for array in (*call.inputs, *call.outputs, *packed)])
-        sizes = _words([call.sizes[size] for size in self.code.module.sizes])
-        arguments = buffers, sizes, ctypes.byref(self.context)
+        buffers = [
+            0 if each is LEFT_OUT else address_of(each) for each in (*call.inputs, *call.outputs, *packed)
+        ]
+        self.enter(name, buffers, [call.sizes[size] for size in self.code.module.sizes], self.context)
+
+    def enter(self, name: str, buffers: Sequence[int], sizes: Sequence[int], context: Context) -> None:
+        """Runs an entry point on these addresses."""
+        words = array("q", buffers), array("q", sizes)
+        arguments = words[0].buffer_info()[0], words[1].buffer_info()[0], ctypes.byref(context)
         status = self._through(self.library[name], *arguments)
         if status == TOO_LONG:
             status = self._through(self.for_long_rows[name], *arguments)
         self.code.check(status)
-
-
-def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
-    return (ctypes.c_int64 * len(values))(*values)

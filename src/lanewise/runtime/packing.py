@@ -3,6 +3,7 @@
 import weakref
 from array import array
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from lanewise.ir.node import node
 from lanewise.runtime.code import Call, Code
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import Array
-from lanewise.runtime.reads import reads_of
+from lanewise.runtime.reads import Part, Reads, reads_of
 
 
 @node
@@ -31,33 +32,46 @@ class Packs:
         reads = code.packing_reads or reads_of(code.module, code.module.prepare)
         # A key is the id of the constant at each of `positions`, and then the value of each of `sizes`.
         self.positions, self.sizes = reads.positions, reads.sizes
-        self._recipe = str(code.target), code.packing_key, reads.digests  # all else that decides the bytes
+        self._reads, self._target, self._count = reads, str(code.target), len(code.module.packed)
+        self._parts = code.packing_parts or [Part(code.packing_key, reads, tuple(range(self._count)))]
         self.table: dict[Key, tuple[Array, ...]] = {}  # the warm call reads this too
-        self._held: dict[Key, tuple[_Shared, Sequence[object]]] = {}
+        self._held: dict[Hashable, object] = {}  # each part while its constants live, and their watchers
 
     def get(self, call: Call, pack: Callable[[Call], tuple[Array, ...]]) -> tuple[Array, ...]:
         if not all(position in call.constants for position in self.positions):
             return pack(call)  # a plain array may have changed since the last call
-        constants = [call.constants[position] for position in self.positions]
-        key = array("q", [*map(id, constants), *(call.sizes[size] for size in self.sizes)]).tobytes()
+        key = _key(self._reads, call)
         if key not in self.table:
             with COMPILER_LOCK:
-                self._add(key, constants, lambda: pack(call))
+                self._add(key, call, pack)
         return self.table[key]
 
-    def _add(self, key: Key, constants: Sequence[object], pack: Callable[[], tuple[Array, ...]]) -> None:
-        full_key = (self._recipe, key)
-        known = _shared.get(full_key)
-        shared = (known and known()) or _Shared(pack())
-        _shared[full_key] = weakref.ref(shared, partial(_shared.pop, full_key))
-        # Forgotten as a constant dies, and so before its id can be reused. Ctrl-C can't cut a built-in short.
-        forgets: list[Callable[[Any], object]] = [
-            partial(self.table.pop, key),
-            partial(self._held.pop, key),
-            partial(_shared.pop, full_key),
+    def _add(self, key: Key, call: Call, pack: Callable[[Call], tuple[Array, ...]]) -> None:
+        keys = [
+            (self._target, part.recipe, part.reads.digests, _key(part.reads, call)) for part in self._parts
         ]
-        self._held[key] = (
-            shared,
-            [weakref.ref(constant, forget) for constant in constants for forget in forgets],
-        )
-        self.table[key] = shared.buffers
+        found = {own: shared for own in keys if (known := _shared.get(own)) and (shared := known())}
+        missing = {own: part for own, part in zip(keys, self._parts, strict=True) if own not in found}
+        if missing:
+            wanted = {place for part in missing.values() for place in part.places}
+            made = pack(replace(call, packed_already=frozenset(range(self._count)) - wanted))
+            for own, part in missing.items():
+                found[own] = _Shared(tuple(made[place] for place in part.places))
+                _shared[own] = weakref.ref(found[own], partial(_shared.pop, own))
+        buffers: dict[int, Array] = {}
+        for own, part in zip(keys, self._parts, strict=True):
+            self._held[own] = found[own], _forgetting(own, [self._held, _shared], part.reads, call)
+            buffers.update(zip(part.places, found[own].buffers, strict=True))
+        self._held[key] = _forgetting(key, [self.table, self._held], self._reads, call)
+        self.table[key] = tuple(buffers[place] for place in range(self._count))
+
+
+def _forgetting(key: Hashable, tables: Sequence[dict[Any, Any]], reads: Reads, call: Call) -> list[object]:
+    """Drops the key as a constant dies, before its id can be reused. Ctrl-C can't cut a built-in short."""
+    forgets = [partial(table.pop, key) for table in tables]
+    return [weakref.ref(call.constants[at], forget) for at in reads.positions for forget in forgets]
+
+
+def _key(reads: Reads, call: Call) -> Key:
+    ids = (id(call.constants[at]) for at in reads.positions)
+    return array("q", [*ids, *(call.sizes[size] for size in reads.sizes)]).tobytes()

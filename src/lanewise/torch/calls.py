@@ -1,8 +1,9 @@
 """Which nodes of a graph we can compile, each as a call of a function from the table."""
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,8 +17,8 @@ from lanewise.torch.operators import OPERATORS, Kind, Operator, Types
 from lanewise.torch.operators.moves import MOVES, clone
 from lanewise.torch.operators.products import multiply
 from lanewise.torch.operators.table import wide
-from lanewise.torch.recipes import Input, Output, Recipe, Ref, Step
-from lanewise.torch.tensors import DTYPES, Layout, Symbols, evaluated, tensors_in, value_of
+from lanewise.torch.tensors import DTYPES, Layout, Symbols, tensors_in, value_of
+from lanewise.torch.tracing import Input, Kernel, Operand, Region, Step, leaves, trace_region
 
 aten = torch.ops.aten
 
@@ -30,33 +31,14 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass(frozen=True)
-class Operand:
-    node: Node
-    dtype: DType | None = None  # what to convert it to
-
-
-@dataclass(frozen=True)
 class Call:
-    """`step` has an `Operand` where a recipe's has a `Ref`."""
-
     kind: Kind
     step: Step
 
-    @property
+    @cached_property
     def operands(self) -> list[Node]:
-        found: dict[Node, None] = {}
-        self.numbered(lambda node: found.setdefault(node) or 0)
-        return list(found)
-
-    def numbered(self, number_of: Callable[[Node], int]) -> Step:
-        def numbered(item: Any) -> Any:
-            if isinstance(item, Operand):
-                return Ref(number_of(item.node), item.dtype)
-            return tuple(map(numbered, item)) if isinstance(item, tuple) else item
-
-        return self.step._replace(
-            arguments=numbered(self.step.arguments), keywords=numbered(self.step.keywords)
-        )
+        parts = leaves((self.step.arguments, self.step.keywords))
+        return list(dict.fromkeys(part.node for part in parts if isinstance(part, Operand)))
 
     def with_keyword(self, name: str, value: object) -> "Call":
         return replace(self, step=self.step._replace(keywords=(*self.step.keywords, (name, value))))
@@ -75,7 +57,9 @@ def pick(results: Any, place: int) -> Any:
 class Translation:
     """`calls` has the nodes that we can compile, and `refusals` says why the other operators can't be."""
 
-    def __init__(self, graph: Graph, symbols: Symbols) -> None:
+    def __init__(self, graph: Graph, symbols: Symbols, *, proves: bool) -> None:
+        """Unless it `proves` each call, one that the tracer refuses shows only as its region is traced."""
+        self._proves = proves
         self.calls: dict[Node, Call] = {}
         self.refusals: dict[Node, str] = {}
         self._symbols = symbols
@@ -127,7 +111,8 @@ class Translation:
             shape, dtype = results[0].shape, results[0].dtype
             return Call(Kind.ELEMENTWISE, Step(MOVES["zeros"], (shape,), (("dtype", dtype),), dtype))
         call = self._whole_product(node) or Call(found.kind, self._step(node, found, results))
-        self._prove(node, call, results)
+        if self._proves:
+            self._prove(node, call)
         return call
 
     def _whole_product(self, node: Node) -> Call | None:
@@ -178,24 +163,25 @@ class Translation:
             self._symbols.layout(value)
         return Operand(self._originals.get(item, item), dtype)
 
-    def _prove(self, node: Node, call: Call, results: list[Layout]) -> None:
+    def _prove(self, node: Node, call: Call) -> None:
         """Trace the call alone, so that one which the tracer refuses can still run in PyTorch."""
-        operands = call.operands
-        inputs = tuple(Input(self._symbols.layout(value_of(operand)), constant=False) for operand in operands)
-        steps = [call.numbered(operands.index)]
-        if isinstance(call.step.dtype, tuple):
-            places = [user.args[1] for user in node.users]
-            steps += [Step(pick, (Ref(len(inputs)), place), (), results[place].dtype) for place in places]
-            results = [results[place] for place in places]
-        first = len(inputs) + len(steps) - len(results)
-        outputs = (Output(first + at, tuple(range(len(layout.shape)))) for at, layout in enumerate(results))
-        recipe, meanings = Recipe(inputs, tuple(steps), tuple(outputs)).anonymous()
-        if (key := recipe.key) not in self._proven:
-            hints = {name: self._symbols.hints[size] for name, size in meanings.items()}
-            shapes = [evaluated(result.shape, hints) for result in recipe.trace(hints).structure.results]
-            if shapes != [self._symbols.example(layout.shape) for layout in results]:
-                raise UnsupportedError("PyTorch gives it another shape")
+        inputs = {each: Input(self._symbols.layout(value_of(each)), constant=False) for each in call.operands}
+        picks = {user: user.args[1] for user in node.users} if isinstance(call.step.dtype, tuple) else {}
+        known = _numbered(call.step, call.operands), *inputs.values(), *picks.values()
+        if (key := static_key(known)) not in self._proven:
+            steps = {node: call.step}
+            for user, place in picks.items():
+                steps[user] = Step(pick, (Operand(node), place), (), DTYPES[value_of(user).dtype])
+            outputs = {each: tuple(range(value_of(each).ndim)) for each in picks or steps}
+            region = Region(inputs, [Kernel(steps, outputs)], list(outputs))
+            trace_region(region, self._symbols, self._symbols.hints)
             self._proven.add(key)
+
+
+def _numbered(item: Any, operands: list[Node]) -> Any:
+    if isinstance(item, Operand):
+        return Operand, operands.index(item.node), item.dtype
+    return tuple(_numbered(part, operands) for part in item) if isinstance(item, tuple) else item
 
 
 def _stand_in(item: Any) -> Any:

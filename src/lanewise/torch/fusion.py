@@ -5,26 +5,18 @@ planners fuse it.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from torch.fx import Node
 
 from lanewise.torch.dataflow import ANCHORS, Dataflow
 from lanewise.torch.operators import Kind
-from lanewise.torch.recipes import Input, Output, Recipe
-from lanewise.torch.tensors import Layout, Symbols, tensors_in, value_of
+from lanewise.torch.tensors import Symbols, tensors_in, value_of
+from lanewise.torch.tracing import Input, Kernel, Region, Step
 
 MOST_NODES = 64  # in a kernel; the compiler's time grows faster than a kernel does
 
 
-@dataclass(frozen=True)
-class Kernel:
-    recipe: Recipe
-    inputs: tuple[Node, ...]
-    outputs: tuple[Node, ...]
-
-
-def fuse(nodes: Sequence[Node], leaving: Collection[Node], flow: Dataflow, symbols: Symbols) -> list[Kernel]:
+def fuse(nodes: Sequence[Node], leaving: Collection[Node], flow: Dataflow, symbols: Symbols) -> Region:
     """The nodes in `leaving` get the strides that PyTorch would give them."""
     channels_last = _channels_last(nodes, flow)
     groups = _groups(nodes, flow, channels_last)
@@ -40,21 +32,16 @@ def fuse(nodes: Sequence[Node], leaving: Collection[Node], flow: Dataflow, symbo
 
     def as_input(node: Node) -> Input:
         layout = symbols.layout(value_of(node))
-        if node in group_of:
-            layout = Layout.dense(layout.shape, layout.dtype, order(node))
         return Input(layout, node in flow.frozen and layout.size.value is not None)
 
-    kernels = []
-    for group in groups:
-        inputs, steps, numbers = _written_out(group, flow)
-        outputs = tuple(node for node in group if node in shared or node in leaving)
-        recipe = Recipe(
-            tuple(map(as_input, inputs)),
-            tuple(flow.calls[node].numbered(numbers.__getitem__) for node in steps),
-            tuple(Output(numbers[node], order(node)) for node in outputs),
-        )
-        kernels.append(Kernel(recipe, inputs, outputs))
-    return kernels
+    kernels = [
+        Kernel(_written_out(group, flow), {n: order(n) for n in group if n in shared or n in leaving})
+        for group in groups
+    ]
+    read = dict.fromkeys(source for group in groups for node in group for source in flow.reads(node))
+    inputs = [(node, as_input(node)) for node in read if node not in group_of]
+    inputs.sort(key=lambda each: not each[1].constant)
+    return Region(dict(inputs), kernels, [node for node in group_of if node in leaving])
 
 
 def _channels_last(nodes: Sequence[Node], flow: Dataflow) -> set[Node]:
@@ -100,27 +87,16 @@ def _may_join(group: Sequence[Node], node: Node, flow: Dataflow, channels_last: 
     return len(group) < MOST_NODES and (kind is not Kind.REDUCTION or channels_last.isdisjoint(sources))
 
 
-def _written_out(
-    group: Sequence[Node], flow: Dataflow
-) -> tuple[tuple[Node, ...], list[Node], dict[Node, int]]:
-    """A group's inputs, its steps with the inlined ones among them, and the number of each in a recipe."""
-    inputs: dict[Node, None] = {}
-    steps: dict[Node, None] = {}
+def _written_out(group: Sequence[Node], flow: Dataflow) -> dict[Node, Step]:
+    """A group's steps, with the inlined ones among them."""
+    steps: dict[Node, Step] = {}
 
     def add(node: Node) -> None:
         for operand in flow.calls[node].operands:
             if operand in flow.inlined and operand not in steps:
                 add(operand)
-            elif operand not in steps:
-                inputs[operand] = None
-        steps[node] = None
+        steps[node] = flow.calls[node].step
 
     for node in group:
         add(node)
-    # Without its copies, a layer that follows a dropout has the same recipe as one that doesn't.
-    copies = [node for node in steps if node in flow.inlined and flow.calls[node].kind is Kind.COPY]
-    kept = [node for node in steps if node not in copies]
-    numbers = {node: number for number, node in enumerate((*inputs, *kept))}
-    for node in copies:
-        numbers[node] = numbers[flow.calls[node].operands[0]]
-    return tuple(inputs), kept, numbers
+    return steps

@@ -1,20 +1,20 @@
 """The whole back end, from a functional graph of ATen operators to one that calls our regions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch.fx import GraphModule, Node
 
-from lanewise.torch.calls import Translation
+from lanewise.torch.calls import REFUSALS, Translation
 from lanewise.torch.dataflow import Dataflow
 from lanewise.torch.fusion import fuse
-from lanewise.torch.kernels import Compiler
 from lanewise.torch.layers import layers_to_quantize
 from lanewise.torch.options import BackendOptions
 from lanewise.torch.quantized import PRODUCTS
 from lanewise.torch.regions import with_regions
 from lanewise.torch.runner import Runner
 from lanewise.torch.tensors import Symbols
+from lanewise.torch.variant import Compiler
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,26 @@ class CompiledGraph:
     refusals: Mapping[Node, str]  # why each of these runs in PyTorch
     quantized: Sequence[Node]
     regions: Sequence[Runner]
-    compiles: int
+    compiles: int = 0
 
 
 def compile_graph(module: GraphModule, state: Sequence[Node], options: BackendOptions) -> CompiledGraph:
     """`state` is the placeholders of the model's parameters and buffers."""
+    compiler = Compiler(options.target)
+    try:
+        traced = _traced(module, state, options, compiler, proves=False)
+    except REFUSALS:  # by some operator, which must then run in PyTorch
+        traced = _traced(module, state, options, compiler, proves=True)
+    for region in traced.regions:
+        region.compile()
+    return replace(traced, compiles=compiler.routines)
+
+
+def _traced(
+    module: GraphModule, state: Sequence[Node], options: BackendOptions, compiler: Compiler, *, proves: bool
+) -> CompiledGraph:
     graph, symbols = module.graph, Symbols(module.graph)
-    translation = Translation(graph, symbols)
+    translation = Translation(graph, symbols, proves=proves)
     calls = translation.calls
     flow = Dataflow(graph, calls, [*state, *graph.find_nodes(op="get_attr")], freeze=options.freeze)
     quantized = []
@@ -37,11 +50,11 @@ def compile_graph(module: GraphModule, state: Sequence[Node], options: BackendOp
         quantized = layers_to_quantize(graph, flow, options)
         calls |= {node: calls[node].with_keyword("product", PRODUCTS[options.quantize]) for node in quantized}
 
-    compiler, regions = Compiler(options.target), []
+    regions: list[Runner] = []
 
     def compile_region(nodes: Sequence[Node], leaving: set[Node]) -> Runner:
-        regions.append(Runner(fuse(nodes, leaving, flow, symbols), leaving, symbols, compiler))
+        regions.append(Runner(fuse(nodes, leaving, flow, symbols), symbols, compiler))
         return regions[-1]
 
     rebuilt = with_regions(module, flow, compile_region)
-    return CompiledGraph(rebuilt, translation.refusals, quantized, regions, len(compiler))
+    return CompiledGraph(rebuilt, translation.refusals, quantized, regions)

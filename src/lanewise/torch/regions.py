@@ -31,7 +31,7 @@ def with_regions(
         else:
             runner = compile_region(members[phase], flow.exposed | crossing)
             results = graph.call_function(_region(runner), tuple(copies[node] for node in runner.arguments))
-            for place, node in enumerate(runner.results):
+            for place, node in enumerate(runner.region.results):
                 copies[node] = graph.call_function(getitem, (results, place))
     graph.node_copy(module.graph.output_node(), copies.__getitem__)
     return GraphModule(module, graph)

@@ -48,7 +48,7 @@ def report(graph: Graph, compiled: CompiledGraph) -> str:
     for node, reason in compiled.refusals.items():
         work[f"{node.target}: {reason}"] += arithmetic(node)
         calls[f"{node.target}: {reason}"] += 1
-    kernels = sum(len(region.kernels) for region in compiled.regions)
+    kernels = sum(len(runner.region.kernels) for runner in compiled.regions)
     lines = [
         f"lanewise: {1 - work.total() / whole:.1%} of this graph's arithmetic runs in our kernels.",
         f"  Native calls: {len(compiled.regions)}. Kernels: {kernels}. Compiled: {compiled.compiles}.",

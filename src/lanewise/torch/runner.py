@@ -1,25 +1,21 @@
 """Calling a compiled region with PyTorch's tensors."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from itertools import accumulate
 from typing import Any
 
 import torch
-from torch.fx import Node
 
 from lanewise.api.dlpack import require_storage
 from lanewise.errors import BoundsError
 from lanewise.ir.index import Size
 from lanewise.runtime.context import context_for
 from lanewise.runtime.cores import MAX_THREADS
-from lanewise.runtime.memory import ALIGNMENT
-from lanewise.torch.fusion import Kernel
-from lanewise.torch.kernels import Compiler
-from lanewise.torch.memory import slots_for
+from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.torch.tensors import TORCH_DTYPES, Symbols, evaluated, value_of
-from lanewise.torch.variant import Variant, Words
+from lanewise.torch.tracing import Region, trace_region
+from lanewise.torch.variant import Compiler, Variant
 
 REMEMBERED_SIZES = 64
 
@@ -31,74 +27,60 @@ class Sized:
     """All that follows from the run-time sizes of a call."""
 
     variant: Variant
-    offsets: list[int]  # of the slots
-    scratch_bytes: int
+    sizes: list[int]  # that its code takes
     strides: list[tuple[int, ...]]  # of the inputs
     outputs: list[tuple[tuple[int, ...], tuple[int, ...], Any]]  # shape, strides and dtype
 
 
 class Runner:
-    """It is called with the values of `arguments`: tensors and then sizes. It gives those of `results`."""
+    """It is called with the values of `arguments`: tensors and then sizes. It gives the region's results."""
 
-    def __init__(
-        self, kernels: Sequence[Kernel], leaving: Collection[Node], symbols: Symbols, compiler: Compiler
-    ) -> None:
-        made = dict.fromkeys(node for kernel in kernels for node in kernel.outputs)
-        read = {
-            node: given
-            for kernel in kernels
-            for node, given in zip(kernel.inputs, kernel.recipe.inputs, strict=True)
-            if node not in made
-        }
-        self._weights = [node for node in read if read[node].constant]
-        tensors = [*self._weights, *(node for node in read if not read[node].constant)]
-        self.arguments = [*tensors, *symbols.nodes.values()]
-        self.results = [node for node in made if node in leaving]
-
-        self.kernels, self._compiler, self._sizes = kernels, compiler, list(symbols.nodes)
-        self._inputs = [read[node].layout for node in tensors]
-        self._outputs = [symbols.layout(value_of(node)) for node in self.results]
-        self._slots = slots_for(kernels, leaving, symbols)
-        words: list[Sequence[Node | Size]] = [slot.nodes for slot in self._slots]
-        words += [[item] for items in (tensors, self.results, self._sizes) for item in items]
-        places = {item: place for place, items in enumerate(words) for item in items}
-        self._words = Words(places, len(self._slots))
+    def __init__(self, region: Region, symbols: Symbols, compiler: Compiler) -> None:
+        """Traces it. The region's constant inputs come first."""
+        self.region, self._symbols, self._compiler = region, symbols, compiler
+        self.arguments = [*region.inputs, *symbols.nodes.values()]
+        self._weights = sum(given.constant for given in region.inputs.values())
+        self._inputs = [given.layout for given in region.inputs.values()]
+        self._outputs = [symbols.layout(value_of(node)) for node in region.results]
+        with COMPILER_LOCK:
+            self._first = trace_region(region, symbols, symbols.hints)
         self._variants: list[Variant] = []
         self._sized = lru_cache(REMEMBERED_SIZES)(self._size)
-        self._sized(tuple(symbols.hints.values()))
+
+    def compile(self) -> None:
+        self._variants.append(Variant(self._first, self._compiler))
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        count = len(self._inputs)
-        sized = self._sized(values := tuple(arguments[count:]))
-        tensors = list(map(_in_memory, arguments, sized.strides))
-        binding = sized.variant.binding(self._weights, tensors[: len(self._weights)])
+        sized = self._sized(tuple(arguments[len(self._inputs) :]))
+        tensors, variant = list(map(_in_memory, arguments, sized.strides)), sized.variant
+        binding = variant.binding(tensors[: self._weights])
         results = [
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
             for shape, strides, dtype in sized.outputs
         ]
-        addresses = map(torch.Tensor.data_ptr, (*tensors, *results))
-        words = [*sized.offsets, *addresses, *values, *binding.addresses]
+        address = torch.Tensor.data_ptr
+        buffers = [*map(address, tensors), *variant.tables, *map(address, results), *binding.addresses]
+        context = _context_for(min(torch.get_num_threads(), MAX_THREADS))
         try:
-            sized.variant.chain.run(
-                words, sized.scratch_bytes, _context_for(min(torch.get_num_threads(), MAX_THREADS))
-            )
+            variant.executor.enter("run", buffers, sized.sizes, context)
         except BoundsError as error:
             raise BoundsError(str(error).partition("\n")[0]) from None  # the line that it quotes is ours
         return results
 
     def _size(self, values: tuple[int, ...]) -> Sized:
-        sizes = dict(zip(self._sizes, values, strict=True))
-        now = cache(partial(evaluated, sizes=sizes))
-        *offsets, end = accumulate((max(now(tuple(slot.sizes))) for slot in self._slots), initial=0)
+        sizes = dict(zip(self._symbols.nodes, values, strict=True))
+        now, variant = cache(partial(evaluated, sizes=sizes)), self._variant(sizes)
         strides = [now(layout.strides) for layout in self._inputs]
         outputs = [(now(o.shape), now(o.strides), TORCH_DTYPES[o.dtype]) for o in self._outputs]
-        return Sized(self._variant(sizes), offsets, end + ALIGNMENT, strides, outputs)
+        own = [sizes[variant.traced.meanings[size]] for size in variant.traced.program.sizes]
+        return Sized(variant, own, strides, outputs)
 
     def _variant(self, sizes: dict[Size, int]) -> Variant:
         for variant in self._variants:
-            if variant.fits(sizes):
+            if variant.traced.fits(sizes):
                 return variant
-        variant = Variant(self.kernels, self._words, self._compiler, sizes)
+        with COMPILER_LOCK:
+            variant = Variant(trace_region(self.region, self._symbols, sizes), self._compiler)
         self._variants.append(variant)
         return variant
 

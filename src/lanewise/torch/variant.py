@@ -1,32 +1,26 @@
-"""A region's kernels, compiled and chained, with their packed weights."""
+"""A region's code, with its packed weights."""
 
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, islice
 from typing import Any
 
 import numpy as np
-from torch.fx import Node
 
-from lanewise.ir.index import Size
-from lanewise.runtime.chain import Chain, Link
+from lanewise.api.stored import stored_code
+from lanewise.ir.printer import format_program
+from lanewise.options import Options
+from lanewise.pipeline import build
 from lanewise.runtime.code import Call
-from lanewise.runtime.memory import Array, address_of
-from lanewise.torch.fusion import Kernel
-from lanewise.torch.kernels import Compiler
+from lanewise.runtime.llvm import COMPILER_LOCK
+from lanewise.runtime.memory import address_of
+from lanewise.runtime.native import NativeExecutor
+from lanewise.targets import Target
+from lanewise.torch.tracing import TracedRegion
 from lanewise.torch.weights import constant_for, stamp_of
 
 UNREAD = np.empty(0)  # stands for the buffers that packing doesn't touch
-
-
-@dataclass(frozen=True)
-class Words:
-    """Where each tensor's address and each size lie among the words of a call. A binding's come after."""
-
-    places: Mapping[Node | Size, int]
-    slots: int
 
 
 @dataclass(frozen=True)
@@ -38,53 +32,46 @@ class Binding:
     owned: tuple[object, ...]
 
 
+class Compiler:
+    """A graph's regions are often alike, where an operator that we lack comes in each layer."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._executors: dict[str, NativeExecutor] = {}
+        self.routines = 0
+
+    def executor(self, traced: TracedRegion) -> NativeExecutor:
+        program, target, options = traced.program, self._target, Options()
+        with COMPILER_LOCK:
+            if (text := format_program(program)) not in self._executors:
+                code = stored_code(program, target, options, lambda: build(program, target, options))
+                self._executors[text] = NativeExecutor(code, None)
+                self.routines += len(program.routines)
+            return self._executors[text]
+
+
 class Variant:
-    """Code for the sizes that it `fits`. A region seldom needs a second."""
+    """Code for the sizes that its trace fits. A region seldom needs a second."""
 
-    def __init__(
-        self, kernels: Sequence[Kernel], words: Words, compiler: Compiler, sizes: Mapping[Size, int]
-    ) -> None:
-        self._parts = [(kernel, compiler.native(kernel.recipe, sizes)) for kernel in kernels]
-        self._conditional = [native for _, native in self._parts if native.conditions]
+    def __init__(self, traced: TracedRegion, compiler: Compiler) -> None:
+        self.traced, self.executor = traced, compiler.executor(traced)
+        inputs = self.executor.code.module.inputs
+        self.tables = [address_of(buffer.data) for buffer in inputs if buffer.data is not None]
         self._bindings: dict[tuple[int, ...], Binding] = {}
-        links, places, later = [], words.places, count(max(words.places.values()) + 1)
-        for kernel, native in self._parts:
-            module = native.executor.code.module
-            buffers = [
-                *(places[node] for node in kernel.inputs),
-                *islice(later, len(module.inputs) - len(kernel.inputs)),
-                *(places[node] for node in kernel.outputs),
-                *islice(later, len(module.packed)),
-            ]
-            links.append(Link(native.executor, buffers, [places[native.meanings[s]] for s in module.sizes]))
-        self.chain = Chain(links, words.slots)
 
-    def fits(self, sizes: Mapping[Size, int]) -> bool:
-        return all(native.fits(sizes) for native in self._conditional)
-
-    def binding(self, nodes: Sequence[Node], weights: Sequence[Any]) -> Binding:
+    def binding(self, weights: Sequence[Any]) -> Binding:
         """PyTorch runs one graph for all models of one structure, so there may be several."""
         bindings, key, stamps = self._bindings, tuple(map(id, weights)), list(map(stamp_of, weights))
         found = bindings.get(key)
         if found is None or found.stamps != stamps:
-            constants = dict(zip(nodes, map(constant_for, weights), strict=True))
-            buffers = self._packed(constants)
+            module, constants = self.executor.code.module, dict(enumerate(map(constant_for, weights)))
+            inputs = [
+                np.asarray(constants.get(place, UNREAD if buffer.data is None else buffer.data))
+                for place, buffer in enumerate(module.inputs)
+            ]
+            buffers = self.executor.packed_for(Call(inputs, [], dict.fromkeys(module.sizes, 0), constants))
             forget = partial(bindings.pop, key)  # runs no Python, in which Ctrl-C would be lost
             watchers = [weakref.ref(weight, forget) for weight in weights]
             found = Binding(stamps, list(map(address_of, buffers)), (buffers, constants, watchers))
             bindings[key] = found
         return found
-
-    def _packed(self, constants: Mapping[Node, Any]) -> list[Array]:
-        """With the arrays that each kernel captured before its own."""
-        buffers: list[Array] = []
-        for kernel, native in self._parts:
-            module = native.executor.code.module
-            passed = [np.asarray(constants.get(node, UNREAD)) for node in kernel.inputs]
-            captured = [np.asarray(buffer.data) for buffer in module.inputs[len(passed) :]]
-            own = {place: constants[node] for place, node in enumerate(kernel.inputs) if node in constants}
-            call = Call(
-                [*passed, *captured], [UNREAD] * len(kernel.outputs), dict.fromkeys(module.sizes, 0), own
-            )
-            buffers += [*captured, *native.executor.packed_for(call)]
-        return buffers

@@ -62,10 +62,14 @@ _CACHED = type(functools.cache(len))
 _DISPATCHING = getattr(functools.singledispatch(len), "__code__")  # noqa: B009
 
 
+class Unwatched(functools.partial[Any]):
+    """A front end's own loop over its graph, which reads nothing of the user's."""
+
+
 def callee(function: Any) -> Any:
     """Anything that can't be called comes back as it is, since some instructions show us an argument."""
     active, kind = reader(), type(function)
-    if not callable(function):
+    if not callable(function) or kind is Unwatched:
         return function
     if is_in(function, REPLACEMENTS):
         return REPLACEMENTS[function]
