@@ -212,7 +212,7 @@ def taps(x, w):
 
 
 def listed_taps(x, w):
-    return sum([x[at : at + 8] @ w[at] for at in range(9)])  # noqa: C419
+    return sum([x[at : at + 8] @ w[at] for at in range(9)])
 
 
 def polynomial(x, w):
