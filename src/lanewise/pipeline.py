@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 from lanewise.alike import share
+from lanewise.collector import collecting_seldom
 from lanewise.combine import combine
 from lanewise.emit import emit
 from lanewise.errors import UnsupportedError
@@ -105,6 +106,7 @@ class Build:
 AnyBuild: TypeAlias = "Build | GpuBuild"
 
 
+@collecting_seldom()
 def build(program: Program, target: Target, options: Options) -> AnyBuild:
     if target.arch in ("nvptx", "spirv") and not program.is_pure:
         raise UnsupportedError(

@@ -11,6 +11,7 @@ from lanewise.alike.caller import with_calls
 from lanewise.alike.forms import InseparableError, Piece
 from lanewise.alike.repeats import repeats
 from lanewise.alike.timeline import Item, Timeline
+from lanewise.collector import collecting_seldom
 from lanewise.ir.expr import Buffer, Op, Scan, Tensor
 from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
@@ -29,6 +30,7 @@ def share(program: Program) -> Program:
     return shared or program
 
 
+@collecting_seldom()
 def _shared(program: Program) -> Program | None:
     if any(isinstance(step, Calls) for step in program.steps):
         return None
@@ -40,6 +42,7 @@ def _shared(program: Program) -> Program | None:
     return with_calls(timeline, groups, share) if groups else None
 
 
+@collecting_seldom()
 def cut(program: Program, ends: Sequence[int]) -> Program:
     """For one who knows where kernels end: before each of these serials, the last of which ends the program.
 

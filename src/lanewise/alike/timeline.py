@@ -12,7 +12,7 @@ from lanewise.ir.node import by_age
 from lanewise.ir.program import Layout, Program
 from lanewise.ir.steps import Bind, Jump, Label, Land, Reserve, Step, Update
 from lanewise.ir.types import uint8
-from lanewise.ir.walk import nodes
+from lanewise.ir.walk import parts_of
 
 Item: TypeAlias = Tensor | Step
 Name: TypeAlias = Buffer | Local | Label  # what ties items together, besides their values
@@ -57,7 +57,7 @@ class Timeline:
 
     def _scan(self, item: Item) -> None:
         if isinstance(item, Tensor):
-            parts = self.parts[item] = nodes(item.body)
+            parts = self.parts[item] = parts_of(item)
             self.sources[item] = tuple([part.tensor for part in parts if type(part) is Load])
         else:
             self.parts[item] = [item.target] if isinstance(item, Update) else []

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.ir.index import ONE, ZERO, Atom, Axis, Index, IndexLike, as_index, at_least, product, total
-from lanewise.ir.node import Numbered, Shared, node
+from lanewise.ir.node import Numbered, Shared, lazy, node
 from lanewise.ir.ops import result_type
 from lanewise.ir.types import DType, boolean, int64, is_float, part_type, wrap
 
@@ -49,7 +48,7 @@ class Expr(Numbered, metaclass=Shared):
         """The same node over changed operands and indices."""
         return self
 
-    @cached_property
+    @lazy
     def axes(self) -> frozenset[Axis]:
         """The axes that its value depends on."""
         inner = frozenset[Axis]().union(*(p.axes for p in self.parts), *(i.axes for i in self.indices))
@@ -135,7 +134,8 @@ class Computed(Atom, metaclass=Shared):
 
 
 def _computed_in(indices: Iterable[Index]) -> tuple[Expr, ...]:
-    return tuple(atom.value for index in indices for atom in index.atoms() if isinstance(atom, Computed))
+    atoms = [atom for index in indices if not index.is_plain for atom in index.atoms()]
+    return tuple([atom.value for atom in atoms if isinstance(atom, Computed)])
 
 
 @node
@@ -158,9 +158,9 @@ class Tensor(Numbered):
     body: Expr
     source: str = ""  # the user's line that made it, for messages
 
-    @property
+    @lazy
     def shape(self) -> tuple[Index, ...]:
-        return tuple(axis.extent for axis in self.axes)
+        return tuple([axis.extent for axis in self.axes])
 
     @property
     def dtype(self) -> DType:
@@ -185,7 +185,7 @@ class Position(Expr):
     index: Index
     dtype = int64
 
-    @cached_property
+    @lazy
     def parts(self) -> tuple[Expr, ...]:
         return _computed_in(self.indices)
 
@@ -205,7 +205,7 @@ class Read(Expr):
     offset: Index
     dtype: DType
 
-    @cached_property
+    @lazy
     def parts(self) -> tuple[Expr, ...]:
         return _computed_in(self.indices)
 
@@ -225,7 +225,7 @@ class Load(Expr):
     place: tuple[Index, ...]
     dtype: DType
 
-    @cached_property
+    @lazy
     def parts(self) -> tuple[Expr, ...]:
         return _computed_in(self.place)
 
@@ -262,7 +262,7 @@ class Guard(Expr):
     above: Expr
     dtype: DType
 
-    @cached_property
+    @lazy
     def parts(self) -> tuple[Expr, ...]:
         return (self.below, self.above, *_computed_in(self.indices))
 

@@ -39,12 +39,19 @@ def inner_axes(*exprs: Expr) -> set[Axis]:
     return {axis for part in parts for axis in ((part.along,) if isinstance(part, Scan) else part.binds)}
 
 
+def parts_of(tensor: Tensor) -> list[Expr]:
+    """The nodes of its body, which are remembered."""
+    if (known := vars(tensor).get("_parts")) is None:
+        known = vars(tensor)["_parts"] = nodes(tensor.body)
+    return known
+
+
 def tensors(roots: Iterable[Tensor]) -> list[Tensor]:
     """These tensors and all that they load, producers first."""
     found = set(roots)
     pending = list(found)
     while pending:
-        new = {load.tensor for load in loads(pending.pop().body)} - found
+        new = {part.tensor for part in parts_of(pending.pop()) if isinstance(part, Load)} - found
         found |= new
         pending.extend(new)
     return sorted(found, key=by_age)

@@ -18,7 +18,7 @@ from lanewise.ir.failures import DomainError
 from lanewise.ir.index import Local, Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType
-from lanewise.ir.walk import nodes, tensors
+from lanewise.ir.walk import nodes, parts_of, tensors
 from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.complex.split import in_reals
 from lanewise.trace.elements import is_opaque
@@ -375,5 +375,5 @@ def unmerged(join: Hashable) -> BaseException:
 
 
 def buffers_read(roots: list[Tensor]) -> tuple[Buffer, ...]:
-    exprs = nodes(*(tensor.body for tensor in tensors(roots)))
+    exprs = (expr for tensor in tensors(roots) for expr in parts_of(tensor))
     return tuple(dict.fromkeys(expr.buffer for expr in exprs if isinstance(expr, Read)))

@@ -122,11 +122,15 @@ def broadcast_size(first: Index, second: Index, problem: str) -> Index:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = max(shapes, key=len)
     for shape in shapes:
-        if shape and shape != result:
+        if shape and shape != result and not _stretches(shape, result):
             problem = f"The shapes {' and '.join(map(spell_shape, shapes))} can't be broadcast together."
             padded = (ONE,) * (len(result) - len(shape)) + shape
             result = tuple(broadcast_size(*pair, problem) for pair in zip(result, padded, strict=True))
     return result
+
+
+def _stretches(shape: Shape, whole: Shape) -> bool:
+    return all(own == 1 or own == size for own, size in zip(shape[::-1], whole[::-1], strict=False))
 
 
 def broadcast_value(value: Value, shape: Shape) -> Value:

@@ -9,11 +9,13 @@ import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from lanewise.collector import collecting_seldom
 from lanewise.errors import ArgumentError
-from lanewise.ir.expr import Buffer, Tensor
+from lanewise.ir.expr import Buffer, Read, Tensor
 from lanewise.ir.index import Index, Size
 from lanewise.ir.program import Program
-from lanewise.ir.steps import Update
+from lanewise.ir.steps import Land, Update
+from lanewise.ir.walk import parts_of, tensors
 from lanewise.trace import joining, products  # noqa: F401  (importing them fills the table)
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import Assumptions, sizes_in
@@ -46,6 +48,7 @@ from lanewise.trace.watch.reader import READER, Reader, reader
 from lanewise.trace.watch.results import taken_apart
 
 
+@collecting_seldom()
 def trace(
     function: Function,
     arguments: Sequence[Argument],
@@ -63,16 +66,19 @@ def trace(
     watched = watch or Watch([_value(each) for each in (*arguments, *keywords.values())], None)
     compiled_in: set[Hashable] = set()
     lessons = Lessons(branches, overlapping)
+    is_firm = False  # whether all that the last run wrote would be an input whatever the kernel did with it
 
     def run(assumptions: Assumptions) -> Traced:
         while True:
             learnt = len(lessons.written), len(lessons.rebound)
             with contextlib.suppress(Retrace):
                 traced = run_once(assumptions)
-                if (len(lessons.written), len(lessons.rebound)) == learnt:
+                is_right = len(lessons.written) == learnt[0] or (is_firm and _only_loads(traced.program))
+                if is_right and len(lessons.rebound) == learnt[1]:
                     return traced
 
     def run_once(assumptions: Assumptions) -> Traced:
+        nonlocal is_firm
         state = Recording(assumptions, lessons)
         captures = Captures(watched, compiled_in, fixed, has_hints=hints is not None)
         watching = Reader(function, watched.values, captures)
@@ -85,6 +91,7 @@ def trace(
         finally:
             watching.take_hooks_back()
             needed.extend(captures.needed(state))
+            is_firm = all(each.is_firm for each in captures.inputs.values() if each.path in lessons.written)
 
     while True:  # Code may need the contents of what it could otherwise take at each call.
         suspects: list[Hashable] = []
@@ -97,6 +104,16 @@ def trace(
             if not needed and not suspects:
                 raise
         compiled_in.update(needed or suspects)
+
+
+def _only_loads(program: Program) -> bool:
+    """Whether each input was written before it was read, as a cache is. A second run would be the same."""
+    if any(isinstance(step, Land) for step in program.steps):
+        return False
+    written = set(program.written)
+    made = tensors([*program.results, *(tensor for step in program.steps for tensor in step.tensors)])
+    parts = (part for tensor in made if tensor.name != "load" for part in parts_of(tensor))
+    return not any(isinstance(part, Read) and part.buffer in written for part in parts)
 
 
 def _value(argument: Argument) -> Any:
@@ -140,14 +157,14 @@ def _run(
         overlapping=state.lessons.overlapping,
     )
     places = tuple(each.place for each in captured.values())
-    reads = State(tuple(watching.steps), places, tuple(watching.captures.ints.items()))
+    outer = State(tuple(watching.steps), places, tuple(watching.captures.ints.items()))
     return Traced(
         in_reals(program),
         tuple(state.sizes.conditions),
         structure,
         tuple(state.warnings),
-        reads,
-        reads.picked(watching.values),
+        outer,
+        outer.picked(watching.values),
         tuple(state.views),
         state.raised,
     )

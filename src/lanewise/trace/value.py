@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lanewise.ir.expr import Buffer, Computed, Expr, Read, Tensor, dense_strides, offset_of
 from lanewise.ir.index import ZERO, Atom, Axis, Index, as_index
+from lanewise.ir.node import lazy
 from lanewise.ir.types import DType, uint8
 from lanewise.ir.walk import substitute
 from lanewise.trace.codes import DECODERS
@@ -42,9 +43,9 @@ class Value:
     dtype: DType
     raw: bool = False
 
-    @property
+    @lazy
     def shape(self) -> Shape:
-        return tuple(axis.extent for axis in self.axes)
+        return tuple([axis.extent for axis in self.axes])
 
     @property
     def ndim(self) -> int:
@@ -80,9 +81,11 @@ class Value:
     def broadcast_place(self, place: Place) -> Place:
         """The place here that NumPy's broadcasting pairs with one in a larger shape."""
         own = place[len(place) - self.ndim :]
-        return tuple(stretched(index, size) for size, index in zip(self.shape, own, strict=True))
+        return tuple([stretched(index, size) for size, index in zip(self.shape, own, strict=True)])
 
     def _inner(self, place: Sequence[Index]) -> Place:
+        if len(place) == len(self.axes) and self.place == place_of(self.axes):
+            return tuple(place)
         moves = dict(zip(self.axes, place, strict=True))
 
         def moved(atom: Atom) -> Index | None:
@@ -95,15 +98,16 @@ class Value:
 
 def stretched(index: Index, size: Index) -> Index:
     """Broadcasting reads the one element of an axis of size 1 at every index."""
-    return ZERO if sizes().proved(size - 1, "==") else index
+    is_one = sizes().proved(size - 1, "==") if size.value is None else size.value == 1
+    return ZERO if is_one else index
 
 
 def fresh_axes(shape: Sequence[Index], letter: str = "i") -> tuple[Axis, ...]:
-    return tuple(Axis(f"{letter}{number}", extent) for number, extent in enumerate(shape))
+    return tuple([Axis(f"{letter}{number}", extent) for number, extent in enumerate(shape)])
 
 
 def place_of(axes: Sequence[Axis]) -> Place:
-    return tuple(axis.index for axis in axes)
+    return tuple([axis.index for axis in axes])
 
 
 def with_entry(place: Place, axis: int, *entries: Index) -> Place:
