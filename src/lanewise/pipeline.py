@@ -11,11 +11,13 @@ from lanewise.combine import combine
 from lanewise.emit import emit
 from lanewise.errors import UnsupportedError
 from lanewise.frozen import frozen
+from lanewise.ir.expr import Tensor
 from lanewise.ir.loop_printer import format_module
 from lanewise.ir.loops import Module
 from lanewise.ir.printer import format_program
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Routine
+from lanewise.ir.walk import tensors
 from lanewise.lower import lower
 from lanewise.plan import Options, Plan, explain, plan, plan_regions
 from lanewise.plan.printer import format_plan, format_preparation, format_stage
@@ -24,6 +26,8 @@ from lanewise.targets import Target
 
 if TYPE_CHECKING:
     from lanewise.gpu_pipeline import GpuBuild
+
+MOST_COMPILED = 20_000  # tensors
 
 
 @frozen
@@ -114,6 +118,8 @@ def build(program: Program, target: Target, options: Options) -> AnyBuild:
             f"branches on a run-time value. {target} can't do these yet. Compile it for a CPU, or return new "
             "arrays and choose with np.where."
         )
+    compiled = program if target.arch in ("nvptx", "spirv") else share(program)
+    _require_short(compiled)
     if target.arch == "nvptx":
         from lanewise import gpu_pipeline
 
@@ -122,8 +128,21 @@ def build(program: Program, target: Target, options: Options) -> AnyBuild:
         from lanewise import vulkan_pipeline
 
         return vulkan_pipeline.build(program, target, options)
-    whole = _part(share(program), target, options)
+    whole = _part(compiled, target, options)
     return Build(target, options, program, whole, emit(whole.module, target))
+
+
+def _require_short(program: Program) -> None:
+    programs, made = [program], list[Tensor]()
+    for each in programs:
+        made += tensors([*each.results, *(tensor for step in each.steps for tensor in step.tensors)])
+        programs += [routine.program for routine in each.routines]
+    if len(made) > MOST_COMPILED:
+        raise UnsupportedError(
+            f"{program.name} has more than {MOST_COMPILED:,} operations that don't repeat, and would take "
+            f"minutes to compile.\n  {made[MOST_COMPILED].source}\n"
+            "On a CPU, layers of one shape compile once. Otherwise, make several kernels of it."
+        )
 
 
 def _part(program: Program, target: Target, options: Options) -> Part:
