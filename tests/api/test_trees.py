@@ -183,3 +183,41 @@ def test_a_kernel_keeps_no_leaf_alive():
     del tree
     gc.collect()
     assert leaf() is None
+
+
+def test_a_leaf_is_found_wherever_it_now_stands():
+    class Model(Plain):
+        pass
+
+    keyed, named, (w, b) = lw.jit(by_key), lw.jit(by_attribute), weights()
+    for tree in {"w": w, "b": b}, {"b": -b, "w": w}, {"a": 0, "c": 0, "w": -w, "".join("b"): b}:
+        check_cold_and_warm(keyed, X, tree)
+    model = Model(w, b)
+    check_cold_and_warm(named, X, model)
+    del model.w
+    Model.w = -w
+    check_cold_and_warm(named, X, model)
+    Model.b = property(lambda self: self.w[0])
+    assert_same(named(X, model), X @ -w - w[0])
+
+
+def test_keys_count_by_their_values():
+    kernel = lw.jit(lambda tree: {key: each + 1 for key, each in tree.items()})
+    for _ in range(3):
+        check_cold_and_warm(kernel, {f"layer{number}": X for number in range(3)})
+    for key in 1, 2, True:
+        check_cold_and_warm(kernel, {key: X})
+    assert_same(kernel({1.0: X}), {1.0: X + 1})
+
+
+@pytest.mark.parametrize("target", ["sm_80", "x86-64-v3"])
+def test_other_targets_take_and_give_trees(target):
+    def function(x, layer):
+        layer.b = layer.b + 1
+        return {"y": by_attribute(x, layer), "x": x, "rows": len(x), "first": int(x[0, 0])}
+
+    ours, pythons = Slotted(*weights()), Slotted(*weights())
+    compiled = lw.jit(function).compile(X, ours, target=target)
+    for _ in range(2):
+        assert_same((compiled.emulate(X, ours), ours), (function(X, pythons), pythons))
+    assert lw.jit(lambda x: x).compile(X, target=target).emulate(X) is X

@@ -130,7 +130,7 @@ class _EntryWriter(StateWriter):
         written = set(duties.written)
         places = [place for place in duties.watched if isinstance(examples[place], np.ndarray)]
         if not written <= set(places):  # a constant, which the slow call refuses
-            self.require("icmp eq i1 0, 1")
+            self.refuse()
         places.sort(key=lambda place: address_of(examples[place]))
         for place in written.intersection(places):
             self.guard_flag(objects[place], WRITEABLE)
@@ -227,7 +227,7 @@ class _EntryWriter(StateWriter):
             self.require(f"icmp eq ptr {self.call('ptr', 'PyErr_Occurred')}, null", "fail")
             operands = f"ptr {self.reference(check)}", f"ptr {self.address(_ONE_INT)}", f"i32 {status}"
             self.call("ptr", "PyObject_CallFunction", *operands, fixed=2)
-            self.require("icmp eq i1 0, 1", "fail")
+            self.refuse("fail")
 
     def take_over(self, results: Sequence[Result], descriptors: Mapping[int, str]) -> dict[int, str]:
         """Every block is released, and every array held, even if there is no memory for some."""

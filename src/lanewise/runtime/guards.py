@@ -83,6 +83,9 @@ class GuardWriter:
         self.do(f"br i1 {self.let(condition)}, label %{label}, label %{otherwise}")
         self.do(f"{label}:")
 
+    def refuse(self, how: str = "miss") -> None:
+        self.require("icmp eq i1 0, 1", how)
+
     @contextmanager
     def unless(self, condition: str) -> Iterator[None]:
         number = next(self._numbers)
@@ -133,7 +136,7 @@ class GuardWriter:
         total = None
         for atoms, factor in index.terms:
             if not -(2**63) <= factor < 2**63:
-                self.require("icmp eq i1 0, 1")
+                self.refuse()
             factors = [*map(self._atom, atoms), *([str(factor % 2**64)] if factor != 1 or not atoms else [])]
             term = factors.pop()
             for other in factors:

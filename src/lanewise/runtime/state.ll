@@ -10,7 +10,7 @@ declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare ptr @PyDict_GetItemWithError(ptr, ptr)
 declare ptr @PyObject_GetAttr(ptr, ptr)
 declare ptr @PySequence_GetItem(ptr, i64)
-declare i32 @memcmp(ptr, ptr, i64)
+declare i32 @PyDict_Next(ptr, ptr, ptr, ptr)
 
 ; After a fetch gave null: a new reference to Missing, if that was because there is nothing to find.
 ; Any other exception, such as a KeyboardInterrupt, stays set, and this gives null.
@@ -51,26 +51,56 @@ fail:
   ret i1 false
 }
 
-; Whether two tuples hold the very same objects.
-define i1 @same_items(ptr %first, ptr %second) nounwind {
+; Whether two tuples hold the very same objects, or, %by_value, equal ones of the same types.
+define i1 @same_items(ptr %first, ptr %second, i1 %by_value) nounwind {
 entry:
   %first.size = getelementptr %Tuple, ptr %first, i32 0, i32 1
   %second.size = getelementptr %Tuple, ptr %second, i32 0, i32 1
   %size = load i64, ptr %first.size
   %other = load i64, ptr %second.size
   %alike = icmp eq i64 %size, %other
-  br i1 %alike, label %compare, label %fail
-
-compare:
   %first.items = getelementptr %Tuple, ptr %first, i32 0, i32 3
   %second.items = getelementptr %Tuple, ptr %second, i32 0, i32 3
-  %bytes = mul i64 %size, 8
-  %order = call i32 @memcmp(ptr %first.items, ptr %second.items, i64 %bytes)
-  %same = icmp eq i32 %order, 0
-  ret i1 %same
+  br i1 %alike, label %next, label %no
 
-fail:
+next:
+  %index = phi i64 [ 0, %entry ], [ %index.next, %look ], [ %index.next, %compare ]
+  %index.next = add i64 %index, 1
+  %more = icmp slt i64 %index, %size
+  br i1 %more, label %look, label %yes
+
+look:
+  %one.place = getelementptr ptr, ptr %first.items, i64 %index
+  %two.place = getelementptr ptr, ptr %second.items, i64 %index
+  %one = load ptr, ptr %one.place
+  %two = load ptr, ptr %two.place
+  %same = icmp eq ptr %one, %two
+  br i1 %same, label %next, label %types
+
+types:
+  %one.type = call ptr @type_of(ptr %one)
+  %two.type = call ptr @type_of(ptr %two)
+  %akin = icmp eq ptr %one.type, %two.type
+  %comparable = and i1 %akin, %by_value
+  br i1 %comparable, label %compare, label %no
+
+compare:
+  %verdict = call i32 @PyObject_RichCompareBool(ptr %one, ptr %two, i32 2)
+  %equal = icmp eq i32 %verdict, 1
+  br i1 %equal, label %next, label %no
+
+yes:
+  ret i1 true
+
+no:
   ret i1 false
+}
+
+define internal ptr @type_of(ptr %object) alwaysinline nounwind {
+  %head.end = getelementptr %Head, ptr %object, i64 1
+  %object.type = getelementptr ptr, ptr %head.end, i64 -1
+  %type = load ptr, ptr %object.type
+  ret ptr %type
 }
 
 ; Gives up the references in %held, which a null ends.
@@ -183,15 +213,28 @@ no:
 
 ; These three put a new reference to a part of %holder in %held, and give it if its type is %kind.
 ; Otherwise they give null.
-define ptr @take_attribute(ptr %holder, ptr %name, ptr %kind, ptr %held) nounwind {
-  %value = call ptr @PyObject_GetAttr(ptr %holder, ptr %name)
+define ptr @take_attribute(ptr %holder, ptr %entries, ptr %name, i64 %position, ptr %kind, ptr %held) nounwind {
+entry:
+  %known = icmp ne ptr %entries, null
+  br i1 %known, label %look, label %ask
+
+look:
+  %own = call ptr @entry(ptr %entries, ptr %name, i64 %position)
+  %found = icmp ne ptr %own, null
+  br i1 %found, label %done, label %ask
+
+ask:
+  %given = call ptr @PyObject_GetAttr(ptr %holder, ptr %name)
+  br label %done
+
+done:
+  %value = phi ptr [ %own, %look ], [ %given, %ask ]
   %taken = call ptr @taken(ptr %value, ptr %kind, ptr %held)
   ret ptr %taken
 }
 
-define ptr @take_entry(ptr %holder, ptr %key, ptr %kind, ptr %held) nounwind {
-  %value = call ptr @PyDict_GetItemWithError(ptr %holder, ptr %key)
-  call void @Py_IncRef(ptr %value) ; which takes null too
+define ptr @take_entry(ptr %holder, ptr %key, i64 %position, ptr %kind, ptr %held) nounwind {
+  %value = call ptr @entry(ptr %holder, ptr %key, i64 %position)
   %taken = call ptr @taken(ptr %value, ptr %kind, ptr %held)
   ret ptr %taken
 }
@@ -209,9 +252,7 @@ entry:
 
 check:
   store ptr %value, ptr %held
-  %head.end = getelementptr %Head, ptr %value, i64 1
-  %value.type = getelementptr ptr, ptr %head.end, i64 -1
-  %type = load ptr, ptr %value.type
+  %type = call ptr @type_of(ptr %value)
   %fits = icmp eq ptr %type, %kind
   %taken = select i1 %fits, ptr %value, ptr null
   ret ptr %taken
@@ -220,4 +261,28 @@ forget:
   %missing = call ptr @absence()
   store ptr %missing, ptr %held
   ret ptr null
+}
+
+; A new reference to an entry, or null. %position is where it probably is: PyDict_Next checks its range.
+define internal ptr @entry(ptr %entries, ptr %key, i64 %position) alwaysinline nounwind {
+entry:
+  %position.place = alloca i64
+  %key.place = alloca ptr
+  %value.place = alloca ptr
+  store i64 %position, ptr %position.place
+  store ptr null, ptr %key.place
+  call i32 @PyDict_Next(ptr %entries, ptr %position.place, ptr %key.place, ptr %value.place)
+  %there = load ptr, ptr %key.place
+  %guessed = load ptr, ptr %value.place
+  %right = icmp eq ptr %there, %key
+  br i1 %right, label %done, label %search
+
+search:
+  %searched = call ptr @PyDict_GetItemWithError(ptr %entries, ptr %key)
+  br label %done
+
+done:
+  %value = phi ptr [ %guessed, %entry ], [ %searched, %search ]
+  call void @Py_IncRef(ptr %value) ; which takes null too
+  ret ptr %value
 }

@@ -5,7 +5,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from lanewise.trace.state import (
     entry,
     itself,
 )
+from lanewise.trace.watch.functions import inherited
+from lanewise.trace.watch.libraries import is_plain_object
 
 
 def _word_of_array() -> int:
@@ -67,10 +69,16 @@ _LENDERS = {
 }
 _CAN_BORROW = "t" not in sys.abiflags  # without the GIL, another thread might free what is only lent
 
+_CAN_LOOK_UP = _CAN_BORROW and hasattr(ctypes.pythonapi, "_PyType_Lookup")
+_NO_ENTRIES: dict[str, Any] = {}
+
 
 class StateWriter(GuardWriter):
     def __init__(self) -> None:
         super().__init__()
+        self._positions: dict[int, dict[Any, tuple[Any, int]]] = {}
+        self._dicts: dict[str, str] = {}
+        self._unchanged: dict[tuple[type, str], str] = {}
         self._layouts: dict[object, ctypes.Array[ctypes.c_char]] = {}
 
     def guard_type(self, value: str, kind: type) -> None:
@@ -91,9 +99,13 @@ class StateWriter(GuardWriter):
                 bits = np.float64(expected).view(np.int64)
                 self.require(f"icmp eq i64 {self.load('i64', value, VALUE)}, {bits}")
             elif type(expected) is tuple:
-                same = self.call("i1", "same_items", f"ptr {value}", f"ptr {self.reference(expected)}")
-                with self.unless(f"or i1 {same}, false"):
-                    self._guard_by_python(value, passes)
+                by_value = all(type(each) in (int, str) for each in expected)
+                operands = f"ptr {value}", f"ptr {self.reference(expected)}", f"i1 {int(by_value)}"
+                with self.unless(f"or i1 {self.call('i1', 'same_items', *operands)}, false"):
+                    if by_value:
+                        self.refuse()
+                    else:
+                        self._guard_by_python(value, passes)
             else:
                 self._guard_by_python(value, passes)
 
@@ -157,27 +169,58 @@ class StateWriter(GuardWriter):
                 known |= {step.place} if isinstance(step, Is) else set()
         return objects
 
-    def _take(
-        self, step: Fetch, following: Step | None, objects: Sequence[str], example: object
-    ) -> str | None:
+    def _take(self, step: Fetch, following: Step | None, objects: Sequence[str], example: Any) -> str | None:
         """A fetch and the check of its type, in one call. Most of a large tree is read so."""
         if not isinstance(following, OfType) or following.place != len(objects) or len(step.arguments) != 1:
             return None
-        (key,) = step.arguments
+        holder, (key,) = objects[step.place], step.arguments
         if step.function is getattr:
-            helper, operand = "take_attribute", f"ptr {self.reference(key)}"
+            own = _own_entries(example, key)
+            entries = self._entries_of(holder, type(example), key) if own else "null"
+            helper, operands = "take_attribute", [f"ptr {entries}", *self._hint(own, key)]
         elif step.function is entry and type(key) in (str, int) and _CAN_BORROW:
-            helper, operand = "take_entry", f"ptr {self.reference(key)}"
+            helper, operands = "take_entry", self._hint(example, key)
         elif step.function is operator.getitem and type(example) in (tuple, list) and type(key) is int:
-            helper, operand = "take_item", f"i64 {key}"
+            helper, operands = "take_item", [f"i64 {key}"]
         else:
             return None
-        if following.kind is type(MISSING):
-            return None
-        operands = f"ptr {objects[step.place]}", operand, f"ptr {self.reference(following.kind)}"
+        operands = [f"ptr {holder}", *operands, f"ptr {self.reference(following.kind)}"]
         value = self.call("ptr", helper, *operands, f"ptr {self.room_to_hold()}")
         self.require(f"icmp ne ptr {value}, null")
         return value
+
+    def _hint(self, entries: dict[Any, Any], key: object) -> list[str]:
+        """The key as the example has it, and where it stands there. Looking there first saves a search."""
+        if id(entries) not in self._positions:
+            self._positions[id(entries)] = {
+                each: (each, n) for n, each in enumerate(list(dict.keys(entries)))
+            }
+        known = self._positions[id(entries)]
+        own, position = known.get(key, (key, 0))
+        return [f"ptr {self.reference(own if type(own) is type(key) else key)}", f"i64 {position}"]
+
+    def _entries_of(self, holder: str, kind: type, name: str) -> str:
+        """An object's `__dict__`. Null if its class has changed, and may now decide the attribute."""
+        if holder not in self._dicts:
+            self._dicts[holder] = self.own(
+                self.call("ptr", "PyObject_GenericGetDict", f"ptr {holder}", "ptr null")
+            )
+        if (kind, name) not in self._unchanged:
+            tests = [
+                self.let(f"icmp eq ptr {self._lookup(kind, each)}, {self._member(kind, each)}")
+                for each in (name, "__getattribute__")
+            ]
+            self._unchanged[kind, name] = self.let(f"and i1 {tests[0]}, {tests[1]}")
+        return self.let(f"select i1 {self._unchanged[kind, name]}, ptr {self._dicts[holder]}, ptr null")
+
+    def _lookup(self, kind: type, name: str) -> str:
+        return self.call(
+            "ptr", "_PyType_Lookup", f"ptr {self.reference(kind)}", f"ptr {self.reference(name)}"
+        )
+
+    def _member(self, kind: type, name: str) -> str:
+        bases = (base for base in kind.__mro__ if name in vars(base))
+        return next((self.reference(vars(base)[name]) for base in bases), "null")
 
     def _fetch(self, step: Fetch, holder: str, example: object, lasts: bool) -> str:
         if _CAN_BORROW and (value := self._borrow(step, holder, example)):
@@ -253,6 +296,20 @@ class StateWriter(GuardWriter):
     def guard_flag(self, array: str, flag: int) -> None:
         flags = self.load("i32", array, FLAGS)
         self.require(f"icmp ne i32 {self.let(f'and i32 {flags}, {flag}')}, 0")
+
+
+def _own_entries(item: object, name: str) -> dict[str, Any]:
+    """The object's `__dict__`, if that alone gives the attribute."""
+    kind = type(item)
+    is_plain = kind is SimpleNamespace or (
+        is_plain_object(item) and kind.__getattribute__ is object.__getattribute__
+    )
+    if not (_CAN_LOOK_UP and is_plain and kind.__dictoffset__) or hasattr(
+        type(inherited(kind, name)), "__get__"
+    ):
+        return _NO_ENTRIES
+    entries = object.__getattribute__(item, "__dict__")
+    return entries if name in entries and type(entries) is dict else _NO_ENTRIES
 
 
 def _described(pattern: ArrayPattern) -> ctypes.Array[ctypes.c_char]:

@@ -225,6 +225,7 @@ def _stand_in(place: int, name: str, argument: Argument, buffers: list[Buffer]) 
         case IntArgument(size):
             return from_index(sizes().simplify(size.index))
         case StaticArgument(given):
+            reader().names[place] = name if name.isascii() else "argument"
             return given if is_atom(given) else reader().take(place)  # its pattern has an atom's value
 
 
