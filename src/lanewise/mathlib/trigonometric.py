@@ -9,9 +9,10 @@ import numpy as np
 from lanewise.ir.expr import Buffer, Computed, Expr, Read, const, op
 from lanewise.ir.index import as_index
 from lanewise.ir.types import DType, bits, float32, float64, int64, uint32, uint64
-from lanewise.mathlib.coefficients import COS, COT, HALF_PI, INVERSE_TURN, INVERSE_TURN_BITS, SIN
+from lanewise.mathlib.coefficients import COS, COT, HALF_PI, INVERSE_TURN, INVERSE_TURN_BITS, RIGHT_ANGLE, SIN
 from lanewise.mathlib.floats import (
     LAYOUTS,
+    convert,
     decompose,
     flip_sign,
     muladd,
@@ -78,8 +79,11 @@ def _reduce_huge(magnitude: Expr) -> tuple[Expr, Expr]:
     else:
         # Taken as signed, the low word can't cancel the high one.
         low = (limbs[2] << 32 | limbs[3]).bitcast(int64)
-        turns = muladd(low.cast(dtype), 2.0**-64, (beyond - (low >> 63)).cast(dtype))
-        angle = turns * (math.tau * 2.0**-64)
+        whole = beyond - (low >> 63)
+        turns = whole.cast(dtype)
+        rest = muladd(low.cast(dtype), 2.0**-64, (whole - convert(turns, int64)).cast(dtype))
+        scale, excess = (piece * 2.0**-62 for piece in RIGHT_ANGLE[dtype])
+        angle = muladd(turns, scale, muladd(turns, excess, rest * scale))
     return quarters.cast(LAYOUTS[dtype].unsigned), angle
 
 
