@@ -6,6 +6,7 @@ A later version is taken as far as its instructions have known names and known e
 from __future__ import annotations
 
 import dis
+from types import CodeType
 
 # Every known instruction, by how much the stack grows if its argument is 2. Some changed and kept their name.
 _BY_GROWTH = {
@@ -103,3 +104,40 @@ def is_known(instruction: dis.Instruction) -> bool:
         return False
     is_idle = instruction.argrepr.removeprefix("INTRINSIC_") in _IDLE_INTRINSICS.split()
     return instruction.opname not in _FAMILIES or is_idle or full_name(instruction) in BEFORE
+
+
+# What comes next is never reached from these.
+ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
+ENDS |= {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
+# The jumps that test for truth, and the answer that takes each.
+TESTS = {name: "TRUE" in name for name, hook in BEFORE.items() if hook[0] == "truth" and "JUMP" in name}
+# From 3.13, a jump tests only a bool, and this bit makes COMPARE_OP give one.
+COMPARISON_TO_BOOL = 16 if "TO_BOOL" in dis.opmap else 0
+# From 3.15, an index or NULL lies above a loop's iterator.
+ITERATOR_DEPTH = 1 + dis.stack_effect(dis.opmap["GET_ITER"], 0 if dis.opmap["GET_ITER"] in getattr(dis, "hasarg", ()) else None)
+# Loads a slot that may be empty, as a comprehension's cell may be from 3.12.
+TAKE_CELL = "LOAD_FAST_AND_CLEAR" if "LOAD_FAST_AND_CLEAR" in dis.opmap else "LOAD_CLOSURE"
+NAMES_SLOT = {dis.opname[code] for code in (*dis.haslocal, *dis.hasfree)}
+
+
+def has_two_slots(name: str) -> bool:
+    return name.count("FAST") == 2
+
+
+def accesses(name: str, argument: int) -> tuple[int, int]:
+    """The slots that an instruction reads, and those that it sets, as bits."""
+    if "FAST" not in name:
+        return 0, 0
+    slots = divmod(argument, 16) if has_two_slots(name) else (argument,)
+    verbs = [word for word in name.split("_") if word in ("LOAD", "STORE", "DELETE")]
+    read = written = 0
+    for verb, slot in zip(verbs, slots, strict=True):
+        if verb == "STORE":
+            written |= 1 << slot
+        else:
+            read |= 1 << slot & ~written
+    return read, written
+
+
+def names_in(code: CodeType) -> set[str]:
+    return {dis.opname[each] for each in set(code.co_code[::2])}

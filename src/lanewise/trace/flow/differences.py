@@ -1,0 +1,178 @@
+"""How the states of two paths differ, and so what must be carried in memory where they join."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanewise.ir.expr import Buffer
+from lanewise.ir.index import ZERO, Index
+from lanewise.trace.array import Array
+from lanewise.trace.flow.lists import can_be_item, is_growing
+from lanewise.trace.flow.scalars import kinds_of
+from lanewise.trace.flow.states import Address, Entry, State
+from lanewise.trace.memory import laid_out
+from lanewise.trace.recording import recording
+from lanewise.trace.scalars import Integer
+from lanewise.trace.state import atom_key
+from lanewise.trace.table import Traceable
+from lanewise.trace.value import Value
+
+# What an address may need. Besides these there are the numbers of axes that vary, and a scalar's other kinds.
+SCALAR = "scalar"
+COPY = "copy"  # an array's elements go to memory of the join's own
+APART = "apart"  # and not with those of another address, though the first path has one array at both
+PERMUTED = "permuted"
+VIEW = "view"  # of one array in memory, at an offset that varies
+STORED = "stored"  # the array stays itself, and lives in memory
+SPOILED = "spoiled"
+GROWS = "grows"  # a list
+
+
+class MismatchError(Exception):
+    """The paths have to go on apart."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+
+@dataclass
+class Needs:
+    at: defaultdict[Address, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
+    samples: dict[Address, list[Any]] = field(default_factory=dict)  # of the items of a list that grows
+
+    def covers(self, other: Needs) -> bool:
+        return all(needs <= self.at.get(address, set()) for address, needs in other.at.items())
+
+    def add(self, other: Needs) -> None:
+        for address, needs in other.at.items():
+            self.at[address] |= needs
+        self.samples = other.samples | self.samples
+
+
+def strides_of(location: Value) -> tuple[Index, ...] | None:
+    strides = [location.place[0].stride(axis) for axis in location.axes]
+    known = tuple(stride for stride in strides if stride is not None and not stride.axes)
+    rest = location.place[0] - sum((axis.index * at for axis, at in zip(location.axes, known, strict=False)), ZERO)
+    is_plain = len(known) == len(strides) and all(atom.operands or hasattr(atom, "least") for atom in rest.atoms())
+    return known if is_plain else None
+
+
+@dataclass
+class Comparer:
+    """`first` is the state at a loop's header if `looping`. If `forced`, paths join even at some cost."""
+
+    first: State
+    other: State
+    site: Hashable
+    looping: bool
+    forced: bool
+
+    def needs(self) -> Needs:
+        self._needs = Needs()
+        self._partners: dict[Array, Array] = {}
+        for key in self.first.roots.keys() ^ self.other.roots.keys():
+            raise MismatchError((key,))
+        for key, entry in self.first.roots.items():
+            self._entries(entry, self.other.roots[key], (key,))
+        return self._needs
+
+    def _entries(self, first: Entry, other: Entry, address: Address) -> None:
+        if first.form != other.form:
+            raise MismatchError(address)
+        if first.form is None:
+            self._leaves(first.item, other.item, address)
+        elif first.form is list and self._grows(*([part.item for part in each.parts] for each in (first, other)), address=address):
+            self._needs.at[address].add(GROWS)
+        else:
+            for at, pair in enumerate(zip(first.parts, other.parts, strict=True)):
+                self._entries(*pair, (*address, at))
+
+    def _grows(self, first: list[Any], other: list[Any], *, address: Address) -> bool:
+        if not is_growing(first) and not is_growing(other):
+            if len(first) == len(other):
+                return False
+            if not self.looping and not self.forced:
+                raise MismatchError(address)
+        elif len(first) == len(other) == 1 and first[0] is other[0]:
+            return False
+        samples = [*other[is_growing(other) :], *first[is_growing(first) :]]
+        if not all(map(can_be_item, samples)):
+            raise MismatchError(address)
+        self._needs.samples[address] = [*other[: is_growing(other)], *samples]
+        if self.looping and is_growing(first):  # its items may be arrays that a later turn writes
+            mark = first[0].storage.mark
+            parts = [part for item in other for part in (item if isinstance(item, tuple | list) else [item])]
+            if any(map(self._is_written, [*mark.twins, *(part.owner for part in parts if isinstance(part, Array))])):
+                mark.contents = mark.contents._replace(spoiled=frozenset([first[0].storage]))
+        return True
+
+    def _leaves(self, first: Any, other: Any, address: Address) -> None:
+        needs, kinds = self._needs.at, (kinds_of(first), kinds_of(other))
+        if isinstance(first, Array) and isinstance(other, Array) and not (first.scalar or other.scalar):
+            self._arrays(first, other, address)
+        elif _are_same(first, other):
+            return
+        elif not all(kinds):
+            raise MismatchError(address)
+        else:
+            new = set(kinds[1]) - set(kinds[0])
+            is_known = not isinstance(first, Traceable) and not isinstance(other, Traceable)
+            is_kept = is_known and recording().lessons.unrolls and not self.looping
+            if not self.forced and (is_kept or (new and len(kinds[0]) == len(kinds[1]) == 1)):
+                raise MismatchError(address)
+            needs[address] |= {SCALAR, *new}
+
+    def _arrays(self, first: Array, other: Array, address: Address) -> None:
+        needs, owner = self._needs.at, first.owner
+        if (first.dtype, first.ndim) != (other.dtype, other.ndim):
+            raise MismatchError(address)
+        if first is not other:
+            needs[address] |= {at for at, size in enumerate(first.extents) if size != other.extents[at]}
+        if owner is other.owner:
+            before, after = self.first.contents[owner], self.other.contents[owner]
+            is_stored, changes = before.stored and after.stored, before.value is not after.value
+            if first is other or ((is_stored or changes) and self._lie_alike(first, other)):
+                flags = {STORED: changes and not is_stored, SPOILED: after.spoiled and not before.spoiled}
+                flags[VIEW] = first is not other
+                if wanted := {flag for flag, is_wanted in flags.items() if is_wanted}:
+                    needs[address] |= wanted
+                return
+        self._require_copyable(first, other, address)
+        needs[address] |= {COPY, *[PERMUTED] * (other.permuted and not first.permuted)}
+        if self._partners.setdefault(first, other) is not other:
+            needs[address].add(APART)
+
+    def _lie_alike(self, first: Array, other: Array) -> bool:
+        owner = first.owner
+        contents = self.first.contents[owner]
+        whole = contents.value if contents.stored else laid_out(Buffer("any"), owner.extents, owner.dtype)
+        locations = [each.laid_over(whole) for each in (first, other)]
+        strides = [strides_of(each) if each and each.base is whole.base else None for each in locations]
+        return strides[0] is not None and strides[0] == strides[1] and first.frozen == other.frozen
+
+    def _is_written(self, owner: Array) -> bool:
+        return owner.writes != self.first.writes.get(owner, owner.writes)
+
+    def _require_copyable(self, first: Array, other: Array, address: Address) -> None:
+        """A copy stands for an array only while neither is written, or if no other name has the original."""
+        lessons, holders = recording().lessons, self.other.holders[other.owner]
+        sides = [(first, self.first.holders[first.owner]), (other, holders)]
+        is_outer = [each.owner.key is not None or bool(each.owner.frozen) for each, _ in sides]
+        is_alone = not any(is_outer) and sides[0][1].keys() == holders.keys()
+        is_alone &= all(held is each for each, own in sides for held in own.values())
+        if not is_alone and (self.site in lessons.unmerged or (lessons.overlapping and any(is_outer))):
+            raise MismatchError(address)
+        if self.looping:  # these are one array in the next turn, which has been traced as if they weren't
+            peers = {owner for owner, own in self.first.holders.items() if not own.keys().isdisjoint(holders)}
+            peers |= {other.owner} if is_outer[1] or other.owner in self.first.contents else set()
+            if len(peers) > 1 and any(map(self._is_written, peers)):
+                raise MismatchError(address)
+
+
+def _are_same(first: Any, other: Any) -> bool:
+    if isinstance(first, Integer) and type(first) is type(other):
+        return bool(first.index == other.index)
+    return first is other or (not isinstance(first, Traceable) and atom_key(first) == atom_key(other))

@@ -1,0 +1,42 @@
+"""Errors that the kernel raises on some paths only."""
+
+from __future__ import annotations
+
+
+from lanewise.errors import LanewiseError, UnsupportedError
+from lanewise.ir.failures import marked
+from lanewise.trace.recording import recording, sizes
+from lanewise.trace.source import Line, is_users_frame, unsupported
+from lanewise.trace.table import Traceable
+
+
+def is_the_kernels(error: Exception, *, parted: bool) -> bool:
+    """Whether Python would raise it too. Any other ends the trace, as no handler can go on from here."""
+    if type(error) is UnsupportedError or error is sizes().handlers.raised or not parted:
+        return False
+    if isinstance(error, RecursionError | MemoryError):
+        return False
+    trail = error.__traceback__
+    while trail and trail.tb_next:
+        trail = trail.tb_next
+    assert trail
+    is_steered = bool(trail.tb_frame.f_globals.get("__steered__"))
+    if is_steered or is_users_frame(trail.tb_frame) or isinstance(error, LanewiseError | ArithmeticError | LookupError):
+        return True
+    raise unsupported(f"A {type(error).__name__} ({error}) on a path that depends on data") from error
+
+
+def message_for(error: Exception) -> str:
+    """For a `Raise`. The exception itself is kept under it, so that a call can raise its like."""
+    line, trail = None, error.__traceback__
+    while trail:
+        if is_users_frame(trail.tb_frame):
+            line = Line(trail.tb_frame.f_code.co_filename, trail.tb_lineno)
+        trail = trail.tb_next
+    error.args = tuple("?" if isinstance(each, Traceable) else each for each in error.args)
+    text = str(error) if isinstance(error, LanewiseError) or line is None else f"{error}\n  {line}    {line.text}"
+    if sizes().handlers.catch(type(error)):  # type: ignore[arg-type]
+        return marked(UnsupportedError, f"{text}\nThe kernel handles this error, which compiled code can't.")
+    message = f"{type(error).__name__}: {text}"
+    recording().raised[message] = error.with_traceback(None)
+    return message

@@ -1,0 +1,206 @@
+"""One state that stands for those of several paths, and what each path must store on its way there."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from lanewise.ir.expr import Buffer, Expr, offset_of, position
+from lanewise.ir.index import ZERO, Index, Local, product
+from lanewise.trace.array import Array, Contents
+from lanewise.trace.binding import new_local, set_locals
+from lanewise.trace.flow import differences as need
+from lanewise.trace.flow.columns import Length
+from lanewise.trace.flow.differences import Needs, strides_of
+from lanewise.trace.flow.lists import Growing, Storage, is_growing
+from lanewise.trace.flow.scalars import Kind, Scalars, kinds_of
+from lanewise.trace.flow.states import Address, Entry, State, closed
+from lanewise.trace.memory import Move, is_unset, laid_out, make
+from lanewise.trace.value import Shape, Value, fresh_axes, place_of
+
+Binds = dict[Local, Expr]
+
+
+class Carrier:
+    """What holds the thing at one address while paths join."""
+
+    def moves(self, item: Any, binds: Binds) -> list[Move]:
+        raise NotImplementedError
+
+    def arrived(self) -> Any:
+        raise NotImplementedError
+
+
+class _Scalar(Carrier):
+    def __init__(self, item: Any, needs: set[Hashable]) -> None:
+        self._scalars = Scalars([*kinds_of(item), *(each for each in needs if isinstance(each, Kind))])
+        self._current: Any = None
+
+    def moves(self, item: Any, binds: Binds) -> list[Move]:
+        return [] if item is self._current else self._scalars.moves(item)
+
+    def arrived(self) -> Any:
+        self._current = self._scalars.get()
+        return self._current
+
+
+class _Shaped(Carrier):
+    def __init__(self, array: Array, needs: set[Hashable]) -> None:
+        self._locals = {axis: new_local("n", 0, None) for axis in range(array.ndim) if axis in needs}
+        self._shape: Shape = tuple(
+            self._locals[axis].index if axis in self._locals else size for axis, size in enumerate(array.extents)
+        )
+
+    def _bind_shape(self, array: Array, binds: Binds) -> None:
+        binds |= {local: position(array.extents[axis]) for axis, local in self._locals.items()}
+
+
+class _Copy(_Shaped):
+    def __init__(self, array: Array, needs: set[Hashable], site: Hashable) -> None:
+        super().__init__(array, needs)
+        self._site, self._buffer = site, Buffer("carried")
+        self._location = laid_out(self._buffer, self._shape, array.dtype)
+        self.array = Array(self._location, permuted=array.permuted or need.PERMUTED in needs, strided=array.strided)
+        self.array.home, self.array.contents = self._buffer, Contents(self._location, stored=True)
+
+    def moves(self, item: Any, binds: Binds) -> list[Move]:
+        if item is self.array:
+            return []
+        self._bind_shape(item, binds)
+        value = item.value
+        size, location = product(value.shape) * item.itemsize, laid_out(self._buffer, value.shape, item.dtype)
+        return [Move(self._buffer, size, location, value)]
+
+    def arrived(self) -> Any:
+        return self.array
+
+
+class _View(_Shaped):
+    def __init__(self, array: Array, needs: set[Hashable]) -> None:
+        super().__init__(array, needs)
+        self._sample, self._offset = array, new_local("offset", None, None)
+
+    def moves(self, item: Any, binds: Binds) -> list[Move]:
+        self._bind_shape(item, binds)
+        location = item.location
+        self._strides = strides_of(location)
+        assert self._strides is not None
+        binds[self._offset] = position(location.place[0] - offset_of(place_of(location.axes), self._strides))
+        return []
+
+    def arrived(self) -> Any:
+        axes, sample = fresh_axes(self._shape), self._sample
+        offset = self._offset.index + offset_of(place_of(axes), self._strides or ())
+
+        def read(whole: Value) -> Value:
+            return Value(whole.base, axes, (offset,), sample.dtype, raw=True)
+
+        view = sample.owner.viewed(read, lambda parent, _: parent, permuted=sample.permuted, strided=True)
+        view.frozen = sample.frozen
+        return view
+
+
+class _List(Carrier):
+    def __init__(self, items: list[Any], holder: list[Any], samples: list[Any], key: Hashable, first_local: int) -> None:
+        growing = next((each[0] for each in (items, samples) if is_growing(each)), None)
+        self._holder = holder
+        self._storage = growing.storage if growing else Storage(key, samples, first_local)
+        self._locals = [new_local("count", 0, None) for _ in range(1 + len(self._storage.columns))]
+
+    def moves(self, item: Any, binds: Binds) -> list[Move]:
+        moves, (count, rows) = self._storage.filled(item)
+        binds |= dict(zip(self._locals, map(position, (count, *rows)), strict=True))
+        return moves
+
+    def arrived(self) -> Any:
+        count, *rows = (local.index for local in self._locals)
+        self._holder[:] = [Growing(self._holder, self._storage, Length(count, tuple(rows)))]
+        return self._holder
+
+
+class Join:
+    def __init__(self, first: State, needs: Needs, site: Hashable, first_local: int) -> None:
+        """Locals from `first_local` on were made since the paths parted."""
+        self._first, self._site = first, site
+        self._carriers: dict[Address, Carrier] = {}
+        self._stored: dict[Address, Array] = {}
+        self._spoiled: list[Array] = []
+        copies: dict[Array, _Copy] = {}
+        for address, wanted in sorted(needs.at.items(), key=lambda pair: repr(pair[0])):
+            if (entry := _found(first, address)) is None or not wanted:
+                continue
+            item = entry.item
+            if need.GROWS in wanted:
+                items = [part.item for part in entry.parts]
+                self._carriers[address] = _List(items, item, needs.samples[address], (site, address), first_local)
+            elif need.SCALAR in wanted:
+                self._carriers[address] = _Scalar(item, wanted)
+            elif need.COPY in wanted:
+                shared = [at for at, held in first.holders[item.owner].items() if held is item and need.APART not in needs.at.get(at, ())]
+                if need.APART in wanted:
+                    self._carriers[address] = _Copy(item, wanted, site)
+                else:
+                    if item not in copies:
+                        copies[item] = _Copy(item, set().union(*(needs.at.get(at, ()) for at in shared)), site)
+                    self._carriers[address] = copies[item]
+            else:
+                self._stored |= {address: item} if wanted & {need.STORED, need.VIEW} else {}
+                self._spoiled += [item.owner] * (need.SPOILED in wanted)
+                self._carriers |= {address: _View(item, wanted)} if need.VIEW in wanted else {}
+        lists = [address for address, carrier in self._carriers.items() if isinstance(carrier, _List)]
+        self._carriers = {
+            address: carrier
+            for address, carrier in self._carriers.items()
+            if not any(address[: len(outer)] == outer != address for outer in lists)
+        }
+
+    def enter(self, state: State, binds: Mapping[Local, Expr], header: State | None = None) -> None:
+        """From the path that is being traced, whose state this is. `header` is for the end of a loop's turn."""
+        for array in self._stored.values():
+            array.move_to_memory()
+        bound, moves = dict(binds), list[Move]()
+        sources: dict[Array, list[Array]] = {}
+        for carrier, address in {carrier: address for address, carrier in self._carriers.items()}.items():
+            entry = _found(state, address)
+            assert entry is not None
+            moves += carrier.moves(entry.item, bound)
+            if isinstance(carrier, _Copy) and entry.item.owner is not carrier.array:
+                sources.setdefault(entry.item.owner, []).append(carrier.array)
+        for source, copies in sources.items():
+            # What a turn has made is made anew by the next, and so is no longer the array that was copied.
+            lasts = header is None or source in header.contents or source.key is not None or source.frozen
+            for copy in copies:
+                for twin in (*copies, *([source] if lasts else [each for each in source.twins if each in header.contents or each.key is not None])):  # type: ignore[union-attr]
+                    copy.pair_with(twin, self._site)
+        make(moves)
+        set_locals({local: value for local, value in bound.items() if value is not position(local.index)})
+
+    def arrive(self) -> dict[Hashable, Any]:
+        """Makes the heap as it is after the join, and gives the roots."""
+        self._first.restore()
+        for array in self._stored.values():
+            owner = array.owner
+            if not owner.contents.stored:
+                assert owner.home
+                location = owner.contents.value if owner.key is not None else laid_out(owner.home, owner.extents, owner.dtype)
+                owner.contents = owner.contents._replace(value=location, stored=True)
+        for owner in self._first.contents:
+            if owner.contents.stored:  # another path may have written it
+                owner.contents = owner.contents._replace(value=replace(owner.contents.value))
+        for owner in self._spoiled:
+            owner.contents = owner.contents._replace(spoiled=frozenset().union(*owner.twins.values()))
+        return {key: self._rebuilt(entry, (key,)) for key, entry in self._first.roots.items()}
+
+    def _rebuilt(self, entry: Entry, address: Address) -> Any:
+        if address in self._carriers:
+            return self._carriers[address].arrived()
+        return closed(entry, [self._rebuilt(part, (*address, at)) for at, part in enumerate(entry.parts)])
+
+
+def _found(state: State, address: Address) -> Entry | None:
+    entry = state.roots.get(address[0])
+    for at in address[1:]:
+        assert isinstance(at, int)
+        entry = entry.parts[at] if entry and at < len(entry.parts) else None
+    return entry

@@ -1,0 +1,159 @@
+"""All that a paused function can reach and change, so that a second path can start from the same state."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
+
+from lanewise.trace.array import Array, Contents
+from lanewise.trace.flow.cursors import Counted, Cursor
+from lanewise.trace.state import MISSING, atom_key, is_atom
+from lanewise.trace.table import Traceable
+from lanewise.trace.watch.libraries import is_users_class
+from lanewise.trace.watch.reader import reader
+
+Address: TypeAlias = tuple[Hashable, ...]  # a root, and then the number of a part at each level
+
+LONG = 16  # a tuple of more atoms than this is taken whole
+
+
+class Entry(NamedTuple):
+    item: Any
+    form: Hashable = None  # equal for things that differ only in their parts; None if it has none
+    parts: tuple[Entry, ...] = ()
+
+
+class Alias(NamedTuple):
+    """The form of something that can change, where it is met again."""
+
+    first: Address
+
+
+class State:
+    def __init__(self, roots: Mapping[Hashable, Any]) -> None:
+        self.contents: dict[Array, Contents] = {}  # of the owners
+        self.writes: dict[Array, int] = {}
+        self.holders: defaultdict[Array, dict[Address, Array]] = defaultdict(dict)  # of an owner or its views
+        self.has_iterator = False  # whose state can't be seen
+        self._seen: dict[int, Address] = {}
+        self.roots = {key: self._entry(item, (key,)) for key, item in roots.items()}
+
+    def _entry(self, item: Any, address: Address) -> Entry:
+        if isinstance(item, Array) and not item.scalar:
+            self.contents[item.owner], self.writes[item.owner] = item.owner.contents, item.owner.writes
+            self.holders[item.owner][address] = item
+        if isinstance(item, Traceable | int | float | str | None) or reader().is_outer(item):
+            return Entry(item)
+        if id(item) in self._seen:
+            return Entry(item, Alias(self._seen[id(item)]))
+        if (opened := _opened(item)) is None:
+            self.has_iterator |= isinstance(item, Iterator)
+            return Entry(item)
+        if not isinstance(item, tuple):
+            self._seen[id(item)] = address
+        form, parts = opened
+        return Entry(item, form, tuple(self._entry(part, (*address, at)) for at, part in enumerate(parts)))
+
+    def restore(self) -> None:
+        for owner, contents in self.contents.items():
+            owner.contents = contents
+        pending = list(self.roots.values())
+        while pending:
+            entry = pending.pop()
+            pending += entry.parts
+            closed(entry, [part.item for part in entry.parts])
+
+
+def _slots(item: object) -> list[Any]:
+    kinds = (kind for kind in type(item).__mro__ if "__slots__" in vars(kind))
+    return [member for kind in kinds for member in vars(kind).values() if type(member).__name__ == "member_descriptor"]
+
+
+def _held(member: Any, item: object) -> Any:
+    try:
+        return member.__get__(item)
+    except (AttributeError, ValueError):  # the last is an empty cell's
+        return MISSING
+
+
+def _opened(item: Any) -> tuple[Hashable, Sequence[Any]] | None:
+    kind = type(item)
+    own = [object.__getattribute__(item, "__dict__")] if is_users_class(kind) and kind.__dictoffset__ else []
+    match item:
+        case tuple() if len(item) <= LONG or not is_atom(item):
+            return (kind, len(item)), list(tuple.__iter__(item))
+        case list() if kind is list:
+            return list, item
+        case list() | deque():
+            parts = list((list if isinstance(item, list) else deque).__iter__(item))  # type: ignore[arg-type]
+            return (kind, len(parts)), [*parts, *own]
+        case dict():
+            keys = tuple(item)
+            return (kind, _Keys(keys)), [*(dict.__getitem__(item, key) for key in keys), *own]
+        case set() | bytearray():
+            return (kind, _Keys(tuple(item))), own
+        case CellType():
+            return CellType, [_held(CellType.cell_contents, item)]
+        case Cursor():
+            return (item, item.position, isinstance(item, Counted) and item.is_lent), item.sources
+        case FunctionType() if not str(item.__module__).startswith("lanewise."):
+            return id(item), [*(item.__closure__ or ()), *(item.__defaults__ or ())]
+        case functools.partial():
+            return id(item), [item.func, *item.args, *item.keywords.values()]
+        case MethodType() | BuiltinMethodType():
+            return id(item), [item.__self__]
+        case SimpleNamespace():
+            return kind, [vars(item)]
+    return (kind, [*(_held(member, item) for member in _slots(item)), *own]) if is_users_class(kind) else None
+
+
+class _Keys:
+    def __init__(self, keys: tuple[Any, ...]) -> None:
+        self.keys = keys
+
+    def __hash__(self) -> int:
+        return len(self.keys)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Keys) and atom_key(self.keys) == atom_key(other.keys)
+
+
+def closed(entry: Entry, parts: list[Any]) -> Any:
+    """The entry's object with these parts. Only a tuple is made anew."""
+    item, form = entry.item, entry.form
+    if form is None or isinstance(form, Alias | int):
+        return item
+    match item, form:
+        case tuple(), _:
+            is_same = all(new is old for new, old in zip(parts, tuple.__iter__(item), strict=True))
+            return item if is_same else tuple.__new__(type(item), parts)
+        case list(), _:
+            list.__setitem__(item, slice(None), parts if form is list else parts[: form[1]])  # type: ignore[index]
+        case deque(), (_, int(length)):
+            deque.clear(item)
+            deque.extend(item, parts[:length])
+        case dict(), (_, _Keys(keys=keys)):
+            base = next(each for each in type(item).__mro__ if not is_users_class(each) and "__setitem__" in vars(each))
+            base.clear(item)  # type: ignore[attr-defined]
+            for key, part in zip(keys, parts, strict=False):
+                base.__setitem__(item, key, part)  # type: ignore[attr-defined]
+        case set() | bytearray(), (_, _Keys(keys=keys)):
+            (set if isinstance(item, set) else bytearray).__init__(item, keys)  # type: ignore[arg-type]
+        case CellType(), _:
+            _put(CellType.cell_contents, item, parts[0])
+        case Cursor(), (_, position, is_lent):
+            vars(item).update(position=position, is_lent=is_lent)
+        case _:
+            for member, part in zip(_slots(item), parts, strict=False):
+                _put(member, item, part)
+    return item
+
+
+def _put(member: Any, item: object, part: object) -> None:
+    if part is not MISSING:
+        member.__set__(item, part)
+    elif _held(member, item) is not MISSING:
+        member.__delete__(item)

@@ -1,0 +1,49 @@
+"""The built-in iterators, as cursors where a loop over them could run at run time."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from lanewise.trace.flow import cursors
+from lanewise.trace.flow.tests import is_steering
+from lanewise.trace.table import Function
+from lanewise.trace.watch.calls import REPLACEMENTS
+from lanewise.trace.watch.objects import iterable, use, value
+
+
+def _counted_if_it_can_be(plain: Function, counted: Function) -> Function:
+    def iterate(*arguments: Any, **keywords: Any) -> Any:
+        items = list(map(iterable, arguments))
+        sequences = items[:1] if plain is enumerate else items
+        are_distinct = len({id(each) for each in items if isinstance(each, cursors.Cursor)}) == sum(
+            isinstance(each, cursors.Cursor) for each in items
+        )
+        if sequences and are_distinct and is_steering() and all(map(cursors.is_counted, sequences)):
+            return counted(*items, **keywords)
+        return plain(*map(use, items), **keywords)
+
+    return iterate
+
+
+def _product(*items: Any, repeat: int = 1) -> Any:
+    if any(isinstance(each, cursors.Cursor) for each in items) or not items or repeat < 1:
+        return itertools.product(*map(use, items), repeat=repeat)
+    return _counted_if_it_can_be(itertools.product, cursors.new_product)(*items * repeat)
+
+
+def _ndindex(*shape: Any) -> Any:
+    sizes = value(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
+    return _product(*map(cursors.new_range, sizes))
+
+
+REPLACEMENTS |= {
+    range: lambda *ends: cursors.new_range(*map(value, ends)),
+    enumerate: _counted_if_it_can_be(enumerate, cursors.new_enumerate),
+    reversed: _counted_if_it_can_be(reversed, cursors.new_reversed),
+    zip: _counted_if_it_can_be(zip, cursors.new_zip),
+    itertools.product: _product,
+    np.ndindex: _ndindex,
+}
