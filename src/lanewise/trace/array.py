@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from lanewise.errors import ArgumentError
 from lanewise.frozen import frozen
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.expr import Buffer, Expr, Read, Tensor, dense_strides, flat
+from lanewise.ir.expr import Buffer, Expr, Read, Tensor, flat
 from lanewise.ir.failures import DomainError
 from lanewise.ir.index import Local, Size, product
 from lanewise.ir.program import Program
@@ -23,13 +23,13 @@ from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.complex.split import in_reals
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.lessons import Retrace
-from lanewise.trace.memory import is_unset, load, reserved, store
+from lanewise.trace.memory import is_unset, laid_out, load, reserved, store
 from lanewise.trace.patches import Patched
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Integer, from_index
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import COMPUTE_OUTSIDE, Function, Traceable, call
-from lanewise.trace.value import Shape, Value, as_tensor, of_memory
+from lanewise.trace.value import Shape, Value, as_tensor
 
 READ_ONLY = "a read-only array"
 PICKED = "a view that a run-time index picked"
@@ -60,7 +60,18 @@ class Contents(NamedTuple):
 
     value: Value
     stored: bool = False  # it lives in memory, and `value` is its location
-    spoiled: Hashable = None  # the join that made a copy stand for it, where the copy has been written since
+    spoiled: frozenset[Hashable] = frozenset()  # the joins that made a twin of it, which is written since
+
+
+class Twins(dict[int, tuple["Array", frozenset[Hashable]]]):
+    """The owners that to Python may be one with some array, and the joins that made copies of them."""
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [array for array, _ in self.values()]
+
+    def adding(self, array: Array, joins: frozenset[Hashable]) -> Twins:
+        return Twins(self | {id(array): (array, joins | self.get(id(array), (array, joins))[1])})
 
 
 class Array(Traceable):
@@ -69,7 +80,8 @@ class Array(Traceable):
     key: Hashable = None  # of an input that may be written
     path: Hashable = None  # of an outer array that is compiled in, until it turns out to be written
     home: Buffer | None = None  # the memory that it lives in, on the paths where it is stored
-    twins: Mapping[Array, Hashable] = {}  # the owners that Python may hold as this same one, by each's join
+    twins: Twins = Twins()
+    writes = 0  # on any path
 
     def __init__(
         self,
@@ -116,9 +128,29 @@ class Array(Traceable):
         origin = View(self, lambda value: read(Array(value)).value)
         return Array(now.value, frozen=what, permuted=True, strided=True, origin=origin)
 
+    def pair_with(self, source: Array, join: Hashable) -> None:
+        """This owner is a copy of that one, where Python has the very same array."""
+        for twin, joins in [(source, frozenset[Hashable]()), *source.twins.values()]:
+            if twin is not self:
+                self.twins = self.twins.adding(twin, joins | {join})
+                twin.twins = twin.twins.adding(self, joins | {join})
+
+    def require_current(self) -> None:
+        if joins := self.owner.contents.spoiled:
+            raise unmerged(joins)
+
+    def laid_over(self, whole: Value) -> Value | None:
+        """Its part of a location of its owner's. None if it may be a copy."""
+        views, array = [], self
+        while view := array._origin:
+            views.append(view)
+            array = view.parent
+        if not all(view.certain and view.write for view in views):
+            return None
+        return functools.reduce(lambda value, view: view.read(value), reversed(views), whole)
+
     def _current(self) -> Value:
-        if (join := self.owner.contents.spoiled) is not None:
-            raise unmerged(join)
+        self.require_current()
         if self._origin and self._basis is not (basis := self.owner.contents.value):
             for array, view in reversed(self._lineage()):
                 array.contents, array._basis = Contents(view.read(view.parent.contents.value)), basis
@@ -190,10 +222,11 @@ class Array(Traceable):
         return self._lineage()
 
     def _spoil_twins(self) -> None:
-        for twin, join in self.twins.items():
+        self.writes += 1
+        for twin, joins in self.twins.values():
             if twin.key is not None or twin.frozen:  # the caller would see the write, or get an error
-                raise unmerged(join)
-            twin.contents = twin.contents._replace(spoiled=join)
+                raise unmerged(joins)
+            twin.contents = twin.contents._replace(spoiled=joins)
 
     def _lineage(self) -> list[tuple[Array, View]]:
         lineage, array = [], self
@@ -216,16 +249,11 @@ class Array(Traceable):
         """In C order, for sure. Views that are each permuted or strided can add up to one that is."""
         if not (self.permuted or self.strided):
             return True
-        owner, views, array = self.owner, [], self
-        while view := array._origin:
-            views.append(view)
-            array = view.parent
-        if owner.permuted or owner.strided or not all(view.certain and view.write for view in views):
+        owner, memory = self.owner, Buffer("memory")
+        is_dense = not (owner.permuted or owner.strided)
+        value = self.laid_over(laid_out(memory, owner.extents, owner.dtype)) if is_dense else None
+        if value is None:
             return False
-        memory = Buffer("memory")
-        value = of_memory(memory, owner.extents, dense_strides(owner.extents, owner.itemsize), owner.dtype)
-        for view in reversed(views):
-            value = view.read(value)
         gap = value.place[-1] - flat(value.axes) * value.dtype.itemsize
         return value.base is memory and all(axis.extent == 1 for axis in gap.axes)
 
@@ -362,11 +390,11 @@ class Array(Traceable):
             super().__setattr__(name, value)
 
 
-def unmerged(join: Hashable) -> BaseException:
+def unmerged(joins: frozenset[Hashable]) -> BaseException:
     """For a write that Python would show through another name, which here has a copy."""
     lessons = recording().lessons
-    if join not in lessons.unmerged:
-        lessons.unmerged.add(join)
+    if not joins <= lessons.unmerged:
+        lessons.unmerged |= joins
         return Retrace()
     return unsupported(
         "Writing to an array that, depending on the data, may be another one too",

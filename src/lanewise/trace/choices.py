@@ -113,9 +113,11 @@ def either(test: Any, first: Any, second: Any) -> Any:
     if isinstance(taken, bool):
         return first if taken else second
     merged = _merged([Option(taken, first), Option(taken ^ True, second)])
-    if isinstance(merged, Choice):
-        return Choice(sorted(merged.options, key=lambda option: _kind(option.item), reverse=True))
-    return merged
+    return widest_first(merged.options) if isinstance(merged, Choice) else merged
+
+
+def widest_first(options: Sequence[Option]) -> Choice:
+    return Choice(sorted(options, key=lambda option: _kind(option.item), reverse=True))
 
 
 def _truth(test: Any) -> Any:

@@ -33,7 +33,7 @@ class Handlers:
             return False
         site = kind, handlers
         if site == self.rehearsed and self.raised is None:
-            self.raised = kind("A rehearsal.")
+            self.raised = kind.__new__(kind)
             raise self.raised
         self.sites[site] = None
         return site in self.caught

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 
 class Retrace(BaseException):
@@ -17,4 +19,13 @@ class Lessons:
     binds: bool = False  # an index from data is bound as a size, though nothing else needs steps
     written: set[Hashable] = field(default_factory=set)  # the keys of inputs
     rebound: set[Hashable] = field(default_factory=set)  # the paths of what is read, and later bound anew
+    columns: defaultdict[Hashable, set[Any]] = field(default_factory=lambda: defaultdict(set))  # of lists
+    has_choice: bool = False  # something was left to run time that could have been done while tracing
+    unrolls: bool = False  # and now isn't, since a later line may have needed it
+    size_branches: bool = False  # a branch on a call's sizes is compiled, where there is no call to go by
     unmerged: set[Hashable] = field(default_factory=set)  # joins where a copy can't stand for an array
+
+    def relent(self) -> bool:
+        """After a refusal, whether there is another way to try."""
+        is_new, self.unrolls = self.has_choice and not self.unrolls, self.unrolls or self.has_choice
+        return is_new

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from lanewise.ir.expr import Buffer, Read, Tensor, const, dense_strides
-from lanewise.ir.index import Axis, as_index, product
+from lanewise.ir.index import Axis, Index, as_index, product
 from lanewise.ir.steps import Reserve, Update
 from lanewise.ir.types import DType, uint8
 from lanewise.trace.elements import is_opaque
@@ -50,6 +52,22 @@ def store(location: Value, value: Value) -> None:
     is_there = tensor.body is target and (not steps or steps[-1].serial < tensor.serial)  # after `x[i] += y`
     if not is_there:
         recording().add(Update(target, tensor))
+
+
+class Move(NamedTuple):
+    """A store to one of the program's own buffers, which needs `size` bytes for it."""
+
+    buffer: Buffer
+    size: Index
+    location: Value
+    value: Value
+
+
+def make(moves: Sequence[Move]) -> None:
+    for move in moves:
+        recording().add(Reserve(move.buffer, move.size))
+        if not is_unset(move.value):
+            store(move.location, move.value)
 
 
 def _bytes(raw: Value) -> Value:

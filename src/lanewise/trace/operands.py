@@ -32,7 +32,7 @@ from lanewise.trace.elements import convert
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import Integer, Number, forbid, is_python_number, python_type, to_index
 from lanewise.trace.source import located, unsupported
-from lanewise.trace.table import call, is_traced
+from lanewise.trace.table import Traceable, call, is_traced
 from lanewise.trace.value import Shape, Value, compute, from_bytes, of_data, of_scalar
 
 
@@ -41,6 +41,8 @@ def as_array(item: Any) -> Array:
         return item
     if isinstance(item, Number):
         return Array(of_scalar(item.expr), scalar=True)
+    if isinstance(item, Traceable):
+        return as_array(call(np.asarray, item))
     if is_traced(item):
         return as_array(call(np.stack, item))
     frozen = "a captured array" if isinstance(item, np.ndarray) else ""

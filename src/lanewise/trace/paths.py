@@ -25,7 +25,7 @@ class Paths(NamedTuple):
     raising: list[Assumptions]
 
 
-class _DivergenceError(UnsupportedError):
+class DivergenceError(UnsupportedError):
     """Two paths return, and differ."""
 
 
@@ -35,12 +35,9 @@ def follow(run: Run, hints: Mapping[Size, int] | None, fixed: Collection[Size]) 
     try:
         traced, path, _ = _explored(run, start, identity=id)
         ruled_out = []
-    except _DivergenceError:  # After `assert a or b` both go on alike, if neither is assumed.
+    except DivergenceError:  # After `assert a or b` both go on alike, if neither is assumed.
         start = partial(start, blind=True)
-        try:
-            traced, path, raising = _explored(run, start, identity=_outcome)
-        except _DivergenceError as error:
-            raise UnsupportedError(*error.args) from None
+        traced, path, raising = _explored(run, start, identity=_outcome)
         ruled_out = list(map(_avoiding, raising))
     answers = [fork.answer for fork in path.forks]
     caught = [site for site in path.handlers.sites if _catches(run, start(answers, Handlers(rehearsed=site)))]
@@ -66,7 +63,7 @@ def _explored(
             if first and identity(traced) != identity(first[0]):
                 pairs = zip(first[1].forks, path.forks, strict=False)
                 parting = next((own for own, other in pairs if own != other), path.forks[0])
-                raise _DivergenceError(parting.message)
+                raise DivergenceError(parting.message)
             first = first or (traced, path)
         answers = [fork.answer for fork in path.forks]
         pending += [[*answers[:at], False] for at in range(len(given), len(answers))]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
@@ -29,7 +30,13 @@ class Recording:
     views: list[Reinterpretation] = field(default_factory=list)
     operations: int = 0
     patches: int = 0  # writes to a part of an array that isn't in memory
-    is_pure: bool = True  # its steps are all checks
+    effects: int = 0  # the steps that aren't checks
+    turns: int = 0  # of loops that were unrolled
+    rolls: dict[Hashable, bool] = field(
+        default_factory=dict
+    )  # for a loop and its count, once that is decided
+    carried: dict[Hashable, dict[Any, set[Hashable]]] = field(default_factory=dict)  # what a loop has needed
+    rebound: dict[Any, None] = field(default_factory=dict)  # the slots of outer objects, on any path
     numbers: Iterator[int] = field(default_factory=count)  # for locals
     raised: dict[str, Exception] = field(default_factory=dict)  # the kernel's own, by a `Raise`'s message
     wanted: tuple[Buffer, ...] = ()  # the inputs whose contents a refusal was for the lack of
@@ -49,7 +56,26 @@ class Recording:
                 "Return a new array of a fixed shape, and choose with np.where.",
             )
         self.steps.append(step)
-        self.is_pure = False
+        self.effects += 1
+
+    @property
+    def is_pure(self) -> bool:
+        return not self.effects
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives what takes back all that is recorded from here on."""
+        steps, counts, take_back = (
+            len(self.steps),
+            (self.operations, self.patches, self.effects),
+            self.sizes.checkpoint(),
+        )
+
+        def undo() -> None:
+            del self.steps[steps:]
+            self.operations, self.patches, self.effects = counts
+            take_back()
+
+        return undo
 
     def count_operation(self) -> None:
         self.operations += 1

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FrameType
 from typing import NamedTuple
 
 from lanewise.errors import UnsupportedError
@@ -26,7 +27,7 @@ class Line(NamedTuple):
 
 
 DEFINITION: ContextVar[Line] = ContextVar("definition")  # where the kernel that is being traced starts
-
+STEERED: dict[FrameType, int] = {}  # the line that a function has got to, where its own frame has paused
 
 _PASSED_THROUGH = ("collections", "collections.abc", "contextlib", "copy", "dataclasses", "functools")
 
@@ -43,12 +44,17 @@ def signature_of(function: Callable[..., object], *, follow_wrapped: bool = True
 def user_line() -> Line:
     """The innermost line outside the tracer and NumPy. Before and after the kernel runs, its first line."""
     frame = inspect.currentframe()
-    while frame and (module := frame.f_globals.get("__name__") or "") != "lanewise.trace.tracer":
-        is_ours = module.startswith(("lanewise.trace.", "numpy.")) or module in _PASSED_THROUGH
-        if not is_ours and not _is_out_of_sight(frame.f_code.co_filename):
-            return Line(frame.f_code.co_filename, frame.f_lineno)
+    while frame and frame.f_globals.get("__name__") != "lanewise.trace.tracer":
+        if is_users_frame(frame):
+            return Line(frame.f_code.co_filename, STEERED.get(frame) or frame.f_lineno)
         frame = frame.f_back
     return DEFINITION.get()
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__") or ""
+    is_ours = module.startswith(("lanewise.trace.", "numpy.")) or module in _PASSED_THROUGH
+    return not is_ours and not _is_out_of_sight(frame.f_code.co_filename)
 
 
 def _is_out_of_sight(path: str) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from lanewise.collector import collecting_seldom
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, UnsupportedError
 from lanewise.ir.expr import Buffer, Read, Tensor
 from lanewise.ir.index import Index, Size
 from lanewise.ir.program import Program
@@ -25,7 +25,7 @@ from lanewise.trace.elements import is_opaque
 from lanewise.trace.fft import functions  # noqa: F401
 from lanewise.trace.inputs import layout_of, new_input
 from lanewise.trace.lessons import Lessons, Retrace
-from lanewise.trace.paths import follow
+from lanewise.trace.paths import DivergenceError, follow
 from lanewise.trace.recording import ACTIVE, Recording, sizes
 from lanewise.trace.records import to_bytes
 from lanewise.trace.scalars import from_index
@@ -42,6 +42,7 @@ from lanewise.trace.state import MISSING, State, is_atom
 from lanewise.trace.structure import Structure
 from lanewise.trace.table import Function, constants_of
 from lanewise.trace.value import as_tensor, make_tensor
+from lanewise.trace.watch import builtin, diagnostics, instructions, iteration  # noqa: F401  (likewise)
 from lanewise.trace.watch.calls import callee
 from lanewise.trace.watch.captures import Captures, Watch
 from lanewise.trace.watch.reader import READER, Reader, reader
@@ -100,8 +101,12 @@ def trace(
             traced = follow(run, hints, fixed)
             if not needed:
                 return traced
-        except Exception:
-            if not needed and not suspects:
+        except DivergenceError as error:
+            if lessons.size_branches or not branches:
+                raise UnsupportedError(*error.args) from None
+            lessons.size_branches = True
+        except Exception as error:
+            if not needed and not suspects and not (type(error) is UnsupportedError and lessons.relent()):
                 raise
         compiled_in.update(needed or suspects)
 

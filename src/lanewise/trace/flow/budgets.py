@@ -65,7 +65,7 @@ class Budget:
         if self._done > 2 or path is not self._paths.live:
             return False
         state = self._paths.capture(path)
-        values = [each.value for each in state.contents.values()] + state.scalars
+        values = [each.contents.value for each in state.owners.values()] + state.scalars
         depths: dict[Tensor, int] = {}
         for tensor in tensors(base for each in values if isinstance(base := vars(each).get("base"), Tensor)):
             below = max((depths[load.tensor] for load in loads(tensor.body)), default=0)

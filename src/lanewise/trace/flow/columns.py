@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanewise.errors import ShapeError, UnsupportedError
 from lanewise.ir.expr import Buffer, dense_strides, op, position
@@ -20,7 +21,7 @@ from lanewise.trace.lessons import Retrace
 from lanewise.trace.memory import Move, laid_out, load
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.source import unsupported
-from lanewise.trace.table import call
+from lanewise.trace.table import Function, call
 from lanewise.trace.value import Shape, Value, fresh_axes, of_scalar
 
 RAGGED = "ragged"
@@ -50,6 +51,8 @@ class Column:
         if not known.issuperset(lessons):
             known.update(lessons)
             raise Retrace
+        if lessons:
+            raise misfit()
 
     def appended(self, item: Any, count: Index, rows: Index) -> tuple[list[Move], Index]:
         raise NotImplementedError
@@ -65,6 +68,21 @@ class Column:
 
     def stacked(self, count: Index, rows: Index, dtype: DType | None) -> Array:
         raise NotImplementedError
+
+    def as_result(self, count: Index, rows: Index) -> tuple[Function, list[Array]]:
+        raise NotImplementedError
+
+
+def _pieces(rows: NDArray[Any], ends: NDArray[np.int64]) -> list[NDArray[Any]]:
+    return np.split(rows, ends)[:-1]
+
+
+def _of_kinds(are_python: Sequence[bool], *columns: NDArray[Any]) -> list[Any]:
+    values = [
+        column.tolist() if is_python else column
+        for column, is_python in zip(columns, are_python, strict=False)
+    ]
+    return [values[tag][at] for at, tag in enumerate(columns[-1])] if len(values) > 1 else list(values[0])
 
 
 def _copy(target: Buffer, source: Buffer, shape: Shape, dtype: DType) -> Move:
@@ -97,9 +115,13 @@ class Numbers(Column):
     def item(self, at: Index) -> Any:
         return self.scalars.get(at)
 
+    def as_result(self, count: Index, rows: Index) -> tuple[Function, list[Array]]:
+        pairs = zip(self.scalars.buffers, self.scalars.dtypes, strict=True)
+        arrays = [Array(load(laid_out(buffer, (count,), dtype))) for buffer, dtype in pairs]
+        return functools.partial(_of_kinds, [kind.is_python for kind in self.scalars.kinds]), arrays
+
     def stacked(self, count: Index, rows: Index, dtype: DType | None) -> Array:
-        own = self.scalars
-        arrays = [Array(load(laid_out(buffer, (count,), kind))) for buffer, kind in zip(own.buffers, own.dtypes, strict=True)]
+        own, arrays = self.scalars, self.as_result(count, rows)[1]
         common = np.result_type(*(kind.dtype for kind in own.kinds))
         tests = [arrays[-1] == tag for tag in range(len(own.kinds))] if len(own.kinds) > 1 else []
         if dtype is None:
@@ -119,7 +141,9 @@ class Numbers(Column):
         widest = [test for test, kind in zip(tests, self.scalars.kinds, strict=False) if kind.dtype == common]
         for test in [functools.reduce(np.logical_or, widest)] if widest else tests:
             lacks = ~test.any().value.at(())
-            check_not(lacks & (position(count) > 0) if common == float64 else lacks, problem, UnsupportedError)
+            check_not(
+                lacks & (position(count) > 0) if common == float64 else lacks, problem, UnsupportedError
+            )
 
 
 class Arrays(Column):
@@ -169,7 +193,9 @@ class Arrays(Column):
             raise misfit()
         self._take(other.dtype, other.shape, is_ragged=other.is_ragged)
         other._take(self.dtype, self.shape, is_ragged=self.is_ragged)
-        elements = _copy(self.buffer, other.buffer, (rows if self.is_ragged else count, *self.shape), self.dtype)
+        elements = _copy(
+            self.buffer, other.buffer, (rows if self.is_ragged else count, *self.shape), self.dtype
+        )
         return [elements, *[_copy(self.ends, other.ends, (count,), int64)] * self.is_ragged]
 
     def rows_before(self, at: Index) -> Index:
@@ -186,6 +212,11 @@ class Arrays(Column):
         length = bind(load(element(self.ends, at, int64)).at(()) - position(first), 0, None)
         return Array(load(self._located(first, (length,))), frozen=ITEM)
 
+    def as_result(self, count: Index, rows: Index) -> tuple[Function, list[Array]]:
+        if not self.is_ragged:
+            return list, [self.stacked(count, rows, None)]
+        return _pieces, [self.joined(count, rows), Array(load(laid_out(self.ends, (count,), int64)))]
+
     def joined(self, count: Index, rows: Index) -> Array:
         """Along their first axis."""
         whole = Array(load(self._located(ZERO, (rows if self.is_ragged else count,))))
@@ -201,6 +232,8 @@ class Arrays(Column):
             each = bind(load(element(self.ends, ZERO, int64)).at(()), 0, None)
             ends = Array(load(laid_out(self.ends, (count,), int64)))
             expected = (call(np.arange, ends.shape[0]) + 1) * Array(of_scalar(position(each)))
-            check_not((ends != expected).any().value.at(()), "The arrays of this list differ in shape.", ShapeError)
+            check_not(
+                (ends != expected).any().value.at(()), "The arrays of this list differ in shape.", ShapeError
+            )
             whole = Array(load(self._located(ZERO, (count, each))))
         return whole if dtype is None else whole.astype(dtype)

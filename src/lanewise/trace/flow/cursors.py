@@ -94,7 +94,9 @@ class Drawn(Cursor):
         if position == len(self._drawn):
             steps = len(recording().steps)
             item = next(self._iterator)
-            self._drawn.append((item, len(recording().steps) == steps and type(self._iterator) is not GeneratorType))
+            self._drawn.append(
+                (item, len(recording().steps) == steps and type(self._iterator) is not GeneratorType)
+            )
         elif not self._drawn[position][1]:
             raise unsupported("Taking from one generator on two paths through the kernel", "Use a list.")
         self.position += 1
@@ -145,13 +147,16 @@ def items_of(item: Any) -> Items:
             count, item.is_lent = item.remaining, True
             return Items(count, lambda at: items.at(first + at), items.sources)
         case Growing():
-            return Items(item.count, lambda at: item[from_index(at)], (item,), item)
+            return Items(item.count, lambda at: item[from_index(at)], (item.holder,), item)
     return Items(item.extents[0], lambda at: item[from_index(at)], (item,))
 
 
 def _of_range(start: Index, stop: Index, step: Index) -> Items:
     for end in start, stop, step:
-        if not any(sizes().within(end, limit) for limit in (USUAL_INT if sizes().hints else LONGEST_AXIS, LARGEST_INDEX // 2)):
+        if not any(
+            sizes().within(end, limit)
+            for limit in (USUAL_INT if sizes().hints else LONGEST_AXIS, LARGEST_INDEX // 2)
+        ):
             raise unsupported("A range whose ends may be beyond 2**61", "Use a `while` loop.")
     sizes().require(step, "!=", "A range's step can't be zero.", DomainError)
     sign = -1 if is_negative(step) else 1

@@ -46,6 +46,10 @@ class Needs:
     def covers(self, other: Needs) -> bool:
         return all(needs <= self.at.get(address, set()) for address, needs in other.at.items())
 
+    def lasting(self) -> dict[Address, set[Hashable]]:
+        """What another trace of the same loop can start from. The rest depends on the very objects."""
+        return {at: needs for at, needs in self.at.items() if needs.isdisjoint([GROWS, VIEW, SPOILED])}
+
     def add(self, other: Needs) -> None:
         for address, needs in other.at.items():
             self.at[address] |= needs
@@ -55,8 +59,12 @@ class Needs:
 def strides_of(location: Value) -> tuple[Index, ...] | None:
     strides = [location.place[0].stride(axis) for axis in location.axes]
     known = tuple(stride for stride in strides if stride is not None and not stride.axes)
-    rest = location.place[0] - sum((axis.index * at for axis, at in zip(location.axes, known, strict=False)), ZERO)
-    is_plain = len(known) == len(strides) and all(atom.operands or hasattr(atom, "least") for atom in rest.atoms())
+    rest = location.place[0] - sum(
+        (axis.index * at for axis, at in zip(location.axes, known, strict=False)), ZERO
+    )
+    is_plain = len(known) == len(strides) and all(
+        atom.operands or hasattr(atom, "least") for atom in rest.atoms()
+    )
     return known if is_plain else None
 
 
@@ -72,7 +80,7 @@ class Comparer:
 
     def needs(self) -> Needs:
         self._needs = Needs()
-        self._partners: dict[Array, Array] = {}
+        self._partners: dict[int, Array] = {}
         for key in self.first.roots.keys() ^ self.other.roots.keys():
             raise MismatchError((key,))
         for key, entry in self.first.roots.items():
@@ -84,7 +92,9 @@ class Comparer:
             raise MismatchError(address)
         if first.form is None:
             self._leaves(first.item, other.item, address)
-        elif first.form is list and self._grows(*([part.item for part in each.parts] for each in (first, other)), address=address):
+        elif first.form is list and self._grows(
+            *([part.item for part in each.parts] for each in (first, other)), address=address
+        ):
             self._needs.at[address].add(GROWS)
         else:
             for at, pair in enumerate(zip(first.parts, other.parts, strict=True)):
@@ -105,7 +115,12 @@ class Comparer:
         if self.looping and is_growing(first):  # its items may be arrays that a later turn writes
             mark = first[0].storage.mark
             parts = [part for item in other for part in (item if isinstance(item, tuple | list) else [item])]
-            if any(map(self._is_written, [*mark.twins, *(part.owner for part in parts if isinstance(part, Array))])):
+            if any(
+                map(
+                    self._is_written,
+                    [*mark.twins.arrays, *(part.owner for part in parts if isinstance(part, Array))],
+                )
+            ):
                 mark.contents = mark.contents._replace(spoiled=frozenset([first[0].storage]))
         return True
 
@@ -118,9 +133,10 @@ class Comparer:
         elif not all(kinds):
             raise MismatchError(address)
         else:
-            new = set(kinds[1]) - set(kinds[0])
-            is_known = not isinstance(first, Traceable) and not isinstance(other, Traceable)
-            is_kept = is_known and recording().lessons.unrolls and not self.looping
+            new, lessons = set(kinds[1]) - set(kinds[0]), recording().lessons
+            is_known = not (self.looping or isinstance(first, Traceable) or isinstance(other, Traceable))
+            is_kept = is_known and lessons.unrolls
+            lessons.has_choice |= is_known
             if not self.forced and (is_kept or (new and len(kinds[0]) == len(kinds[1]) == 1)):
                 raise MismatchError(address)
             needs[address] |= {SCALAR, *new}
@@ -129,10 +145,10 @@ class Comparer:
         needs, owner = self._needs.at, first.owner
         if (first.dtype, first.ndim) != (other.dtype, other.ndim):
             raise MismatchError(address)
-        if first is not other:
-            needs[address] |= {at for at, size in enumerate(first.extents) if size != other.extents[at]}
+        if axes := {at for at, size in enumerate(first.extents) if size != other.extents[at]}:
+            needs[address] |= axes
         if owner is other.owner:
-            before, after = self.first.contents[owner], self.other.contents[owner]
+            before, after = self.first[owner].contents, self.other[owner].contents
             is_stored, changes = before.stored and after.stored, before.value is not after.value
             if first is other or ((is_stored or changes) and self._lie_alike(first, other)):
                 flags = {STORED: changes and not is_stored, SPOILED: after.spoiled and not before.spoiled}
@@ -142,33 +158,33 @@ class Comparer:
                 return
         self._require_copyable(first, other, address)
         needs[address] |= {COPY, *[PERMUTED] * (other.permuted and not first.permuted)}
-        if self._partners.setdefault(first, other) is not other:
+        if self._partners.setdefault(id(first), other) is not other:
             needs[address].add(APART)
 
     def _lie_alike(self, first: Array, other: Array) -> bool:
         owner = first.owner
-        contents = self.first.contents[owner]
+        contents = self.first[owner].contents
         whole = contents.value if contents.stored else laid_out(Buffer("any"), owner.extents, owner.dtype)
         locations = [each.laid_over(whole) for each in (first, other)]
         strides = [strides_of(each) if each and each.base is whole.base else None for each in locations]
         return strides[0] is not None and strides[0] == strides[1] and first.frozen == other.frozen
 
     def _is_written(self, owner: Array) -> bool:
-        return owner.writes != self.first.writes.get(owner, owner.writes)
+        return owner in self.first and owner.writes != self.first[owner].writes
 
     def _require_copyable(self, first: Array, other: Array, address: Address) -> None:
         """A copy stands for an array only while neither is written, or if no other name has the original."""
-        lessons, holders = recording().lessons, self.other.holders[other.owner]
-        sides = [(first, self.first.holders[first.owner]), (other, holders)]
+        lessons, holders = recording().lessons, self.other[other].holders
+        sides = [(first, self.first[first].holders), (other, holders)]
         is_outer = [each.owner.key is not None or bool(each.owner.frozen) for each, _ in sides]
         is_alone = not any(is_outer) and sides[0][1].keys() == holders.keys()
         is_alone &= all(held is each for each, own in sides for held in own.values())
         if not is_alone and (self.site in lessons.unmerged or (lessons.overlapping and any(is_outer))):
             raise MismatchError(address)
         if self.looping:  # these are one array in the next turn, which has been traced as if they weren't
-            peers = {owner for owner, own in self.first.holders.items() if not own.keys().isdisjoint(holders)}
-            peers |= {other.owner} if is_outer[1] or other.owner in self.first.contents else set()
-            if len(peers) > 1 and any(map(self._is_written, peers)):
+            peers = {key: own.array for key, own in self.first.owners.items() if own.holders.keys() & holders}
+            peers |= {id(other.owner): other.owner} if is_outer[1] or other in self.first else {}
+            if len(peers) > 1 and any(map(self._is_written, peers.values())):
                 raise MismatchError(address)
 
 

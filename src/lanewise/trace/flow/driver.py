@@ -42,7 +42,11 @@ class Driver(Paths):
             if not is_the_kernels(error, parted=bool(self.parked) or self.rolling > 0):
                 raise
             return [self.continued(RAISED, {RESULT: error})]
-        return self.after(outcome) if isinstance(outcome, Pause) else [self.continued(RETURNED, {RESULT: outcome})]
+        return (
+            self.after(outcome)
+            if isinstance(outcome, Pause)
+            else [self.continued(RETURNED, {RESULT: outcome})]
+        )
 
     def after(self, pause: Pause) -> list[Path]:
         point, at_test, slots = pause
@@ -62,7 +66,13 @@ class Driver(Paths):
         while True:
             for path in paths:
                 is_inside = path.point >= 0 and (loop is None or path.point in loop.body)
-                (backs if loop and path.point == loop.header else pending[path.point] if is_inside else exits).append(path)
+                (
+                    backs
+                    if loop and path.point == loop.header
+                    else pending[path.point]
+                    if is_inside
+                    else exits
+                ).append(path)
             if not pending:
                 return backs, exits
             point = min(pending, key=self.graph.order.__getitem__)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from lanewise.errors import LanewiseError, UnsupportedError
 from lanewise.ir.failures import marked
 from lanewise.trace.recording import recording, sizes
@@ -20,8 +19,14 @@ def is_the_kernels(error: Exception, *, parted: bool) -> bool:
     while trail and trail.tb_next:
         trail = trail.tb_next
     assert trail
-    is_steered = bool(trail.tb_frame.f_globals.get("__steered__"))
-    if is_steered or is_users_frame(trail.tb_frame) or isinstance(error, LanewiseError | ArithmeticError | LookupError):
+    frame = trail.tb_frame
+    if frame.f_globals.get("__steered__") or is_users_frame(frame) or isinstance(error, LanewiseError):
+        return True
+    module = str(frame.f_globals.get("__name__"))
+    is_on_constants = module.startswith("lanewise.trace.watch.") or not module.startswith("lanewise.")
+    if is_on_constants and isinstance(
+        error, ArithmeticError | AttributeError | LookupError | TypeError | ValueError
+    ):
         return True
     raise unsupported(f"A {type(error).__name__} ({error}) on a path that depends on data") from error
 
@@ -34,7 +39,11 @@ def message_for(error: Exception) -> str:
             line = Line(trail.tb_frame.f_code.co_filename, trail.tb_lineno)
         trail = trail.tb_next
     error.args = tuple("?" if isinstance(each, Traceable) else each for each in error.args)
-    text = str(error) if isinstance(error, LanewiseError) or line is None else f"{error}\n  {line}    {line.text}"
+    text = (
+        str(error)
+        if isinstance(error, LanewiseError) or line is None
+        else f"{error}\n  {line}    {line.text}"
+    )
     if sizes().handlers.catch(type(error)):  # type: ignore[arg-type]
         return marked(UnsupportedError, f"{text}\nThe kernel handles this error, which compiled code can't.")
     message = f"{type(error).__name__}: {text}"

@@ -23,7 +23,9 @@ class Graph:
         self.handling: set[int] = set()  # the points inside `except` and `finally`
         self.successors: dict[int, list[int]] = {}
         self.predecessors: defaultdict[int, list[int]] = defaultdict(list)
-        covering = {point: row for row in listing.handlers for point in range(row.start, row.start + row.length)}
+        covering = {
+            point: row for row in listing.handlers for point in range(row.start, row.start + row.length)
+        }
         pending = [(0, 0)]
         while pending:
             point, errors = pending.pop()
@@ -46,7 +48,11 @@ class Graph:
         targets = [] if instruction.opname in opcodes.ENDS else [(point + 1, False)]
         targets += [(self.listing.targets[point], True)] if point in self.listing.targets else []
         return [
-            (to, self.depths[point] + dis.stack_effect(instruction.opcode, instruction.arg, jump=jumps), errors)
+            (
+                to,
+                self.depths[point] + dis.stack_effect(instruction.opcode, instruction.arg, jump=jumps),
+                errors,
+            )
             for to, jumps in targets
         ]
 
@@ -89,7 +95,9 @@ class Graph:
     def inner_loop(self, outer: Loop | None, point: int) -> Loop | None:
         """The outermost loop inside `outer` that has the point."""
         start = -1 if outer is None else self.order[outer.header]
-        return next((loop for loop in self.loops if point in loop.body and self.order[loop.header] > start), None)
+        return next(
+            (loop for loop in self.loops if point in loop.body and self.order[loop.header] > start), None
+        )
 
     @cached_property
     def accesses(self) -> list[tuple[int, int]]:

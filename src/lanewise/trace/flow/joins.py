@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise.ir.expr import Buffer, Expr, offset_of, position
-from lanewise.ir.index import ZERO, Index, Local, product
+from lanewise.ir.index import Local, product
 from lanewise.trace.array import Array, Contents
 from lanewise.trace.binding import new_local, set_locals
 from lanewise.trace.flow import differences as need
 from lanewise.trace.flow.columns import Length
 from lanewise.trace.flow.differences import Needs, strides_of
-from lanewise.trace.flow.lists import Growing, Storage, is_growing
+from lanewise.trace.flow.lists import Prefix, Storage, is_growing
 from lanewise.trace.flow.scalars import Kind, Scalars, kinds_of
 from lanewise.trace.flow.states import Address, Entry, State, closed
-from lanewise.trace.memory import Move, is_unset, laid_out, make
+from lanewise.trace.memory import Move, laid_out, make
 from lanewise.trace.value import Shape, Value, fresh_axes, place_of
 
 Binds = dict[Local, Expr]
@@ -49,7 +49,8 @@ class _Shaped(Carrier):
     def __init__(self, array: Array, needs: set[Hashable]) -> None:
         self._locals = {axis: new_local("n", 0, None) for axis in range(array.ndim) if axis in needs}
         self._shape: Shape = tuple(
-            self._locals[axis].index if axis in self._locals else size for axis, size in enumerate(array.extents)
+            self._locals[axis].index if axis in self._locals else size
+            for axis, size in enumerate(array.extents)
         )
 
     def _bind_shape(self, array: Array, binds: Binds) -> None:
@@ -61,7 +62,9 @@ class _Copy(_Shaped):
         super().__init__(array, needs)
         self._site, self._buffer = site, Buffer("carried")
         self._location = laid_out(self._buffer, self._shape, array.dtype)
-        self.array = Array(self._location, permuted=array.permuted or need.PERMUTED in needs, strided=array.strided)
+        self.array = Array(
+            self._location, permuted=array.permuted or need.PERMUTED in needs, strided=array.strided
+        )
         self.array.home, self.array.contents = self._buffer, Contents(self._location, stored=True)
 
     def moves(self, item: Any, binds: Binds) -> list[Move]:
@@ -102,10 +105,12 @@ class _View(_Shaped):
 
 
 class _List(Carrier):
-    def __init__(self, items: list[Any], holder: list[Any], samples: list[Any], key: Hashable, first_local: int) -> None:
+    def __init__(
+        self, items: list[Any], holder: list[Any], samples: list[Any], key: Hashable, first_local: int
+    ) -> None:
         growing = next((each[0] for each in (items, samples) if is_growing(each)), None)
         self._holder = holder
-        self._storage = growing.storage if growing else Storage(key, samples, first_local)
+        self._storage = Storage(key, samples, first_local) if growing is None else growing.storage
         self._locals = [new_local("count", 0, None) for _ in range(1 + len(self._storage.columns))]
 
     def moves(self, item: Any, binds: Binds) -> list[Move]:
@@ -115,7 +120,7 @@ class _List(Carrier):
 
     def arrived(self) -> Any:
         count, *rows = (local.index for local in self._locals)
-        self._holder[:] = [Growing(self._holder, self._storage, Length(count, tuple(rows)))]
+        self._holder[:] = [Prefix(self._storage, Length(count, tuple(rows)))]
         return self._holder
 
 
@@ -126,24 +131,32 @@ class Join:
         self._carriers: dict[Address, Carrier] = {}
         self._stored: dict[Address, Array] = {}
         self._spoiled: list[Array] = []
-        copies: dict[Array, _Copy] = {}
+        copies: dict[int, _Copy] = {}
         for address, wanted in sorted(needs.at.items(), key=lambda pair: repr(pair[0])):
             if (entry := _found(first, address)) is None or not wanted:
                 continue
             item = entry.item
             if need.GROWS in wanted:
                 items = [part.item for part in entry.parts]
-                self._carriers[address] = _List(items, item, needs.samples[address], (site, address), first_local)
+                self._carriers[address] = _List(
+                    items, item, needs.samples[address], (site, address), first_local
+                )
             elif need.SCALAR in wanted:
                 self._carriers[address] = _Scalar(item, wanted)
             elif need.COPY in wanted:
-                shared = [at for at, held in first.holders[item.owner].items() if held is item and need.APART not in needs.at.get(at, ())]
+                shared = [
+                    at
+                    for at, held in first[item].holders.items()
+                    if held is item and need.APART not in needs.at.get(at, ())
+                ]
                 if need.APART in wanted:
                     self._carriers[address] = _Copy(item, wanted, site)
                 else:
-                    if item not in copies:
-                        copies[item] = _Copy(item, set().union(*(needs.at.get(at, ()) for at in shared)), site)
-                    self._carriers[address] = copies[item]
+                    if id(item) not in copies:
+                        copies[id(item)] = _Copy(
+                            item, set().union(*(needs.at.get(at, ()) for at in shared)), site
+                        )
+                    self._carriers[address] = copies[id(item)]
             else:
                 self._stored |= {address: item} if wanted & {need.STORED, need.VIEW} else {}
                 self._spoiled += [item.owner] * (need.SPOILED in wanted)
@@ -160,18 +173,18 @@ class Join:
         for array in self._stored.values():
             array.move_to_memory()
         bound, moves = dict(binds), list[Move]()
-        sources: dict[Array, list[Array]] = {}
+        copied: list[tuple[Array, Array]] = []
         for carrier, address in {carrier: address for address, carrier in self._carriers.items()}.items():
             entry = _found(state, address)
             assert entry is not None
             moves += carrier.moves(entry.item, bound)
-            if isinstance(carrier, _Copy) and entry.item.owner is not carrier.array:
-                sources.setdefault(entry.item.owner, []).append(carrier.array)
-        for source, copies in sources.items():
-            # What a turn has made is made anew by the next, and so is no longer the array that was copied.
-            lasts = header is None or source in header.contents or source.key is not None or source.frozen
-            for copy in copies:
-                for twin in (*copies, *([source] if lasts else [each for each in source.twins if each in header.contents or each.key is not None])):  # type: ignore[union-attr]
+            copied += [(carrier.array, entry.item.owner)] if isinstance(carrier, _Copy) else []
+        for copy, source in copied:
+            twins = [source, *source.twins.arrays]
+            if header:  # what a turn has made, the next makes anew
+                twins = [each for each in twins if each in header or each.key is not None or each.frozen]
+            for twin in [*twins, *(other for other, its_source in copied if its_source is source)]:
+                if twin is not copy:
                     copy.pair_with(twin, self._site)
         make(moves)
         set_locals({local: value for local, value in bound.items() if value is not position(local.index)})
@@ -183,13 +196,19 @@ class Join:
             owner = array.owner
             if not owner.contents.stored:
                 assert owner.home
-                location = owner.contents.value if owner.key is not None else laid_out(owner.home, owner.extents, owner.dtype)
+                location = (
+                    owner.contents.value
+                    if owner.key is not None
+                    else laid_out(owner.home, owner.extents, owner.dtype)
+                )
                 owner.contents = owner.contents._replace(value=location, stored=True)
-        for owner in self._first.contents:
+        for owner in (each.array for each in self._first.owners.values()):
             if owner.contents.stored:  # another path may have written it
                 owner.contents = owner.contents._replace(value=replace(owner.contents.value))
         for owner in self._spoiled:
-            owner.contents = owner.contents._replace(spoiled=frozenset().union(*owner.twins.values()))
+            owner.contents = owner.contents._replace(
+                spoiled=frozenset().union(*(joins for _, joins in owner.twins.values()))
+            )
         return {key: self._rebuilt(entry, (key,)) for key, entry in self._first.roots.items()}
 
     def _rebuilt(self, entry: Entry, address: Address) -> Any:

@@ -74,7 +74,9 @@ def steered(function: F) -> F:
         copy.__kwdefaults__ = plain.__kwdefaults__
         return copy
 
-    return cast(F, functools.wraps(function)(lambda *arguments, **keywords: pausing()(*arguments, **keywords)))
+    return cast(
+        F, functools.wraps(function)(lambda *arguments, **keywords: pausing()(*arguments, **keywords))
+    )
 
 
 def bounded(value: Any, low: Any, high: Any) -> Any:

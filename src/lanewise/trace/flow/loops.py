@@ -78,7 +78,12 @@ class _Loop:
             if (exits := self._unrolled(paths, Budget(count, driver, by_choice=True))) is not None:
                 return exits
             undo()
-        if remaining is not None and count is None and recording().lessons.unrolls and sizes().hint(remaining) is not None:
+        if (
+            remaining is not None
+            and count is None
+            and recording().lessons.unrolls
+            and sizes().hint(remaining) is not None
+        ):
             return self._unrolled(paths, None) or []
         refusal = None
         if choices.setdefault(key, True):
@@ -86,7 +91,9 @@ class _Loop:
             try:
                 return [left for path in paths for left in self._rolled(path)]
             except UnsupportedError as error:
-                if type(error) is not UnsupportedError or (remaining is not None and sizes().hint(remaining) is None):
+                if type(error) is not UnsupportedError or (
+                    remaining is not None and sizes().hint(remaining) is None
+                ):
                     raise
                 refusal = error
             undo()
@@ -113,7 +120,11 @@ class _Loop:
             turning = [after for path in paths for after in driver.run(path)]
             paths, left = driver.through(self.loop, turning)
             exits += left
-            if paths and budget and not budget.allows_more(paths, may_have_left=any(each.point != RAISED for each in left)):
+            if (
+                paths
+                and budget
+                and not budget.allows_more(paths, may_have_left=any(each.point != RAISED for each in left))
+            ):
                 return None
             paths = driver.joined(paths)
         return exits
@@ -179,18 +190,19 @@ class _Loop:
                 cursor.position = counter.index
             try:
                 backs, exits = driver.through(self.loop, self._turned(start, has_more=True))
+                finished = []
                 for back in driver.joined(backs):
                     driver.point_at(self.loop.header)
                     more, done = self._tested(back)
                     exits += self._closed(more, [*outer, header]) if more else []
-                    exits += self._turned(done, has_more=False)
+                    finished.append(done)
             except _Widened as widened:
                 if widened.args[0] is not header:
                     raise
                 undo()
             else:
                 known.update(needs.lasting())
-                return exits
+                return exits + [left for done in finished for left in self._turned(done, has_more=False)]
 
     def _closed(self, path: Path, headers: list[_Header]) -> list[Path]:
         """Sends it back to a version that can take it, or else starts another."""
@@ -200,7 +212,9 @@ class _Loop:
         for header in reversed(headers):
             if len(header.state.roots) < len(state.roots) and _rebinds_more(header.state, state):
                 raise _Widened(header)
-            comparer = Comparer(header.state, state, self.site, looping=True, forced=len(headers) >= FEW_VERSIONS)
+            comparer = Comparer(
+                header.state, state, self.site, looping=True, forced=len(headers) >= FEW_VERSIONS
+            )
             try:
                 options.append((header, comparer.needs()))
             except MismatchError as error:
@@ -220,4 +234,6 @@ class _Loop:
 
 
 def _rebinds_more(header: State, state: State) -> bool:
-    return any(isinstance(key, tuple) and key[0] == "rebound" for key in state.roots.keys() - header.roots.keys())
+    return any(
+        isinstance(key, tuple) and key[0] == "rebound" for key in state.roots.keys() - header.roots.keys()
+    )

@@ -12,6 +12,7 @@ from lanewise.ir.expr import Expr
 from lanewise.ir.node import node
 from lanewise.ir.steps import Jump, Label, Land
 from lanewise.trace.assumptions import Known, negated
+from lanewise.trace.flow.cursors import Cursor
 from lanewise.trace.flow.differences import Comparer, MismatchError, Needs
 from lanewise.trace.flow.joins import Join
 from lanewise.trace.flow.pauses import Pausable, Pause, Slots
@@ -19,6 +20,7 @@ from lanewise.trace.flow.states import State
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Comparison
 from lanewise.trace.source import STEERED, unsupported
+from lanewise.trace.state import is_atom
 from lanewise.trace.value import make_tensor
 from lanewise.trace.watch.reader import reader
 
@@ -46,7 +48,8 @@ class Paths:
         self.parked: dict[Path, Parked] = {}
         self.rolling = 0  # the loops round this point that run at run time
         self.first_local = next(recording().numbers)
-        self._held = [item for slot, item in pause.slots.items() if slot in code.callers_slots]
+        held = (item for slot, item in pause.slots.items() if slot in code.callers_slots)
+        self._held = [item for item in held if not isinstance(item, Cursor) and not is_atom(item)]
 
     def point_at(self, point: int) -> None:
         """The line that messages quote."""
@@ -58,8 +61,12 @@ class Paths:
             return Path(point, slots)
         live, code = self.graph.live[point], self.code
         stack = range(code.stack, code.stack + self.graph.depths[point])
-        is_kept = (slot in stack if slot >= code.stack else slot in code.cells or live >> slot & 1 for slot in slots)
-        return Path(point, {slot: item for (slot, item), kept in zip(slots.items(), is_kept, strict=True) if kept})
+        is_kept = (
+            slot in stack if slot >= code.stack else slot in code.cells or live >> slot & 1 for slot in slots
+        )
+        return Path(
+            point, {slot: item for (slot, item), kept in zip(slots.items(), is_kept, strict=True) if kept}
+        )
 
     def continued(self, point: int, slots: Slots) -> Path:
         """The live path has got here."""
@@ -72,7 +79,10 @@ class Paths:
         rebound |= dict.fromkeys(active.rebound)
         roots: dict[Hashable, Any] = {} if path.point == RAISED else dict(sorted(path.slots.items()))
         roots |= {("held", number): item for number, item in enumerate(self._held)}
-        roots |= {("rebound", key): active.rebound[key] if key in active.rebound else active.original(key) for key in rebound}
+        roots |= {
+            ("rebound", key): active.rebound[key] if key in active.rebound else active.original(key)
+            for key in rebound
+        }
         return State(roots)
 
     def restore(self, state: State) -> None:
@@ -82,7 +92,9 @@ class Paths:
     def _adopt(self, roots: Mapping[Hashable, Any]) -> Slots:
         active = reader()
         active.rebound.clear()
-        active.rebound |= {key[1]: item for key, item in roots.items() if isinstance(key, tuple) and key[0] == "rebound"}
+        active.rebound |= {
+            key[1]: item for key, item in roots.items() if isinstance(key, tuple) and key[0] == "rebound"
+        }
         return {slot: item for slot, item in roots.items() if isinstance(slot, int)}
 
     def _park(self, path: Path, when: Expr | None = None) -> None:
@@ -143,7 +155,9 @@ class Paths:
         states = []
         for path in paths:
             state = live if path is self.live and live else self.parked[path].state
-            if sum(isinstance(key, tuple) and key[0] == "rebound" for key in state.roots) < len(recording().rebound):
+            if sum(isinstance(key, tuple) and key[0] == "rebound" for key in state.roots) < len(
+                recording().rebound
+            ):
                 self.restore(state)
                 state = self.capture(path)
                 self.restore(live or state)
@@ -163,7 +177,9 @@ class Paths:
             for number, state in enumerate(states):
                 for needs, members in groups:
                     try:
-                        needs.add(Comparer(states[members[0]], state, site, looping=False, forced=attempt).needs())
+                        needs.add(
+                            Comparer(states[members[0]], state, site, looping=False, forced=attempt).needs()
+                        )
                     except MismatchError:
                         continue
                     members.append(number)
@@ -174,7 +190,10 @@ class Paths:
                 break
         if len(groups) > MOST_VERSIONS:
             raise self.divergence(paths[0], paths[groups[1][1][0]], "Going on with")
-        return [self._merged([(paths[at], states[at]) for at in members], needs, site) for needs, members in groups]
+        return [
+            self._merged([(paths[at], states[at]) for at in members], needs, site)
+            for needs, members in groups
+        ]
 
     def _merged(self, members: list[tuple[Path, State]], needs: Needs, site: Hashable) -> Path:
         (first, state), *others = members
@@ -197,14 +216,20 @@ class Paths:
     def divergence(self, first: Path, other: Path, doing: str) -> UnsupportedError:
         address: tuple[Hashable, ...] = ()
         try:
-            Comparer(*self._states([first, other]), self.site(first.point), looping=False, forced=True).needs()  # type: ignore[call-arg]
+            Comparer(
+                *self._states([first, other]), self.site(first.point), looping=False, forced=True
+            ).needs()  # type: ignore[call-arg]
         except MismatchError as error:
             address = error.address
         return self.unlike(address, doing)
 
     def unlike(self, address: tuple[Hashable, ...], doing: str) -> UnsupportedError:
         slot = address[0] if address else None
-        what = f"`{self.code.names[slot]}`" if isinstance(slot, int) and 0 <= slot < self.code.stack else "a value"
+        what = (
+            f"`{self.code.names[slot]}`"
+            if isinstance(slot, int) and 0 <= slot < self.code.stack
+            else "a value"
+        )
         return unsupported(
             f"{doing} {what}, whose type, rank or structure depends on the data,",
             "Give it one dtype and rank on every path, and use a flag or -1 in the place of None.",

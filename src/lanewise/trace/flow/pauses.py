@@ -7,7 +7,7 @@ variables and hands them all to a driver, which runs the rest in pieces. No sour
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cached_property, partial
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR, CO_OPTIMIZED, CO_VARARGS, CO_VARKEYWORDS
 from types import CellType, CodeType, FrameType, FunctionType
@@ -50,7 +50,9 @@ class Pausable:
         self.can_pause = bool(code.co_flags & CO_OPTIMIZED) and not code.co_flags & SUSPENDS
         own_cells = [name for name in code.co_cellvars if name not in code.co_varnames]
         self.names = [*code.co_varnames, *own_cells, *code.co_freevars]  # by slot
-        self.cells = [slot for slot, name in enumerate(self.names) if name in code.co_cellvars + code.co_freevars]
+        self.cells = [
+            slot for slot, name in enumerate(self.names) if name in code.co_cellvars + code.co_freevars
+        ]
         self.stack = len(self.names)  # the slot of its bottom
         deepest = max(self.graph.depths.values()) if self.can_pause else 0
         kept = [*self.cells, *range(self.stack, self.stack + deepest + 1)] if self.can_pause else []
@@ -60,6 +62,22 @@ class Pausable:
     @cached_property
     def graph(self) -> Graph:
         return Graph(self.listing)
+
+    @cached_property
+    def callers_slots(self) -> Container[int]:
+        """Those through which the function may have objects that its caller has too."""
+        code = self.code
+        count = (
+            code.co_argcount
+            + code.co_kwonlyargcount
+            + (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
+        )
+        changing = (op for op in self.listing.ops if op.name in ("STORE_DEREF", "DELETE_DEREF"))
+        given = {*range(count), *range(self.stack - len(code.co_freevars), self.stack)}
+        is_rebound = any(op.argument in given for op in changing)
+        is_rebound |= any(written & (1 << count) - 1 for _, written in self.graph.accesses)
+        is_rebound |= any(op.name == "DELETE_FAST" and op.argument < count for op in self.listing.ops)
+        return range(sys.maxsize) if is_rebound else given
 
     def line(self, point: int) -> int:
         positions = (each.positions for each in self.listing.instructions[point:])
@@ -87,8 +105,12 @@ class Pausable:
 
     def _paused(self, frame: FrameType, where: tuple[int, bool]) -> Pause:
         variables, names = dict(frame.f_locals), frame.f_code.co_varnames
-        homes = {slot: self._spares.get(slot, slot) for slot in range(self.stack + self.graph.depths[where[0]])}
-        return Pause(*where, {slot: variables[names[at]] for slot, at in homes.items() if names[at] in variables})
+        homes = {
+            slot: self._spares.get(slot, slot) for slot in range(self.stack + self.graph.depths[where[0]])
+        }
+        return Pause(
+            *where, {slot: variables[names[at]] for slot, at in homes.items() if names[at] in variables}
+        )
 
     def _hand_over(self, where: tuple[int, bool]) -> Any:
         from lanewise.trace.flow.driver import drive  # which most kernels never need
@@ -124,7 +146,9 @@ class Pausable:
             new.label(point)
             if driven and point <= start:  # the cells are made already
                 new.add(point, *[op] * (op.name != "MAKE_CELL"))
-                new.add(point, *[new_op("JUMP_FORWARD")] * (point == start), to="end" if point == start else None)
+                new.add(
+                    point, *[new_op("JUMP_FORWARD")] * (point == start), to="end" if point == start else None
+                )
                 continue
             can_pause = self.can_pause and self.graph.can_pause(point)
             if can_pause and self.graph.is_join(point):
@@ -168,9 +192,16 @@ class Pausable:
             case "UNARY_NOT":
                 return applied(tests.negation)
             case "COMPARE_OP" if op.argument & opcodes.COMPARISON_TO_BOOL:
-                return [Op(op.name, op.argument ^ opcodes.COMPARISON_TO_BOOL, op.caches), *applied(tests.truth)]
+                return [
+                    Op(op.name, op.argument ^ opcodes.COMPARISON_TO_BOOL, op.caches),
+                    *applied(tests.truth),
+                ]
             case "CONTAINS_OP":
-                return [new_op("BUILD_TUPLE", 2), *applied(tests.contains), *applied(tests.negation) * op.argument]
+                return [
+                    new_op("BUILD_TUPLE", 2),
+                    *applied(tests.contains),
+                    *applied(tests.negation) * op.argument,
+                ]
             case "GET_ITER" if not op.argument:
                 return [*applied(cursor_for), op]
             case name if name in opcodes.TESTS and opcodes.COMPARISON_TO_BOOL:

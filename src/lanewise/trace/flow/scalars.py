@@ -62,17 +62,26 @@ class Scalars:
                 tag = const(number, uint8)
                 values[-1] = op("select", taken.expr, tag, values[-1]) if isinstance(taken, Number) else tag
         return [
-            Move(buffer, (position + 1) * value.dtype.itemsize, element(buffer, position, value.dtype), of_scalar(value))
+            Move(
+                buffer,
+                (position + 1) * value.dtype.itemsize,
+                element(buffer, position, value.dtype),
+                of_scalar(value),
+            )
             for buffer, value in zip(self.buffers, values, strict=True)
         ]
 
     def get(self, position: Index = ZERO) -> Any:
-        values = [load(element(*pair)) for pair in zip(self.buffers, [position] * len(self.dtypes), self.dtypes, strict=True)]
+        values = [
+            load(element(*pair))
+            for pair in zip(self.buffers, [position] * len(self.dtypes), self.dtypes, strict=True)
+        ]
         items = [
             Number(value.at(())) if kind.is_python else Array(value, scalar=True)
             for kind, value in zip(self.kinds, values, strict=False)
         ]
         if len(items) == 1:
             return items[0]
-        return widest_first([Option(Number(op("eq", values[-1].at(()), tag)), item) for tag, item in enumerate(items)])
-
+        return widest_first(
+            [Option(Number(op("eq", values[-1].at(()), tag)), item) for tag, item in enumerate(items)]
+        )

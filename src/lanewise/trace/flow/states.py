@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 from lanewise.trace.array import Array, Contents
 from lanewise.trace.flow.cursors import Counted, Cursor
+from lanewise.trace.flow.lists import Growing
+from lanewise.trace.flow.scalars import kinds_of
 from lanewise.trace.state import MISSING, atom_key, is_atom
 from lanewise.trace.table import Traceable
+from lanewise.trace.value import Value
+from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.libraries import is_users_class
+from lanewise.trace.watch.objects import use
 from lanewise.trace.watch.reader import reader
 
 Address: TypeAlias = tuple[Hashable, ...]  # a root, and then the number of a part at each level
@@ -32,19 +37,33 @@ class Alias(NamedTuple):
     first: Address
 
 
+class Owner(NamedTuple):
+    array: Array
+    contents: Contents
+    writes: int
+    holders: dict[Address, Array]  # where it, or a view of it, is held
+
+
 class State:
     def __init__(self, roots: Mapping[Hashable, Any]) -> None:
-        self.contents: dict[Array, Contents] = {}  # of the owners
-        self.writes: dict[Array, int] = {}
-        self.holders: defaultdict[Array, dict[Address, Array]] = defaultdict(dict)  # of an owner or its views
+        self.owners: dict[int, Owner] = {}  # by id
+        self.scalars: list[Value] = []
         self.has_iterator = False  # whose state can't be seen
         self._seen: dict[int, Address] = {}
         self.roots = {key: self._entry(item, (key,)) for key, item in roots.items()}
 
     def _entry(self, item: Any, address: Address) -> Entry:
-        if isinstance(item, Array) and not item.scalar:
-            self.contents[item.owner], self.writes[item.owner] = item.owner.contents, item.owner.writes
-            self.holders[item.owner][address] = item
+        if type(item) is Growing:
+            item = item.holder
+        elif is_array(item) and isinstance(stand_in := use(item), Array):
+            item = stand_in
+        if isinstance(item, Array) and item.scalar and not item.dtype.names:
+            self.scalars.append(item.contents.value)
+        elif isinstance(item, Array):
+            owner = item.owner
+            self.owners.setdefault(id(owner), Owner(owner, owner.contents, owner.writes, {})).holders[
+                address
+            ] = item
         if isinstance(item, Traceable | int | float | str | None) or reader().is_outer(item):
             return Entry(item)
         if id(item) in self._seen:
@@ -57,9 +76,26 @@ class State:
         form, parts = opened
         return Entry(item, form, tuple(self._entry(part, (*address, at)) for at, part in enumerate(parts)))
 
+    def __getitem__(self, array: Array) -> Owner:
+        return self.owners[id(array.owner)]
+
+    def __contains__(self, array: Array) -> bool:
+        return id(array.owner) in self.owners
+
+    @property
+    def outline(self) -> Hashable:
+        """Equal for states whose types are."""
+
+        def of(entry: Entry) -> Hashable:
+            item = entry.item
+            own = kinds_of(item) or ((item.dtype, item.ndim) if isinstance(item, Array) else type(item))
+            return own, *map(of, entry.parts)
+
+        return tuple((key, of(entry)) for key, entry in self.roots.items())
+
     def restore(self) -> None:
-        for owner, contents in self.contents.items():
-            owner.contents = contents
+        for owner in self.owners.values():
+            owner.array.contents = owner.contents
         pending = list(self.roots.values())
         while pending:
             entry = pending.pop()
@@ -69,7 +105,12 @@ class State:
 
 def _slots(item: object) -> list[Any]:
     kinds = (kind for kind in type(item).__mro__ if "__slots__" in vars(kind))
-    return [member for kind in kinds for member in vars(kind).values() if type(member).__name__ == "member_descriptor"]
+    return [
+        member
+        for kind in kinds
+        for member in vars(kind).values()
+        if type(member).__name__ == "member_descriptor"
+    ]
 
 
 def _held(member: Any, item: object) -> Any:
@@ -136,7 +177,11 @@ def closed(entry: Entry, parts: list[Any]) -> Any:
             deque.clear(item)
             deque.extend(item, parts[:length])
         case dict(), (_, _Keys(keys=keys)):
-            base = next(each for each in type(item).__mro__ if not is_users_class(each) and "__setitem__" in vars(each))
+            base = next(
+                each
+                for each in type(item).__mro__
+                if not is_users_class(each) and "__setitem__" in vars(each)
+            )
             base.clear(item)  # type: ignore[attr-defined]
             for key, part in zip(keys, parts, strict=False):
                 base.__setitem__(item, key, part)  # type: ignore[attr-defined]

@@ -42,7 +42,9 @@ def truth(item: Any) -> Any:
         case Choice(options=options) if any(taken.hint is None for taken, _ in options):
             return functools.reduce(operator.or_, (taken & truth(each) for taken, each in options))
         case Array() if item.depends_on_arguments:
-            problem = "The truth of an array that hasn't exactly one element is ambiguous. Use .any() or .all()."
+            problem = (
+                "The truth of an array that hasn't exactly one element is ambiguous. Use .any() or .all()."
+            )
             sizes().require(product(item.extents) - 1, "==", problem, DomainError)
             return Number(convert(item.value.at([ZERO] * item.ndim), boolean))
         case Traceable() if hasattr(type(item), "length") and not isinstance(item, Array):
@@ -78,4 +80,6 @@ def contains(operands: tuple[Any, Any]) -> Any:
     if type(container) is range:
         first, last = sorted([container[0], container[-1]]) if container else (0, -1)
         return truth(item >= first) & truth(item <= last) & truth((item - first) % abs(container.step) == 0)
-    return functools.reduce(operator.or_, (truth(item == each) for each in container if is_scalar(each)), False)
+    return functools.reduce(
+        operator.or_, (truth(item == each) for each in container if is_scalar(each)), False
+    )

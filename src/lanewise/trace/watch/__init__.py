@@ -4,5 +4,3 @@ NumPy's dispatch protocols never see `TABLE[q]`, `np.float32(x)`, `x is y` or `c
 runs copies of the user's functions, whose bytecode shows its operands to a hook before each instruction that
 looks into an object. Only arrays and run-time numbers have stand-ins. Everything else is the real object.
 """
-
-from lanewise.trace.watch import builtin, diagnostics, instructions  # noqa: F401  (they fill the tables)

@@ -53,16 +53,6 @@ class Listing:
         ]
 
 
-_SAMPLE = Listing(compile("a, b = c[d]\nif not a: b", "", "exec")).ops
-_CACHES = {op.name: op.caches for op in _SAMPLE}
-SUBSCRIPT = next(op for op, after in itertools.pairwise(_SAMPLE) if after.name == "UNPACK_SEQUENCE")
-JUMP_IF_TRUE = next(op for op in _SAMPLE if op.name.startswith("POP_JUMP"))
-
-
-def new_op(name: str, argument: int = 0) -> Op:
-    return Op(name, argument, _CACHES.get(name, 0))
-
-
 class Assembler:
     """New code for a listing. A label is anything, and an old instruction's is its number."""
 
@@ -165,3 +155,13 @@ def _line_table(line: int, positions: Sequence[Any], starts: Sequence[int]) -> I
             lines = abs(step) << 1 | (step < 0), max(0, (last or line) - line)
             for number in (*lines, *(0 if each is None else each + 1 for each in columns)):
                 yield from _continued(_digits(number))
+
+
+_SAMPLE = Listing(compile("a, b = c[d]\nif not a: b", "", "exec")).ops
+_CACHES = {op.name: op.caches for op in _SAMPLE}
+SUBSCRIPT = next(op for op, after in itertools.pairwise(_SAMPLE) if after.name == "UNPACK_SEQUENCE")
+JUMP_IF_TRUE = next(op for op in _SAMPLE if op.name.startswith("POP_JUMP"))
+
+
+def new_op(name: str, argument: int = 0) -> Op:
+    return Op(name, argument, _CACHES.get(name, 0))

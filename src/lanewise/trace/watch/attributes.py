@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.trace.array import Array
+from lanewise.trace.flow.cursors import Range
+from lanewise.trace.flow.lists import Growing
 from lanewise.trace.scalars import PARTS, Number
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import COMPUTE_OUTSIDE, Function, Traceable
@@ -23,6 +25,8 @@ from lanewise.trace.watch.reader import effect, reader, unwatched
 
 
 def attribute(item: Any, name: str) -> Any:
+    if type(item) is Growing or type(item) is Range:
+        item = item.holder if type(item) is Growing else use(item)
     if name == "__class__":
         return type(example(item))
     if is_array(item) or isinstance(item, Traceable):

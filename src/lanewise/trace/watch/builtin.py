@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lanewise.trace.everyday.grids import SUBSCRIPTED
+from lanewise.trace.flow.lists import is_growing, is_moving, picked
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import Function, Traceable, call, constants_of
@@ -130,7 +131,7 @@ def _id(item: object, /) -> int:
 
 @replaces(len)
 def _len(item: Any, /) -> Any:
-    if type(item) in CONTAINERS:
+    if type(item) in CONTAINERS and not is_growing(item):
         item = current(item) if reader().slots_in(item) else item
         return reader().read(item, len) if reader().is_outer(item) else len(item)
     item = use(item)
@@ -190,6 +191,10 @@ def item_of(container: Any, key: Any, /) -> Any:
         return container[key]
     if kind in (list, tuple):
         key = value(key)
+        if is_growing(container):
+            return use(container)[key]
+        if is_moving(key):
+            return picked(current(container), key)
         if not active.is_outer(container):
             return container[key]
         if (

@@ -23,6 +23,7 @@ import numpy as np
 from lanewise.errors import LanewiseError
 from lanewise.trace.array import READ_ONLY, Array
 from lanewise.trace.creation import ALWAYS_TRACED
+from lanewise.trace.flow.lists import is_growing
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, is_atom
 from lanewise.trace.table import (
@@ -192,6 +193,10 @@ def _name(function: Any) -> str:
 
 def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """A method that is written in C."""
+    if is_growing(owner):
+        return use(owner).method(name)(
+            *(arguments if name == "append" else map(current, arguments)), **keywords
+        )
     if replacement := METHOD_REPLACEMENTS.get((base, name)):
         return replacement(owner, *arguments, **keywords)
     if name in libraries.IMPURE_METHODS:

@@ -8,6 +8,7 @@ from types import CellType
 from typing import Any, TypeAlias, TypeVar
 
 from lanewise.errors import LanewiseError, UnsupportedError
+from lanewise.trace.flow.lists import in_memory, is_growing, is_moving
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry
@@ -20,7 +21,7 @@ from lanewise.trace.watch.functions import HOOKS, has_hooks, inherited
 from lanewise.trace.watch.kinds import are_identical, example
 from lanewise.trace.watch.libraries import CONTAINERS, FROZEN_DICTS, is_users, is_users_class
 from lanewise.trace.watch.lookups import lookup
-from lanewise.trace.watch.objects import contents, current, is_tensor, pairs, use, value
+from lanewise.trace.watch.objects import contents, current, is_tensor, iterable, pairs, use, value
 from lanewise.trace.watch.reader import effect, reader
 from lanewise.trace.watch.rebinding import Target, can_rebind, can_rebind_entry, set_entry
 
@@ -50,6 +51,11 @@ class Answer:
 @hook
 def _on_uses(_: object, *operands: Any) -> Operands:
     return tuple(map(contents, operands))
+
+
+@hook
+def _on_iterable(_: object, item: Any) -> Operands:
+    return (iterable(item),)
 
 
 @hook
@@ -166,11 +172,13 @@ def _to_change(container: Any) -> Any:
         return use(container)
     if not is_users(inherited(type(container), "__setitem__")):
         reader().require_own(container, f"Changing a {type(container).__name__} that outlives the call")
-    return container if type(container) in (list, dict) else use(container)
+    return container if type(container) in (list, dict) and not is_growing(container) else use(container)
 
 
 @hook
 def _on_set_item(_: object, new: Any, container: Any, key: Any) -> Operands:
+    if type(container) is list and is_moving(key) and not is_growing(container):
+        container = in_memory(_to_change(container))
     if can_rebind_entry(container, key):
         set_entry(container, key, new)
         return None, {}, None

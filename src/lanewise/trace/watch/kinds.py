@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.trace.array import Array
+from lanewise.trace.flow.cursors import Range
+from lanewise.trace.flow.lists import Growing
 from lanewise.trace.patterns import Placeholder
 from lanewise.trace.scalars import Number, is_python_number
 from lanewise.trace.state import MISSING, OfType, Shared, is_atom
@@ -28,6 +30,8 @@ def example(item: Any) -> Any:
         return np.asarray(given) if type(given).__name__ == "SwappedArray" else given
     if type(item) is Live:
         return item.now()
+    if isinstance(item, Range | Growing):
+        return range(0) if isinstance(item, Range) else []
     if isinstance(item, Number):
         return item.python_type() if is_python_number(item) else np.array(item.python_type())[()]
     if isinstance(item, Array):

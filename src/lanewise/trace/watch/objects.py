@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.trace.flow.cursors import Cursor, Range
+from lanewise.trace.flow.lists import Growing, is_growing
 from lanewise.trace.recording import recording
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import Equals, entry, is_atom
@@ -84,6 +86,11 @@ def contents(item: Any, view: Callable[[Any], Any] | None = None) -> Any:
     return now()
 
 
+def iterable(item: Any) -> Any:
+    """For a loop, which can take a range whose ends come at run time."""
+    return item if type(item) is Range else contents(item)
+
+
 def pairs(item: Any) -> Any:
     """For code that takes a mapping or pairs."""
     is_series = type(item) in (tuple, list, Live, deque, *DICT_VIEWS) or isinstance(item, Iterator)
@@ -99,8 +106,12 @@ def with_stand_ins(item: Any) -> Any:
 
 def use(item: Any) -> Any:
     """For code that looks at the item itself, and no more than moves what it holds."""
-    if isinstance(item, Traceable | Live) or is_atom(item):
+    if isinstance(item, Traceable | Live | Cursor) or is_atom(item):
         return item
+    if type(item) is Range:
+        return item.real()
+    if is_growing(item):
+        return Growing(item)
     if is_array(item) or is_tensor(item):
         return _array(item)
     _open(item, set())
@@ -111,8 +122,8 @@ def value(item: Any) -> Any:
     """For code that may compute with anything that the item holds."""
     if isinstance(item, Traceable) or is_atom(item):
         return item
-    if is_array(item) or is_tensor(item):
-        return _array(item)
+    if is_array(item) or is_tensor(item) or type(item) is Range or is_growing(item):
+        return use(item)
     if type(item) is Live:
         return value(item.now())
     if type(item) in (tuple, list) and all(part is not item for part in _parts(item)):
@@ -266,7 +277,7 @@ def attributes_of(item: Any) -> list[Any]:
 
 
 def _expose(item: Any, seen: set[int]) -> None:
-    if id(item) in seen or isinstance(item, Traceable | ModuleType) or is_atom(item):
+    if id(item) in seen or isinstance(item, Traceable | ModuleType | Cursor) or is_atom(item):
         return
     if type(item) is Live:
         raise unsupported("This use of a view of a dict whose entries are bound anew", "Make a list of it.")

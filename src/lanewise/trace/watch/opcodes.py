@@ -67,10 +67,11 @@ _BEFORE = {
     "CONTAINS_OP": ("contains", 2),
     "IS_OP": ("identity", 2),
     "MATCH_CLASS": ("match_class", 3),
+    "GET_ITER": ("iterable", 1),
     "MATCH_KEYS": ("uses", 2),
     "FORMAT_SIMPLE CONVERT_VALUE": ("values", 1),
     "FORMAT_WITH_SPEC": ("values", 2),
-    "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_LEN GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE "
+    "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_LEN GET_YIELD_FROM_ITER UNPACK_SEQUENCE "
     "UNPACK_EX LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE BEFORE_WITH LOAD_SPECIAL BEFORE_ASYNC_WITH "
     "GET_AITER GET_AWAITABLE CALL_INTRINSIC_1(UNARY_POSITIVE)": ("uses", 1),
     "UNARY_NOT TO_BOOL JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE "
@@ -114,7 +115,9 @@ TESTS = {name: "TRUE" in name for name, hook in BEFORE.items() if hook[0] == "tr
 # From 3.13, a jump tests only a bool, and this bit makes COMPARE_OP give one.
 COMPARISON_TO_BOOL = 16 if "TO_BOOL" in dis.opmap else 0
 # From 3.15, an index or NULL lies above a loop's iterator.
-ITERATOR_DEPTH = 1 + dis.stack_effect(dis.opmap["GET_ITER"], 0 if dis.opmap["GET_ITER"] in getattr(dis, "hasarg", ()) else None)
+ITERATOR_DEPTH = 1 + dis.stack_effect(
+    dis.opmap["GET_ITER"], 0 if dis.opmap["GET_ITER"] in getattr(dis, "hasarg", ()) else None
+)
 # Loads a slot that may be empty, as a comprehension's cell may be from 3.12.
 TAKE_CELL = "LOAD_FAST_AND_CLEAR" if "LOAD_FAST_AND_CLEAR" in dis.opmap else "LOAD_CLOSURE"
 NAMES_SLOT = {dis.opname[code] for code in (*dis.haslocal, *dis.hasfree)}

@@ -10,6 +10,8 @@ import numpy as np
 
 from lanewise.trace.array import Array
 from lanewise.trace.choices import Choice
+from lanewise.trace.flow.cursors import Range
+from lanewise.trace.flow.lists import Growing, is_growing
 from lanewise.trace.operands import as_array
 from lanewise.trace.recording import recording
 from lanewise.trace.scalars import from_index, is_python_number
@@ -102,6 +104,9 @@ class _Parts:
         return operand
 
     def _new(self, item: Any) -> Operand:
+        if type(item) is Growing or is_growing(item):
+            return self._growing(use(item))
+        item = use(item) if type(item) is Range else item
         is_number = isinstance(item, int | float | complex | np.generic) and not isinstance(item, str | bytes)
         if isinstance(item, Traceable) or is_array(item) or (is_number and is_atom(item)):
             self.leaves.append(self._leaf(item))
@@ -122,6 +127,12 @@ class _Parts:
                 "Return arrays and plain values, in tuples, lists, dicts or objects of your own classes.",
             )
         return self._node(item)
+
+    def _growing(self, items: Growing) -> Operand:
+        columns = [self._make(how, *map(self.operand, arrays)) for how, arrays in items.as_result()]
+        self.leaves.append(Operand("value", None))  # so that `out` can't stand for it
+        kind = items.storage.kind
+        return columns[0] if kind is None else self._make(_rows, Operand("value", kind), *columns)
 
     def _leaf(self, item: Any) -> Operand:
         active = self._reader
@@ -200,3 +211,7 @@ def _is_itself(stand_in: Any, given: object) -> bool:
     if not isinstance(stand_in, Array):
         return True
     return stand_in.scalar or type(given) is np.ndarray or stand_in.key is not None
+
+
+def _rows(kind: Any, *columns: list[Any]) -> list[Any]:
+    return list(map(getattr(kind, "_make", kind), zip(*columns, strict=True)))

@@ -1,0 +1,527 @@
+"""Programs with branches, loops and writes. Each has makers of arguments, which take different paths."""
+
+import itertools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+CASES = []
+
+
+def floats(*shape, seed=0, dtype=np.float64):
+    """Small integers, so that sums are exact in any order."""
+    return np.random.default_rng(seed).integers(-8, 9, shape).astype(dtype)
+
+
+def ints(*shape, high=10, seed=0, dtype=np.int64):
+    return np.random.default_rng(seed).integers(0, high, shape).astype(dtype)
+
+
+def case(*makers):
+    def register(function):
+        CASES.extend((function, maker) for maker in makers)
+        return function
+
+    return register
+
+
+def vector():
+    return (floats(150),)
+
+
+def positive():
+    return (abs(floats(150)) + 1,)
+
+
+def matrix():
+    return (floats(12, 12),)
+
+
+# Branches
+
+
+@case(vector, positive)
+def if_else(x):
+    if x.min() > 0:
+        y = x * 2
+    else:
+        y = x - 1
+    return y + 1
+
+
+@case(vector, positive)
+def early_return(x):
+    if (x < 0).any():
+        return x[:3] * 0
+    return x[:5] + 1
+
+
+@case(vector, positive)
+def and_or_not(x):
+    a, b = x[0] * 0, x[1]
+    return (a or b), (b and a), not b, 1 if x[0] > 0 and not x[1] < 0 else 2, -9 < x[2] <= x[3]
+
+
+@case(vector, positive)
+def conditional_argument(x):
+    return np.maximum(x, x[0] if x[1] > 0 else x[2]) + max(1.0, 2.0 if x.min() > 0 else 0.5)
+
+
+@case(vector, positive)
+def writes_on_one_side(x):
+    y = x + 1
+    if x.min() < 0:
+        y[3:7] = 0
+        x[0] = 100
+    return y
+
+
+@case(vector, positive)
+def picks_an_array_to_write(x):
+    a, b = x + 1, x + 2
+    chosen = a if x.min() > 0 else b
+    chosen[0] = 99
+    return a, b
+
+
+@case(vector, positive)
+def writes_after_choosing(x):
+    a, b = x + 1, x + 2
+    chosen = a if x.min() > 0 else b
+    a[0] = 99
+    return chosen * 1
+
+
+@case(vector, positive)
+def picks_python_objects(x):
+    name, size = ("a", 2) if x.min() > 0 else ("b", 3)
+    return x[:size].sum() * {"a": 1, "b": 5}[name]
+
+
+@case(vector, positive)
+def picks_a_key(x):
+    key = 2 if x.min() > 0 else 3
+    return x * {2: 7, 3: 9}[key]
+
+
+@case(lambda: (ints(9),), lambda: (ints(9, seed=4),))
+def membership_and_match(x):
+    total = 0
+    for each in x:
+        match each:
+            case 1 | 2:
+                total += 1
+            case _ if each in (5, 6) or each not in range(0, 9, 2):
+                total += 10
+        total += 100 * (3 in x)
+    return total
+
+
+@case(vector, positive)
+def bound_on_one_side(x):
+    if x.min() > 0:
+        scale = x[0]
+    y = x + 1
+    if x.min() > 0:
+        y = y * scale
+    return y
+
+
+@case(vector, positive)
+def inside_with_and_try(x):
+    with np.errstate(all="ignore"):
+        try:
+            if x.min() < 0:
+                raise KeyError("negative")
+            y = x * 2
+        except KeyError:
+            y = -x
+    return y
+
+
+@case(vector, positive)
+def changes_a_dict(x):
+    counts = {"low": 0, "high": 0}
+    for name in ("a", "b", "c"):
+        counts["low" if x[ord(name)] < 0 else "high"] += 1
+    return counts
+
+
+# Scalar loops
+
+
+@case(vector, lambda: (floats(0),), lambda: (floats(150, dtype=np.float32),))
+def sums(x):
+    total = 0
+    for i in range(len(x)):
+        total += x[i] * i
+    return total
+
+
+@case(lambda: (ints(1, high=60) + 1,))
+def collatz(x):
+    n, steps = int(x[0]), 0
+    while n != 1:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+        steps += 1
+    return steps
+
+
+@case(vector, positive)
+def break_continue_else(x):
+    count = 0
+    for i, each in enumerate(x, 1):
+        if each == 1:
+            continue
+        if each < -7:
+            break
+        count += i
+    else:
+        count = -count
+    return count, i
+
+
+@case(vector)
+def while_with_continue(x):
+    i = total = 0
+    while i < len(x):
+        i += 1
+        if x[i - 1] < 0:
+            continue
+        total += int(x[i - 1])
+    return total
+
+
+@case(vector)
+def while_true(x):
+    i = 0
+    while True:
+        if x[i] == 8:
+            return i
+        i += 1
+
+
+@case(vector)
+def zips_and_reverses(x):
+    out = np.zeros(len(x))
+    for i, (a, b) in enumerate(zip(x, reversed(x[1:]), strict=False)):
+        out[i] = a * b
+    for i in reversed(range(1, len(x), 7)):
+        out[i] += out[i - 1]
+    return out
+
+
+@case(vector)
+def best_so_far(x):
+    best, where = 0, None
+    for i in range(len(x)):
+        if x[i] > best:
+            best, where = x[i], i
+    return best * 1.0 + (-1 if where is None else where)
+
+
+@case(vector)
+def running_builtins(x):
+    best = here = 0
+    for each in x:
+        here = max(0, here + each)
+        best = max(best, here)
+    return best
+
+
+@case(lambda: (ints(20, high=256, dtype=np.uint8),))
+def crc(data):
+    state = 0xFFFF
+    for byte in data:
+        for _ in range(8):
+            state = (state >> 1) ^ 0x8408 if (state & 1) ^ (byte & 1) else state >> 1
+            byte >>= 1
+    return state
+
+
+@case(lambda: (ints(9, high=3), ints(7, high=3, seed=1)))
+def edit_distance(a, b):
+    previous = np.arange(len(b) + 1)
+    for i in range(len(a)):
+        row = np.zeros(len(b) + 1, np.int64)
+        row[0] = i + 1
+        for j in range(len(b)):
+            row[j + 1] = min(row[j] + 1, previous[j + 1] + 1, previous[j] + (a[i] != b[j]))
+        previous = row
+    return previous[-1]
+
+
+@case(lambda: (np.ones(200, bool),))
+def sieve(is_prime):
+    is_prime[:2] = False
+    i = 2
+    while i * i < len(is_prime):
+        if is_prime[i]:
+            is_prime[i * i :: i] = False
+        i += 1
+
+
+@case(lambda: (floats(14),))
+def insertion_sort(x):
+    for i in range(1, len(x)):
+        j = i
+        while j > 0 and x[j - 1] > x[j]:
+            x[j - 1], x[j] = x[j], x[j - 1]
+            j -= 1
+
+
+@case(matrix)
+def products_of_ranges(a):
+    for i, j in itertools.product(range(1, len(a)), range(len(a))):
+        a[i, j] += a[i - 1, j]
+    for i, j in np.ndindex(a.shape):
+        a[i, j] -= j
+
+
+@case(vector)
+def closes_over_the_counter(x):
+    total = 0.0
+
+    def add(scale):
+        nonlocal total
+        total += float(x[i]) * scale
+
+    for i in range(len(x)):
+        add(2)
+    return total
+
+
+def first_above(x, limit):
+    for i in range(len(x)):
+        if x[i] > limit:
+            return i
+    return -1
+
+
+@case(matrix)
+def calls_a_search(a):
+    out = np.zeros(len(a), np.int64)
+    for i in range(len(a)):
+        out[i] = first_above(a[i], 6)
+    return out
+
+
+@case(vector)
+def indexes_a_list_of_numbers(x):
+    table, counts = [3, 1, 4, 1, 5], [0] * 17
+    for i in range(len(x)):
+        counts[int(x[i]) + 8] += table[i % 5]
+    return np.array(counts)
+
+
+# Arrays in loops
+
+
+@case(matrix)
+def triangular(a):
+    for i in range(len(a)):
+        for j in range(i):
+            a[i, j] -= np.sign(a[i, :j] @ a[:j, j])
+        a[i, i:] += a[i:, i][::-1]
+
+
+@case(lambda: (floats(9, 9), 30))
+def overlapping_stencil(u, steps):
+    for _ in range(steps):
+        u[1:-1] = (u[:-2] + u[2:]) % 7
+
+
+@case(lambda: (floats(20), floats(20, seed=1)))
+def swaps_arguments(u, v):
+    for _ in range(31):
+        v[1:] = (u[:-1] + u[1:]) % 5
+        u, v = v, u
+    return u * 1
+
+
+@case(lambda: (floats(20),))
+def rotates_three(x):
+    a, b, c = x * 1, x * 2, x * 0
+    for _ in range(40):
+        c[1:] = (a[:-1] + b[1:]) % 5
+        a, b, c = b, c, a
+    return a, b, c
+
+
+@case(lambda: (floats(20),))
+def first_turn_writes_the_argument(x):
+    for _ in range(200):
+        x += 1
+        x = x[::-1] % 9
+    return x
+
+
+@case(lambda: (floats(20),))
+def keeps_the_old_value(x):
+    for _ in range(60):
+        old, first = x.copy(), x[0]
+        x[:] = x[::-1] + 1
+        x[3:] -= old[3:] // 2
+        x[1] = first
+    return old
+
+
+@case(lambda: (floats(60, 3),))
+def carries_a_view(xs):
+    out, h = np.zeros_like(xs), np.ones(3)
+    for t in range(len(xs)):
+        out[t] = (h + xs[t]) % 7
+        h *= 2
+        h = out[t]
+    return out
+
+
+@case(lambda: (floats(20),))
+def alias_made_by_a_turn(x):
+    current, previous, total = x * 1, x * 0, 0.0
+    for _ in range(200):
+        current += 1
+        total += previous.sum()
+        previous = current
+    return total
+
+
+@case(vector)
+def shrinks(x):
+    total = x[0] * 0
+    while len(x) > 1 and x[0] != 100:
+        total += x.max()
+        x = x[2:] - 1
+    return total, x
+
+
+@case(vector)
+def in_chunks(x):
+    out = np.empty_like(x)
+    for start in range(0, len(x), 4):
+        out[start : start + 4] = x[start : start + 4] - x[start : start + 4].max()
+    return out
+
+
+@case(lambda: (np.array([0, 2, 2, 5, 9, 9, 12]), ints(12, high=5), floats(12), floats(5)))
+def sparse_rows(starts, columns, values, x):
+    y = np.empty(len(starts) - 1)
+    for i in range(len(y)):
+        y[i] = values[starts[i] : starts[i + 1]] @ x[columns[starts[i] : starts[i + 1]]]
+    return y
+
+
+@case(lambda: (floats(200, 3),))
+def indexes_a_list_of_arrays(xs):
+    rows, total = list(xs), 0
+    for i in range(len(rows)):
+        total = total + rows[i]
+    return total
+
+
+@case(lambda: (floats(3),))
+def needs_the_counter_afterwards(x):
+    for i in range(200):
+        x = x + i
+    return x * {199: 2}[i]
+
+
+class Pair(NamedTuple):
+    h: np.ndarray
+    count: int
+
+
+@dataclass
+class Counter:
+    h: np.ndarray
+    count: int = 0
+
+
+@case(lambda: (floats(200, 3),))
+def carries_objects(xs):
+    pair, counter = Pair(xs[0], 0), Counter(xs[0] * 0)
+    for x in xs:
+        pair = Pair((pair.h + x) % 5, pair.count + 1)
+        if x[0] > 0:
+            counter.h = counter.h + x
+            counter.count += 1
+    return pair.h, pair.count, counter.h, counter.count
+
+
+class Cell:
+    def __init__(self):
+        self.h, self.steps = np.zeros(3), 0
+
+    def __call__(self, x):
+        self.h = (self.h + x) % 7
+        self.steps += 1
+        return self.h
+
+
+@case(lambda: ([Cell(), Cell()], floats(200, 3)))
+def rebinds_attributes(cells, xs):
+    for x in xs:
+        for cell in cells:
+            x = cell(x) if x[0] != 3 else x
+    return x * 1
+
+
+# Lists
+
+
+@case(lambda: (floats(200, 3),))
+def stacks(xs):
+    ys, h = [], xs[0]
+    for x in xs:
+        h = (h + x) % 7
+        ys.append(h)
+    return np.stack(ys), np.stack(ys, axis=1), np.concatenate(ys), np.array(ys).sum(), len(ys), ys[-2]
+
+
+@case(vector)
+def filters(x):
+    return np.array([each * 2 for each in x if each > 0]), [
+        (i, each) for i, each in enumerate(x) if each < -6
+    ]
+
+
+@case(vector)
+def ragged(x):
+    parts = []
+    for i in range(len(x)):
+        if x[i] > 4:
+            parts.append(x[i : i + int(x[i])])
+    return np.concatenate(parts), parts
+
+
+@case(lambda: (ints(30, 2, high=30),))
+def walks_a_graph(edges):
+    seen, stack, order = np.zeros(len(edges), bool), [0], []
+    while stack:
+        node = stack.pop()
+        if not seen[node]:
+            seen[node] = True
+            order.append(node)
+            for other in edges[node]:
+                stack.append(other)
+    return np.array(order), order
+
+
+@case(lambda: (ints(30, 2, high=30),))
+def swaps_frontiers(edges):
+    depth, frontier, level = np.full(len(edges), -1), [0], 0
+    while frontier:
+        following = []
+        for node in frontier:
+            if depth[node] < 0:
+                depth[node] = level
+                following += [int(edges[node, 0]), int(edges[node, 1])]
+        frontier, level = following, level + 1
+    return depth
+
+
+@case(vector)
+def folds_a_list(x):
+    kept = [each for each in x if each > -3]
+    return sum(kept), max(kept), min(kept), np.mean(kept), any(kept), all(kept)
