@@ -149,7 +149,7 @@ def by_exception(x):
 def by_bare_except(x):
     while True:
         try:
-            return x if x[0] > 0 else -x
+            return x * len(f"{x[0]}")
         except:  # noqa: E722
             continue
 

@@ -1,5 +1,7 @@
 """Programs with branches, loops and writes. Each has makers of arguments, which take different paths."""
 
+# ruff: noqa: SIM108, B007  (these forms are what is tested)
+
 import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -525,3 +527,19 @@ def swaps_frontiers(edges):
 def folds_a_list(x):
     kept = [each for each in x if each > -3]
     return sum(kept), max(kept), min(kept), np.mean(kept), any(kept), all(kept)
+
+
+@case(vector, positive)
+def folds_generators(x):
+    n = len(x)
+    return (
+        sum(x[i] * x[n - 1 - i] for i in range(n) if x[i] > 0),
+        sum(1 for a in x for b in x[:40] if a < b),
+        max(abs(each) for each in x),
+        min(range(n), key=lambda i: x[i]),
+        any(x[i] == 8 and x[i + 1] > -100 for i in range(n + 1000)),
+        all(each > 0 for each in x),
+        np.array(list(each + 1 for each in x if each > 6)),  # noqa: C400
+        max((each for each in x if each > 100), default=x[0]),
+        bool(x[0]),
+    )

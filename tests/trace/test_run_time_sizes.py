@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from tracing import assert_like_numpy, serves, traced
 
-from lanewise.errors import UnsupportedError
 from lanewise.ir.index import Size
 
 X = np.random.default_rng(0).standard_normal((1000, 4)).astype(np.float32)
@@ -88,14 +87,15 @@ def test_a_slice_of_one_row_broadcasts_at_a_run_time_size(rows):
     assert_like_numpy(kernel, X, dynamic={0: "M"}, result=traced(kernel, X, dynamic={0: "M"}, hinted=False))
 
 
-def test_a_branch_on_a_size_needs_hints_and_leaves_a_condition():
+def test_a_branch_on_a_size_leaves_a_condition_or_without_hints_is_compiled():
     def kernel(x):
         return x if len(x) > 4 else -x
 
     result = traced(kernel, X, dynamic={0: "M"})
     assert [serves(result, X[:rows], dynamic={0: "M"}) for rows in (4, 5)] == [False, True]
-    with pytest.raises(UnsupportedError, match="branch on the run-time size M"):
-        traced(kernel, X, dynamic={0: "M"}, hinted=False)
+    unhinted = traced(kernel, X, dynamic={0: "M"}, hinted=False)
+    for rows in 4, 5:
+        assert_like_numpy(kernel, X[:rows], dynamic={0: "M"}, result=unhinted)
 
 
 def test_an_assertion_about_sizes_is_assumed():

@@ -41,9 +41,10 @@ def writes_wider_type(x):
     y += x
 
 
-def unrolls_too_far(x):
-    for _ in range(100_000):
-        x = x[::-1]
+def grows_a_tuple(x):
+    rows = ()
+    while x.sum() > len(rows):
+        rows += (x[0],)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def unrolls_too_far(x):
         (lambda x: x.argsort(), UnsupportedError, "ndarray.argsort"),
         (lambda x: np.add(x, x, axes=0), UnsupportedError, "keyword argument 'axes'"),
         (lambda x: x.max(where=x > 0), UnsupportedError, "needs `initial`"),
-        (lambda x: x if x.sum() > 0 else -x, UnsupportedError, "branch"),
+        (lambda x: x if x.sum() > 0 else None, UnsupportedError, "depends on the data"),
         (lambda x: x[x > 0], UnsupportedError, "mask"),
         (lambda x: (x * 1j).max(), UnsupportedError, "np.max of complex numbers"),
         (lambda x: x & x, UnsupportedError, "bitwise_and"),
@@ -76,7 +77,7 @@ def unrolls_too_far(x):
         (writes_diagonal, UnsupportedError, "a diagonal"),
         (writes_attribute, UnsupportedError, "ndarray.strides"),
         (writes_wider_type, UnsupportedError, "in place"),
-        (unrolls_too_far, UnsupportedError, "5,000 array operations"),
+        (grows_a_tuple, UnsupportedError, "A loop that carries `rows`"),
     ],
 )
 def test_errors_name_the_cause_and_the_line(kernel, error, cause):

@@ -139,15 +139,15 @@ class Array(Traceable):
         if joins := self.owner.contents.spoiled:
             raise unmerged(joins)
 
-    def laid_over(self, whole: Value) -> Value | None:
-        """Its part of a location of its owner's. None if it may be a copy."""
-        views, array = [], self
-        while view := array._origin:
-            views.append(view)
-            array = view.parent
-        if not all(view.certain and view.write for view in views):
-            return None
-        return functools.reduce(lambda value, view: view.read(value), reversed(views), whole)
+    def laid_over(self, memory: Value) -> Value:
+        """Its elements, if its owner's were those."""
+        return self._origin.read(self._origin.parent.laid_over(memory)) if self._origin else memory
+
+    @property
+    def is_plain_view(self) -> bool:
+        """Whether NumPy's has its owner's memory for sure, and may be written."""
+        view = self._origin
+        return view is None or (view.certain and view.write is not None and view.parent.is_plain_view)
 
     def _current(self) -> Value:
         self.require_current()
@@ -240,20 +240,15 @@ class Array(Traceable):
             array = view.parent
         return lineage
 
-    def laid_over(self, memory: Value) -> Value:
-        """Its elements, if its owner's were those."""
-        return self._origin.read(self._origin.parent.laid_over(memory)) if self._origin else memory
-
     @property
     def is_contiguous(self) -> bool:
         """In C order, for sure. Views that are each permuted or strided can add up to one that is."""
         if not (self.permuted or self.strided):
             return True
         owner, memory = self.owner, Buffer("memory")
-        is_dense = not (owner.permuted or owner.strided)
-        value = self.laid_over(laid_out(memory, owner.extents, owner.dtype)) if is_dense else None
-        if value is None:
+        if owner.permuted or owner.strided or not self.is_plain_view:
             return False
+        value = self.laid_over(laid_out(memory, owner.extents, owner.dtype))
         gap = value.place[-1] - flat(value.axes) * value.dtype.itemsize
         return value.base is memory and all(axis.extent == 1 for axis in gap.axes)
 

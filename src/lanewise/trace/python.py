@@ -88,27 +88,34 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return base**exp if mod is None else in_python(pow, list(map(operator.index, (base, exp, mod))))
 
 
-def _compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
-    """CPython's `sum`: while the total is a float and the terms are Python's numbers, it keeps the error.
+NO_ERROR = 0.0 if sys.version_info >= (3, 12) else None  # where a sum starts
 
-    Before 3.14, it drops the error of adding an int.
+
+def add_term(total: Any, error: Any, item: Any) -> tuple[Any, Any]:
+    """A step of CPython's `sum`, which from 3.12 keeps a float's error while the terms are Python's numbers.
+
+    After any other, `error` is None. Before 3.14, it drops the error of adding an int.
     """
-    total, error, is_usual = start, 0.0, True
-    for item in items:
-        is_float_total = is_python_number(total) and python_type(total) is float
-        if is_usual and not is_python_number(item):
-            total, is_usual = _corrected(total, error), False
-        after = total + item
-        if is_usual and is_float_total and (python_type(item) is float or sys.version_info >= (3, 14)):
-            term = to_float(item)
-            error += either(abs(total) >= abs(term), total - after + term, term - after + total)
-        total = after
-    return _corrected(total, error) if is_usual else total
+    if not is_python_number(item):
+        total, error = corrected(total, error), None
+    after = total + item
+    is_kept = error is not None and is_python_number(total) and python_type(total) is float
+    if is_kept and (python_type(item) is float or sys.version_info >= (3, 14)):
+        term = to_float(item)
+        error += either(abs(total) >= abs(term), total - after + term, term - after + total)
+    return after, error
 
 
-def _corrected(total: Any, error: Any) -> Any:
-    needed = all_of(error != 0, is_finite(error))
+def corrected(total: Any, error: Any) -> Any:
+    needed = error is not None and all_of(error != 0, is_finite(error))
     return total if needed is False else either(needed, total + error, total)
+
+
+def _compensated_sum(items: Iterable[Any], /, start: Any = 0) -> Any:
+    state: tuple[Any, Any] = start, NO_ERROR
+    for item in items:
+        state = add_term(*state, item)
+    return corrected(*state)
 
 
 if sys.version_info >= (3, 12):

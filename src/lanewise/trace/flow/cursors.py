@@ -48,6 +48,7 @@ class Cursor:
     position = ZERO
     has_more: bool | None = None  # the driver's answer for the next call
     sources: tuple[Any, ...] = ()
+    sink: Callable[[Any], Any]  # for what the generator expression that it feeds would yield
 
     def __iter__(self) -> Cursor:
         return self

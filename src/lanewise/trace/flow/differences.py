@@ -165,7 +165,7 @@ class Comparer:
         owner = first.owner
         contents = self.first[owner].contents
         whole = contents.value if contents.stored else laid_out(Buffer("any"), owner.extents, owner.dtype)
-        locations = [each.laid_over(whole) for each in (first, other)]
+        locations = [each.laid_over(whole) if each.is_plain_view else None for each in (first, other)]
         strides = [strides_of(each) if each and each.base is whole.base else None for each in locations]
         return strides[0] is not None and strides[0] == strides[1] and first.frozen == other.frozen
 

@@ -1,7 +1,8 @@
 """Runs the rest of a function along each path that the data may take, and compiles the branches and loops.
 
-Paths advance in reverse postorder, and so meet at each join. Those whose states differ only in values go on as
-one. The others stay apart, as versions: a sum that starts as `0` and becomes a float32 has its first turn peeled.
+Paths advance in reverse postorder, and so meet at each join. Those whose states differ only in values go on
+as one. The others stay apart, as versions: a sum that starts as `0` and becomes a float32 has its first turn
+peeled.
 """
 
 from __future__ import annotations

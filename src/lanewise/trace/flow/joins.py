@@ -169,7 +169,7 @@ class Join:
         }
 
     def enter(self, state: State, binds: Mapping[Local, Expr], header: State | None = None) -> None:
-        """From the path that is being traced, whose state this is. `header` is for the end of a loop's turn."""
+        """From the path that is being traced, whose state this is. `header` is for the end of a turn."""
         for array in self._stored.values():
             array.move_to_memory()
         bound, moves = dict(binds), list[Move]()

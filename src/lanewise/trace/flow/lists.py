@@ -251,10 +251,6 @@ class Growing(Traceable):
         is_first = bool(arguments) and arguments[0] is self
         if is_first and function is len:
             return self.length
-        if is_first and function in (sum, min, max, any, all):
-            from lanewise.trace.flow.folds import folded  # which is written with loops
-
-            return folded(function, *arguments, **keywords)
         if is_first and function in _JOINERS:
             sizes().require(self.extent.count - 1, ">=", "There is no array to join.", DomainError)
             return self._joined(function, *arguments[1:], **keywords)

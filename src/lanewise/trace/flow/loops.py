@@ -1,4 +1,4 @@
-"""Loops. A short one is unrolled, so that its turns fuse. Any other is traced once for each version of its state."""
+"""A short loop is unrolled, so that its turns fuse. Any other is traced once for each version."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The paths through one call of a function. One is live: Python's heap is its own, and steps are added to it."""
+"""The paths through one call of a function. One is live: it has Python's heap, and takes the new steps."""
 
 from __future__ import annotations
 

@@ -211,11 +211,56 @@ class Pausable:
         return [op]
 
 
+class Eager:
+    """A generator expression as a function. Its cursor's `sink` takes each item, and last this class."""
+
+    def __init__(self, code: CodeType, mark: object) -> None:
+        self._lazy, self._mark = code, mark
+
+    @cached_property
+    def code(self) -> CodeType:
+        listing = Listing(self._lazy)
+        new, ops, first = Assembler(listing), listing.ops, len(self._lazy.co_consts)
+        hook, end = (new_op("LOAD_CONST", first + number) for number in range(2))
+        sink = [new_op("LOAD_FAST"), new_op("BUILD_TUPLE", 2), hook, new_op("SWAP", 2), SUBSCRIPT]
+        start = next(point for point, op in enumerate(ops) if op.name == "RETURN_GENERATOR")
+        prefix = ("MAKE_CELL", "COPY_FREE_VARS")
+        listing.handlers = []  # they only turn StopIteration into RuntimeError
+        loops = sum(op.name == "FOR_ITER" for op in ops) * opcodes.ITERATOR_DEPTH  # slots, at the yield
+        new.add(0, *(op for op in ops[:start] if op.name in prefix), new_op("RESUME"))
+        for point, op in enumerate(ops):
+            new.label(point)
+            if op.name == "YIELD_VALUE":
+                new.add(point, *sink, JUMP_IF_TRUE, to="end")
+                new.add(point, end)  # in the place of what `send` would bring
+            elif op.name in ("RETURN_VALUE", "RETURN_CONST"):
+                new.add(
+                    point,
+                    *[new_op("POP_TOP")] * (op.name == "RETURN_VALUE"),
+                    end,
+                    *sink,
+                    new_op("RETURN_VALUE"),
+                )
+            elif (
+                op.name != "RESUME"
+                and point not in (start, start + 1)
+                and (point > start or op.name not in prefix)
+            ):
+                new.add(point, op, to=listing.targets.get(point))
+        new.label("end")
+        new.add(len(ops) - 1, *[new_op("POP_TOP")] * loops, end, *sink, new_op("RETURN_VALUE"))
+        constants = (*self._lazy.co_consts, _Hook(lambda pair: pair[1].sink(pair[0])), Eager)
+        flags, depth = self._lazy.co_flags & ~CO_GENERATOR, self._lazy.co_stacksize + EXTRA_STACK
+        return with_pauses(new.code(co_consts=constants, co_flags=flags, co_stacksize=depth), self._mark)
+
+
 _CONCERNED = {*opcodes.TESTS, "TO_BOOL", "UNARY_NOT", "CONTAINS_OP", "GET_ITER", "FOR_ITER", "JUMP_BACKWARD"}
 
 
 def with_pauses(code: CodeType, mark: object) -> CodeType:
     """`mark` becomes its last constant."""
+    if code.co_name == "<genexpr>" and code.co_flags & SUSPENDS == CO_GENERATOR:
+        code = code.replace(co_consts=(*code.co_consts, Eager(code, mark)))
     if opcodes.names_in(code).isdisjoint(_CONCERNED):
         return code.replace(co_consts=(*code.co_consts, mark))
     return Pausable(Listing(code), mark).assembled(driven=False)[0]

@@ -1,4 +1,4 @@
-"""Scalars in memory. Where their type depends on the path, each type has its own, and a tag says which counts."""
+"""Scalars in memory. If the type depends on the path, each type has its own, and a tag says which counts."""
 
 from __future__ import annotations
 

@@ -106,7 +106,7 @@ def callee(function: Any) -> Any:
         return callee(active.read(kind, getattr, "__call__"))
     if is_users(inherited(kind, "__call__")):
         return functools.partial(callee(active.read(kind, getattr, "__call__")), function)
-    return functools.partial(_foreign, function)
+    return functools.partial(foreign, function)
 
 
 def _decorated(function: Any) -> Function:
@@ -166,7 +166,7 @@ def _cached(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 def _constructor(kind: type) -> Any:
     if not is_users_class(kind) and package_of(kind) not in libraries.WATCHED:
-        return functools.partial(_foreign, kind)
+        return functools.partial(foreign, kind)
     if base := libraries.impure_base(kind):
         raise impurity(f"Making a {_name(base)}")
     if is_users(inherited(kind, "__del__")):
@@ -176,7 +176,7 @@ def _constructor(kind: type) -> Any:
     if is_users(inherited(kind, "__init__")) or not issubclass(kind, libraries.CONTAINERS):
         return kind
     if not is_users_class(kind):
-        return functools.partial(_foreign, kind)
+        return functools.partial(foreign, kind)
     if is_users(inherited(kind, "__new__")) or hasattr(kind, "_fields"):
         return functools.partial(_moving, kind)
     return lambda *given, **keywords: kind(
@@ -233,7 +233,7 @@ def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: A
     )
 
 
-def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """Code that has no hooks."""
     ufunc: Any = function if isinstance(function, np.ufunc) else getattr(function, "__self__", None)
     maker, is_ufunc = _maker(function), isinstance(ufunc, np.ufunc)
@@ -255,7 +255,7 @@ def _foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if is_in(function, libraries.CALLERS) and len(arguments) > (place := libraries.CALLERS[function]):
         called = arguments[place]
         if callable(called) and (function is not iter or len(arguments) > 1):
-            arguments = *arguments[:place], _callback(called), *arguments[place + 1 :]
+            arguments = *arguments[:place], callback(called), *arguments[place + 1 :]
     if is_in(function, libraries.COPIERS) and not isinstance(first, Traceable):
         lend_to_methods(type(first), ["__new__", "__init__", "__copy__", "__reduce_ex__", "__setstate__"])
         arguments = current(first), *arguments[1:]
@@ -312,16 +312,16 @@ def _computing(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _keyword(key: str, item: Any) -> Any:
-    return _callback(item) if key in ("key", "func") and callable(item) else value(item)
+    return callback(item) if key in ("key", "func") and callable(item) else value(item)
 
 
-def _callback(function: Any) -> Callable[..., Any]:
+def callback(function: Any) -> Callable[..., Any]:
     return lambda *arguments, **keywords: use(callee(function)(*arguments, **keywords))
 
 
 def _numpy(function: Function, arguments: Any, keywords: Any) -> Any:
     def given(item: Any) -> Any:
-        return _callback(item) if isinstance(item, BuiltinFunctionType | MethodType) else value(item)
+        return callback(item) if isinstance(item, BuiltinFunctionType | MethodType) else value(item)
 
     if is_in(function, libraries.CONVERTERS) and arguments:
         arguments = _as_plain_array(arguments[0]), *arguments[1:]

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.trace.array import Array
 from lanewise.trace.flow import cursors
-from lanewise.trace.flow.tests import is_steering
+from lanewise.trace.flow.folds import FOLDS, is_foldable
+from lanewise.trace.flow.tests import is_steering, truth
 from lanewise.trace.table import Function
-from lanewise.trace.watch.calls import REPLACEMENTS
-from lanewise.trace.watch.objects import iterable, use, value
+from lanewise.trace.watch.calls import REPLACEMENTS, callback, foreign
+from lanewise.trace.watch.objects import contents, iterable, use, value
 
 
 def _counted_if_it_can_be(plain: Function, counted: Function) -> Function:
@@ -39,7 +41,21 @@ def _ndindex(*shape: Any) -> Any:
     return _product(*map(cursors.new_range, sizes))
 
 
+def _folding(function: Function) -> Function:
+    def fold(*arguments: Any, **keywords: Any) -> Any:
+        items = iterable(arguments[0]) if len(arguments) in (1, 1 + (function is sum)) else None
+        is_whole = function is list and isinstance(items, Array)  # whose rows are wanted one by one
+        if is_whole or not is_steering() or not is_foldable(items) or (type(items) is range and not keywords):
+            return foreign(function, *arguments, **keywords)
+        keywords |= {"key": callback(keywords["key"])} if keywords.get("key") else {}
+        return FOLDS[function](value, items, *arguments[1:], **keywords)
+
+    return fold
+
+
+REPLACEMENTS |= {function: _folding(function) for function in FOLDS}
 REPLACEMENTS |= {
+    bool: lambda item=False: truth(contents(item)) if is_steering() else bool(contents(item)),
     range: lambda *ends: cursors.new_range(*map(value, ends)),
     enumerate: _counted_if_it_can_be(enumerate, cursors.new_enumerate),
     reversed: _counted_if_it_can_be(reversed, cursors.new_reversed),
