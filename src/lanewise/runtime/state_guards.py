@@ -26,6 +26,7 @@ from lanewise.trace.state import (
     Shared,
     State,
     Step,
+    atom_key,
     entry,
     itself,
 )
@@ -178,7 +179,7 @@ class StateWriter(GuardWriter):
             own = _own_entries(example, key)
             entries = self._entries_of(holder, type(example), key) if own else "null"
             helper, operands = "take_attribute", [f"ptr {entries}", *self._hint(own, key)]
-        elif step.function is entry and type(key) in (str, int) and _CAN_BORROW:
+        elif step.function is entry and _is_plain_key(key) and _CAN_BORROW:
             helper, operands = "take_entry", self._hint(example, key)
         elif step.function is operator.getitem and type(example) in (tuple, list) and type(key) is int:
             helper, operands = "take_item", [f"i64 {key}"]
@@ -197,7 +198,7 @@ class StateWriter(GuardWriter):
             }
         known = self._positions[id(entries)]
         own, position = known.get(key, (key, 0))
-        return [f"ptr {self.reference(own if type(own) is type(key) else key)}", f"i64 {position}"]
+        return [f"ptr {self.reference(own if atom_key(own) == atom_key(key) else key)}", f"i64 {position}"]
 
     def _entries_of(self, holder: str, kind: type, name: str) -> str:
         """An object's `__dict__`. Null if its class has changed, and may now decide the attribute."""
@@ -244,7 +245,7 @@ class StateWriter(GuardWriter):
 
     def _borrow(self, step: Fetch, holder: str, example: object) -> str | None:
         key = step.arguments[0] if step.arguments else None
-        if step.function is entry and type(key) in (str, int):  # which can't fail to compare with its like
+        if step.function is entry and _is_plain_key(key):
             value = self.call("ptr", "PyDict_GetItemWithError", f"ptr {holder}", f"ptr {self.reference(key)}")
             absent = MISSING
         elif step.function is getattr and (name := _LENDERS.get((type(example), str(key)))):
@@ -296,6 +297,11 @@ class StateWriter(GuardWriter):
     def guard_flag(self, array: str, flag: int) -> None:
         flags = self.load("i32", array, FLAGS)
         self.require(f"icmp ne i32 {self.let(f'and i32 {flags}, {flag}')}, 0")
+
+
+def _is_plain_key(key: object) -> bool:
+    """Whether it can't fail to compare with its like."""
+    return all(map(_is_plain_key, key)) if type(key) is tuple else type(key) in (str, int, bool)
 
 
 def _own_entries(item: object, name: str) -> dict[str, Any]:
