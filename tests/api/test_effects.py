@@ -96,7 +96,6 @@ L.sort()
 D["list"].append(x)
 [each for each in D.values()][1].append(x)
 copy.copy(D)["list"].append(x)
-D.setdefault("b", x)
 D.pop("a")
 counts[1].append(x)
 S.add(1)
@@ -212,6 +211,7 @@ Own().noisy = x
 next(own)
 L[0] = x
 D["a"] = x
+D.setdefault("b", x)
 T[0] = 2
 W[0] = x
 alias = T; alias += x

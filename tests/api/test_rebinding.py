@@ -1,7 +1,6 @@
 """Methods, and attributes and entries that a kernel binds anew."""
 
 import collections
-import copy
 import dataclasses
 import functools
 import pickle
@@ -109,6 +108,10 @@ s.D["a"] = x + 1; y = dict(s.D), {**s.D}, list(s.D.items()), s.D | {}
 s.D["a"] = x + 1; y = s.D.get("a"), copy.copy(s.D), sorted(s.D.items())
 s.O["a"] = s.O["a"] + x; y = list(s.O.values())
 s.h += x; s.D["a"] *= 2; s.L[1][:2] = 3; y = None
+s.h = s.h + x; y = copy.copy(s); y.n = 7
+s.h = s.h + x; y = copy.deepcopy(s); y.L[0] += 1; y.D["a"] = None
+s.D["a"] = x + 1; s.h = -x; y = operator.attrgetter("h", "n")(s), operator.itemgetter("a")(s.D), set(s.D)
+s.L[0] = x + 1; y = functools.reduce(operator.add, s.L, x)
 y = s.L; s.L[0] = x * 2
 y = [s.L]; y.append(s.D); s.D["a"] = -x; y = y[1]["a"]
 """
@@ -116,7 +119,10 @@ y = [s.L]; y.append(s.D); s.D["a"] = -x; y = y[1]["a"]
 
 @pytest.mark.parametrize("statement", STATEMENTS.strip().splitlines())
 def test_what_is_bound_is_what_is_read(statement):
-    exec(f"def function(s, x):\n    {statement}\n    return y", namespace := {"np": np, "copy": copy})
+    exec(
+        f"import copy, operator\ndef function(s, x):\n    {statement}\n    return y",
+        namespace := {**globals()},
+    )
     follows_python(namespace["function"], state)
 
 
@@ -250,11 +256,10 @@ def test_after_an_error_nothing_is_bound():
         assert_same(s.h, X + turn)
 
 
-@pytest.mark.parametrize("use", [copy.copy, copy.deepcopy, repr])
-def test_code_that_would_see_the_old_binding_is_refused(use):
+def test_code_that_would_see_the_old_binding_is_refused():
     def function(s):
         s.n = 5
-        return use(s)
+        return repr(s)
 
     with pytest.raises(lw.UnsupportedError, match="bound anew"):
         lw.jit(function)(types.SimpleNamespace(n=1))
@@ -275,3 +280,14 @@ def test_state_shares_memory_as_in_python():
             x[-1] = 2000
             outcomes.append(s)
         assert_same(*outcomes)
+
+
+def test_attributes_that_are_entries_are_refused():
+    class Entries(dict):
+        __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+    def function(s):
+        s.h = s.h + 1
+
+    with pytest.raises(lw.UnsupportedError, match="outlives the call"):
+        lw.jit(function)(Entries(h=X))

@@ -221,3 +221,33 @@ def test_other_targets_take_and_give_trees(target):
     for _ in range(2):
         assert_same((compiled.emulate(X, ours), ours), (function(X, pythons), pythons))
     assert lw.jit(lambda x: x).compile(X, target=target).emulate(X) is X
+
+
+@dataclasses.dataclass
+class Operators:
+    w: np.ndarray
+    b: np.ndarray
+
+    def __iter__(self):
+        yield from (self.w, self.b)
+
+    def __matmul__(self, x):
+        return self.w * x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        sum,
+        list,
+        dataclasses.asdict,
+        lambda tree: tree @ np.arange(3),
+        lambda tree: dataclasses.replace(tree, b=-tree.b),
+        lambda tree: np.stack(collections.deque(tree)),
+    ],
+)
+def test_ways_through_an_object(function):
+    kernel = lw.jit(lambda tree: function(tree))
+    for seed in range(3):
+        check_cold_and_warm(kernel, Operators(integers(3, seed=seed), integers(3, seed=9)))
+    assert len(kernel._specialisations) == 1

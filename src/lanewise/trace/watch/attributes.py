@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from types import FunctionType, MemberDescriptorType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
@@ -22,6 +23,8 @@ from lanewise.trace.watch.libraries import IMPURE_METHODS, LAZY_IMPORTS, is_user
 from lanewise.trace.watch.lookups import LOOKUPS
 from lanewise.trace.watch.objects import is_tensor, use, value
 from lanewise.trace.watch.reader import effect, reader, unwatched
+
+_FIELD: Any = type(collections.namedtuple("Named", "field").field)
 
 
 def attribute(item: Any, name: str) -> Any:
@@ -116,7 +119,10 @@ def lookup_for(item: object) -> Function:
 
 
 def _member(kind: type, name: str) -> Any:
-    is_plain = isinstance(inherited(kind, name), FunctionType | property) and type(kind) is type
+    is_plain = (
+        isinstance(inherited(kind, name), FunctionType | property | MemberDescriptorType | _FIELD)
+        and type(kind) is type
+    )
     return reader().read(kind, getattr if is_plain else inherited, name)  # `getattr` needs no Python
 
 

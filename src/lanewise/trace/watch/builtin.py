@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import operator
 import sys
 from abc import ABCMeta
@@ -165,6 +166,32 @@ def _update(mapping: dict[Any, Any], /, *others: Any, **keywords: Any) -> None:
     return None
 
 
+def _setdefault(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    if (found := looked_up(mapping, key)) is not MISSING:
+        return found
+    if can_rebind_entry(mapping, None):
+        set_entry(mapping, key, default)
+        return default
+    reader().require_own(mapping, f"`setdefault` on a {type(mapping).__name__} that outlives the call")
+    return dict.setdefault(mapping, value(key), default)
+
+
+def _getter(get: Callable[[Any, Any], Any]) -> Function:
+    """For an `attrgetter` or an `itemgetter`."""
+
+    def call_it(getter: Any, item: Any, /) -> Any:
+        reader().pin(getter)
+        found = tuple(get(item, key) for key in getter.__reduce__()[1])
+        return found[0] if len(found) == 1 else found
+
+    return call_it
+
+
+METHOD_REPLACEMENTS[operator.attrgetter, "__call__"] = _getter(
+    lambda item, names: functools.reduce(attribute, names.split("."), item)
+)
+METHOD_REPLACEMENTS[operator.itemgetter, "__call__"] = _getter(lambda *pair: item_of(*pair))
+METHOD_REPLACEMENTS[dict, "setdefault"] = _setdefault
 METHOD_REPLACEMENTS[dict, "get"] = _get
 METHOD_REPLACEMENTS[dict, "update"] = _update
 

@@ -40,8 +40,17 @@ from lanewise.trace.watch import libraries
 from lanewise.trace.watch.captures import CAPTURED, is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_hooks, lend_to_methods, watched
 from lanewise.trace.watch.kinds import example
-from lanewise.trace.watch.libraries import is_in, is_pure, is_users, is_users_class, module_of, package_of
+from lanewise.trace.watch.libraries import (
+    is_in,
+    is_plain_object,
+    is_pure,
+    is_users,
+    is_users_class,
+    module_of,
+    package_of,
+)
 from lanewise.trace.watch.lookups import lookup
+from lanewise.trace.watch.mirrors import mirrored
 from lanewise.trace.watch.objects import (
     Live,
     attributes_of,
@@ -102,6 +111,8 @@ def callee(function: Any) -> Any:
         return functools.partial(_method, base, function.__name__, owner)
     if kind.__module__.startswith("lanewise.api.") and hasattr(function, "_function"):  # a kernel
         return callee(active.read(function, getattr, "_function"))
+    if kind in (operator.attrgetter, operator.itemgetter):
+        return functools.partial(METHOD_REPLACEMENTS[kind, "__call__"], function)
     if isinstance(inherited(kind, "__call__"), staticmethod):
         return callee(active.read(kind, getattr, "__call__"))
     if is_users(inherited(kind, "__call__")):
@@ -258,20 +269,28 @@ def foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
             arguments = *arguments[:place], callback(called), *arguments[place + 1 :]
     if is_in(function, libraries.COPIERS) and not isinstance(first, Traceable):
         lend_to_methods(type(first), ["__new__", "__init__", "__copy__", "__reduce_ex__", "__setstate__"])
-        arguments = current(first), *arguments[1:]
+        arguments = (mirrored(first, deep=False) if reader().is_outer(first) else first), *arguments[1:]
         reader().require_unchanged(arguments[0])
-        for each in attributes_of(first):
+        for each in attributes_of(arguments[0]):
             if type(each) is dict:
                 use(each)
+    if is_in(function, libraries.DEEP_COPIERS) and len(arguments) == 1:
+        arguments = (mirrored(first, deep=True),)
+    if (
+        is_in(function, libraries.REDUCERS)
+        and (len(arguments) == 1 or function is sum)
+        and _holds_more(first)
+    ):
+        arguments = (first := looked_through(list, first)), *arguments[1:]
     if function is sorted and _has_distinct_keys(first):  # its values are only moved
         keywords = {key: _keyword(key, item) for key, item in keywords.items()}
         return function(*map(current, arguments), **keywords)
     if is_in(function, libraries.ITERATING):
-        return function(*map(contents, arguments), **keywords)
+        return looked_through(function, *arguments, **keywords)
     if is_in(function, libraries.PAIRING):
         return function(*map(pairs, arguments), **keywords)
     if is_in(function, {functools.reduce, tuple.__new__}) and len(arguments) > 1:
-        return function(first, contents(arguments[1]), *map(use, arguments[2:]), **keywords)
+        return function(arguments[0], contents(arguments[1]), *map(use, arguments[2:]), **keywords)
     if is_in(function, libraries.MOVERS):
         return _moving(function, *arguments, **keywords)
     if is_ufunc or package_of(maker) in libraries.NUMPY or is_in(function, FUNCTIONS):
@@ -281,12 +300,19 @@ def foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return _computing(function, *arguments, **keywords)
 
 
+def looked_through(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    """For code that only moves what its arguments give it."""
+    return function(*map(contents, arguments), **keywords)
+
+
+def _holds_more(item: object) -> bool:
+    """Than it gives to a loop."""
+    return type(item) is dict or (is_plain_object(item) and is_users(inherited(type(item), "__iter__")))
+
+
 def _has_distinct_keys(item: Any) -> bool:
-    if type(item) is not dict and type(item := item.now() if type(item) is Live else item) is type(
-        {}.items()
-    ):
-        return all(is_atom(key) for key, _ in use(item))
-    return type(item) is dict and all(map(is_atom, current(item)))
+    item = item.now() if type(item) is Live else item
+    return type(item) is type({}.items()) and all(is_atom(key) for key, _ in use(item))
 
 
 def _maker(function: Any) -> Any:

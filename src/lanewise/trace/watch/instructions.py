@@ -15,11 +15,11 @@ from lanewise.trace.state import MISSING, entry
 from lanewise.trace.table import Function, Traceable
 from lanewise.trace.watch.attributes import attribute, before_assigning, import_if_lazy
 from lanewise.trace.watch.builtin import is_instance, item_of, looked_up
-from lanewise.trace.watch.calls import callee
+from lanewise.trace.watch.calls import callee, looked_through
 from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.functions import HOOKS, has_hooks, inherited
 from lanewise.trace.watch.kinds import are_identical, example
-from lanewise.trace.watch.libraries import CONTAINERS, FROZEN_DICTS, is_users, is_users_class
+from lanewise.trace.watch.libraries import CONTAINERS, FROZEN_DICTS, is_plain_object, is_users, is_users_class
 from lanewise.trace.watch.lookups import lookup
 from lanewise.trace.watch.objects import contents, current, is_tensor, iterable, pairs, use, value
 from lanewise.trace.watch.reader import effect, reader
@@ -29,6 +29,10 @@ F = TypeVar("F", bound=Function)
 Operands: TypeAlias = tuple[Any, ...]
 
 SEQUENCE_FLAG = 1 << 5  # Py_TPFLAGS_SEQUENCE
+
+_SYMBOLS = "+ - * @ / // % ** << >> & | ^"
+_NAMES = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
+_OPERATORS = dict(zip(_SYMBOLS.split(), _NAMES.split(), strict=True))
 
 
 def hook(function: F) -> F:
@@ -202,6 +206,8 @@ def _on_operator(symbol: str, left: Any, right: Any) -> Operands:
     can_change = isinstance(left, CONTAINERS) and not isinstance(left, (tuple, frozenset, *FROZEN_DICTS))
     if symbol.endswith("=") and can_change:
         reader().require_own(left, f"`{symbol}` on a {type(left).__name__} that outlives the call")
+    if is_plain_object(left) and _has_operator(type(left), symbol):
+        return use(left), use(right)  # its own method does the rest
     moves = all(isinstance(each, (*CONTAINERS, int)) or is_users_class(type(each)) for each in (left, right))
     if moves or (symbol.endswith("=") and isinstance(left, CONTAINERS)):
         if is_users_class(type(left)) or is_users_class(type(right)):  # which may keep the other
@@ -211,6 +217,11 @@ def _on_operator(symbol: str, left: Any, right: Any) -> Operands:
             return use(left), use(right)
         return current(left), pairs(right) if symbol == "|=" and isinstance(left, dict) else current(right)
     return value(left), value(right)
+
+
+def _has_operator(kind: type, symbol: str) -> bool:
+    name, prefixes = _OPERATORS[symbol.removesuffix("=")], ("", "i") if symbol.endswith("=") else ("",)
+    return any(is_users(inherited(kind, f"__{prefix}{name}__")) for prefix in prefixes)
 
 
 @hook
@@ -259,7 +270,11 @@ def _on_returned(_: object, item: Any) -> Operands:
     active, frame = reader(), sys._getframe(2)
     if is_array(item) and active.is_outer(item) and (caller := frame.f_back) and not has_hooks(caller.f_code):
         is_lent = any(function.__code__ is frame.f_code for function in active.lent)
-        if is_lent and caller.f_globals is not attribute.__globals__:
+        if (
+            is_lent
+            and caller.f_globals is not attribute.__globals__
+            and caller.f_code is not looked_through.__code__
+        ):
             active.captures.snapshot(active, item)
     return (item,)
 

@@ -74,6 +74,8 @@ MUTATORS |= _newer(heapq, "heappush_max heappop_max heapify_max heapreplace_max 
 MUTATORS |= _members(operator, "setitem delitem iconcat iadd isub imul ior iand ixor")
 
 COPIERS: set[Any] = {copy.copy, dataclasses.replace, *_newer(copy, "replace")}  # they move attributes
+DEEP_COPIERS: set[Any] = {copy.deepcopy, dataclasses.asdict, dataclasses.astuple}
+REDUCERS: set[Any] = {all, any, frozenset, max, min, set, sorted, sum}  # of what their first argument gives
 # They only move what their arguments hold, or show it to a function, and so needn't be given stand-ins.
 MOVERS: set[Any] = {list, tuple, dict, zip, enumerate, reversed, iter, next, map, filter, bool, slice}
 MOVERS |= {functools.partial, functools.wraps, functools.update_wrapper, staticmethod, classmethod, property}

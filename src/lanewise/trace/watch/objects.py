@@ -131,8 +131,8 @@ def value(item: Any) -> Any:
         return item if all(map(operator.is_, parts, item)) else type(item)(parts)
     if _is_named_tuple(item) and any(map(is_array, _parts(item))):
         return tuple.__new__(type(item), map(value, item))
-    if type(item) is type({}.values()) and any(map(is_array, item)):
-        return list(map(value, item))
+    if _is_other_series(item) and any(map(is_array, _parts(item))):
+        return list(map(value, _parts(item)))
     if type(item) is slice:
         _expose(item, set())
         return slice(*map(value, (item.start, item.stop, item.step)))
@@ -142,11 +142,26 @@ def value(item: Any) -> Any:
     return item
 
 
+def _is_other_series(item: object) -> bool:
+    """Code that computes with its items can take a list instead."""
+    kind = type(item)
+    is_list = isinstance(item, list) and kind is not list and not _has_own_operators(kind)
+    return is_list or kind in (deque, type({}.values()))
+
+
 def _is_named_tuple(item: object) -> bool:
     kind = type(item)
     if not isinstance(item, tuple) or not hasattr(kind, "_fields") or kind.__dictoffset__:
         return False
     return not any(is_users(inherited(kind, name)) for name in ("__getitem__", "__iter__", "__len__"))
+
+
+def _has_own_operators(kind: type) -> bool:
+    members = (pair for base in kind.__mro__ if is_users_class(base) for pair in vars(base).items())
+    return any(
+        name.startswith("__") and name not in ("__init__", "__call__", "__repr__") and is_users(each)
+        for name, each in members
+    )
 
 
 def is_tensor(item: object) -> bool:

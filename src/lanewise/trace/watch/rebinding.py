@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from types import MemberDescriptorType
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,10 @@ def can_rebind(item: object) -> bool:
 
 def set_attribute(item: Any, name: str, new: Any) -> None:
     setter = reader().read(type(item), getattr, "__setattr__")
-    (callee(setter) if is_users(setter) else set_plainly)(item, name, new)
+    if not is_users(setter):
+        reader().pin(setter)
+    is_plain = setter is object.__setattr__ or setter is SimpleNamespace.__setattr__
+    (set_plainly if is_plain else callee(setter))(item, name, new)
 
 
 def set_plainly(item: Any, name: str, new: Any) -> None:

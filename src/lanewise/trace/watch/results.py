@@ -21,8 +21,9 @@ from lanewise.trace.structure import Make, Operand, Result, Structure, view_of
 from lanewise.trace.table import Function, Traceable
 from lanewise.trace.views import geometry
 from lanewise.trace.watch.captures import is_array
-from lanewise.trace.watch.libraries import IMMUTABLE, PLAIN_BASES, is_plain_object, package_of
-from lanewise.trace.watch.objects import current, slots_of, use
+from lanewise.trace.watch.libraries import IMMUTABLE, is_plain_object, package_of
+from lanewise.trace.watch.mirrors import attributes_now, plain_base
+from lanewise.trace.watch.objects import current, use
 from lanewise.trace.watch.reader import reader
 
 _NUMBERS = ("decimal", "fractions")  # which nothing can change
@@ -165,7 +166,7 @@ class _Parts:
 
     def _node(self, item: Any) -> Operand:
         kind = type(item)
-        base: Any = next(each for each in kind.__mro__ if each in PLAIN_BASES)
+        base = plain_base(item)
         now = current(item) if isinstance(item, tuple | list | dict) else item
         if base is tuple:
             made = self._tuple(list(map(self.operand, tuple.__iter__(now))))
@@ -179,22 +180,9 @@ class _Parts:
             put = operator.setitem if kind is base else base.__setitem__
             for key, part in base.items(now):
                 self._make(put, made, self.operand(key, is_key=True), self.operand(part))
-        for name, part in self._attributes(item):
+        for name, part in attributes_now(item):
             self._make(object.__setattr__, made, Operand("value", name), self.operand(part))
         return made
-
-    def _attributes(self, item: Any) -> list[tuple[str, Any]]:
-        def read(name: str) -> Any:
-            if self._reader.is_outer(item):
-                return self._reader.read(item, object.__getattribute__, name)
-            try:
-                return object.__getattribute__(item, name)
-            except AttributeError:
-                return MISSING
-
-        slots = [(name, read(name)) for name in slots_of(type(item))]
-        own = read("__dict__") if type(item).__dictoffset__ else {}
-        return [pair for pair in (*slots, *current(own).items()) if pair[1] is not MISSING]
 
     def _tuple(self, operands: list[Operand]) -> Operand:
         if all(each.source == "value" for each in operands):
