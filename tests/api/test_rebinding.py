@@ -291,3 +291,38 @@ def test_attributes_that_are_entries_are_refused():
 
     with pytest.raises(lw.UnsupportedError, match="outlives the call"):
         lw.jit(function)(Entries(h=X))
+
+
+def in_a_loop(s, x):
+    for _ in range(x[0] % 5):
+        s.h = s.h + x
+        s.L[1] = s.L[0] - s.h
+        s.n += 1
+    return s.h, s.n
+
+
+def in_a_branch(s, x):
+    if x[0] > 0:
+        s.D["a"] = s.D["b"] + x
+    else:
+        s.rate = s.rate * 2
+    return sum(s.D.values()) * s.rate
+
+
+def before_a_return(s, x):
+    s.T = s.T[0] + x, 1.5
+    if x[0] > 0:
+        return x[0]
+    s.T = s.T[0] * 2, 2.5
+    return x[1]
+
+
+def through_entries(s, x):
+    for each in np.tile(x, 100):
+        for place, part in enumerate(s.L):
+            s.L[place] = (part + each) % 100
+
+
+@pytest.mark.parametrize("function", [in_a_loop, in_a_branch, before_a_return, through_entries])
+def test_binding_that_depends_on_the_data(function):
+    follows_python(function, state, calls=8, most_compiles=2)

@@ -24,7 +24,7 @@ from lanewise.trace.watch.lookups import LOOKUPS
 from lanewise.trace.watch.objects import is_tensor, use, value
 from lanewise.trace.watch.reader import effect, reader, unwatched
 
-_FIELD: Any = type(collections.namedtuple("Named", "field").field)
+_FIELD: Any = type(vars(collections.namedtuple("Named", "field"))["field"])
 
 
 def attribute(item: Any, name: str) -> Any:

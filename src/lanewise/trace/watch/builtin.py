@@ -190,7 +190,6 @@ def _getter(get: Callable[[Any, Any], Any]) -> Function:
 METHOD_REPLACEMENTS[operator.attrgetter, "__call__"] = _getter(
     lambda item, names: functools.reduce(attribute, names.split("."), item)
 )
-METHOD_REPLACEMENTS[operator.itemgetter, "__call__"] = _getter(lambda *pair: item_of(*pair))
 METHOD_REPLACEMENTS[dict, "setdefault"] = _setdefault
 METHOD_REPLACEMENTS[dict, "get"] = _get
 METHOD_REPLACEMENTS[dict, "update"] = _update
@@ -234,3 +233,6 @@ def item_of(container: Any, key: Any, /) -> Any:
     if looks_up := lookup(container, "__getitem__"):
         return looks_up(key)
     return current(container)[value(key)]
+
+
+METHOD_REPLACEMENTS[operator.itemgetter, "__call__"] = _getter(item_of)
