@@ -1,7 +1,6 @@
 """What `Kernel` and `Compiled` share: a call that moves from Python to native code when it repeats."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from lanewise.api.arguments import Arguments, Parameters
 from lanewise.api.byte_order import is_swapped
 from lanewise.api.families import Families
-from lanewise.api.raising import check
 from lanewise.api.specialisation import Specialisation
 from lanewise.runtime.forms import Default, Usage
 from lanewise.runtime.interrupts import keeping_interrupts
@@ -101,7 +99,7 @@ class WarmCallable:
         arguments: Arguments,
         examples: Sequence[Any],
     ) -> None:
-        from lanewise.runtime.entry import Duties, write_entry  # a first call needs neither
+        from lanewise.runtime.entry import Written, write_entry  # a first call needs neither
         from lanewise.runtime.warm import loaded
 
         function = self._function
@@ -118,11 +116,9 @@ class WarmCallable:
         signature = (self._signature, defaults) if has_defaults else None
         if member.traced.program.overlapping and member.traced.state.compiled_in:
             return  # only the slow call tells which arrays overlap
-        duties = Duties(
-            member.writes.written, member.writes.watched, partial(check, member.code, member.traced.raised)
-        )
+        written = Written(member.writes.written, member.writes.watched)
         entry = loaded(
-            write_entry(usage, member.patterns, member.traced, executor, duties, examples, signature)
+            write_entry(usage, member.patterns, member.traced, executor, written, examples, signature)
         )
 
         def is_stale(item: "tuple[tuple[Specialisation, Usage], Loaded]") -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 from lanewise.api.arguments import Spelling
 from lanewise.api.byte_order import original, require_bytes_unseen
 from lanewise.api.outputs import Outputs
-from lanewise.api.raising import raising
 from lanewise.api.stored import stored_code
 from lanewise.api.writes import Writes
 from lanewise.errors import ArgumentError, LanewiseWarning, UnsupportedError
@@ -97,7 +96,8 @@ class Specialisation:
 
                 self.code = code_of(self.build, self.traced.conditions)
             else:
-                self.code = stored_code(self.traced.program, target, choices, lambda: self.build)
+                code = stored_code(self.traced.program, target, choices, lambda: self.build)
+                self.code = replace(code, raised=self.traced.raised)
 
     @compiled_once
     def build(self) -> "AnyBuild":
@@ -144,7 +144,7 @@ class Specialisation:
             )
         call = Call(inputs, outputs.arrays, sizes, constants)
         writing = self.writes.reaching(captured.objects, inputs)
-        with raising(self.traced.raised), writing, keeping_interrupts():  # a GPU's buffers have finalisers
+        with writing, keeping_interrupts():  # a GPU's buffers have finalisers
             executor.run(call)
         return outputs.deliver(call.handed, list(map(original, captured.objects)))
 

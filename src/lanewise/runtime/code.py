@@ -13,6 +13,7 @@ from lanewise.ir.loops import OUT_OF_MEMORY, Module
 from lanewise.runtime import llvm
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.memory import Array
+from lanewise.runtime.raising import copied
 from lanewise.runtime.reads import Part, Reads
 from lanewise.targets import Target, llvm_machine
 
@@ -29,6 +30,7 @@ class Code:
     packing_key: Hashable = field(default_factory=object)  # equal where `prepare` writes the same bytes
     packing_reads: Reads | None = None  # for a module whose statements are gone
     packing_parts: Sequence[Part] = ()  # if `prepare` can leave some out
+    raised: Mapping[str, Exception] = field(default_factory=dict, compare=False)  # the user's own, by message
 
     @llvm.compiled_once
     def binary(self) -> bytes:
@@ -56,7 +58,8 @@ class Code:
         if status == OUT_OF_MEMORY:
             raise OutOfMemoryError("There isn't enough memory for the kernel's temporaries.")
         if status:
-            raise failure(self.module.failures[status - 1])
+            message = self.module.failures[status - 1]
+            raise copied(self.raised[message]) if message in self.raised else failure(message)
 
 
 @frozen

@@ -32,12 +32,11 @@ class Entry:
     referents: Sequence[object]
 
 
-class Duties(NamedTuple):
-    """Arrays are given by their places in the state."""
+class Written(NamedTuple):
+    """Arrays, by their places in the state."""
 
-    written: Sequence[int]
-    watched: Sequence[int]  # what those might overlap, themselves included
-    check: Callable[[int], None]  # raises what a status stands for
+    places: Sequence[int]
+    watched: Sequence[int]  # what they might overlap, themselves included
 
 
 def write_entry(
@@ -45,7 +44,7 @@ def write_entry(
     patterns: Sequence[Pattern],
     traced: Traced,
     executor: NativeExecutor,
-    duties: Duties,
+    writes: Written,
     examples: Sequence[Any],
     signature: tuple[State, Sequence[Any]] | None,
 ) -> Entry:
@@ -55,15 +54,15 @@ def write_entry(
     arguments = writer.guard_arguments(patterns)
     if signature:
         writer.guard_state(*signature, ())
-    objects = writer.guard_state(traced.state, examples, arguments, {*structure.places, *duties.watched})
+    objects = writer.guard_state(traced.state, examples, arguments, {*structure.places, *writes.watched})
     for size, place in traced.state.sizes:
         writer.bind(size, writer.read_int(objects[place]))
     for condition in traced.conditions:
         writer.require_condition(condition)
-    if duties.written:
-        writer.guard_writes(duties, objects, examples, overlapping=traced.program.overlapping)
+    if writes.places:
+        writer.guard_writes(writes, objects, examples, overlapping=traced.program.overlapping)
     writer.take_captured([(objects[place], type(examples[place])) for place in traced.state.inputs])
-    writer.give(structure, writer.run(traced, duties.check), objects)
+    writer.give(structure, writer.run(traced), objects)
     ir = writer.function("ptr @attempt(ptr %arguments, i64 %positional, ptr %keywords)")
     return Entry(ir, [executor, *writer.referents])
 
@@ -125,10 +124,10 @@ class _EntryWriter(StateWriter):
         self.arrays.append(array)
 
     def guard_writes(
-        self, duties: Duties, objects: Sequence[str], examples: Sequence[Any], *, overlapping: bool
+        self, writes: Written, objects: Sequence[str], examples: Sequence[Any], *, overlapping: bool
     ) -> None:
-        written = set(duties.written)
-        places = [place for place in duties.watched if isinstance(examples[place], np.ndarray)]
+        written = set(writes.places)
+        places = [place for place in writes.watched if isinstance(examples[place], np.ndarray)]
         if not written <= set(places):  # a constant, which the slow call refuses
             self.refuse()
         places.sort(key=lambda place: address_of(examples[place]))
@@ -181,7 +180,7 @@ class _EntryWriter(StateWriter):
         self.require(f"icmp ne ptr {packed}, null")
         return [self.load("ptr", array, DATA) for array in self.items(packed, count)]
 
-    def run(self, traced: Traced, check: Callable[[int], None]) -> list[str]:
+    def run(self, traced: Traced) -> list[str]:
         """Gives the results as the function would have them."""
         results = traced.structure.results
         shapes = [[] if each.is_sized_by_data else list(map(self.evaluate, each.shape)) for each in results]
@@ -206,7 +205,7 @@ class _EntryWriter(StateWriter):
             )
             arrays[number] = self.own(array, otherwise="miss")
         outputs = [descriptors.get(n) or self.load("ptr", arrays[n], DATA) for n in range(len(results))]
-        self.execute([*self.inputs, *outputs, *packed], check)
+        self.execute([*self.inputs, *outputs, *packed])
         arrays |= self.take_over(results, descriptors)
 
         for number, out in enumerate(outs):
@@ -215,7 +214,7 @@ class _EntryWriter(StateWriter):
         rest = range(len(outs), len(results))
         return [*outs, *(self.delivered(arrays[number], results[number]) for number in rest)]
 
-    def execute(self, pointers: Sequence[str], check: Callable[[int], None]) -> None:
+    def execute(self, pointers: Sequence[str]) -> None:
         """Once the kernel has started, no other code may get the call: it may have written."""
         buffers = self.on_stack([f"ptr {pointer}" for pointer in pointers])
         sizes = self.on_stack([f"i64 {self.sizes[size]}" for size in self.executor.code.module.sizes])
@@ -225,7 +224,11 @@ class _EntryWriter(StateWriter):
         with self.unless(f"icmp eq i32 {status}, 0"):
             self.require(f"icmp ne i32 {status}, {TOO_LONG}")  # which it finds before it starts
             self.require(f"icmp eq ptr {self.call('ptr', 'PyErr_Occurred')}, null", "fail")
-            operands = f"ptr {self.reference(check)}", f"ptr {self.address(_ONE_INT)}", f"i32 {status}"
+            operands = (
+                f"ptr {self.reference(self.executor.code.check)}",
+                f"ptr {self.address(_ONE_INT)}",
+                f"i32 {status}",
+            )
             self.call("ptr", "PyObject_CallFunction", *operands, fixed=2)
             self.refuse("fail")
 
