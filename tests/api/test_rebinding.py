@@ -309,6 +309,10 @@ def in_a_branch(s, x):
     return sum(s.D.values()) * s.rate
 
 
+def by_the_data(s, x):
+    s.n += int(x[0])
+
+
 def before_a_return(s, x):
     s.T = s.T[0] + x, 1.5
     if x[0] > 0:
@@ -323,6 +327,6 @@ def through_entries(s, x):
             s.L[place] = (part + each) % 100
 
 
-@pytest.mark.parametrize("function", [in_a_loop, in_a_branch, before_a_return, through_entries])
+@pytest.mark.parametrize("function", [in_a_loop, in_a_branch, by_the_data, before_a_return, through_entries])
 def test_binding_that_depends_on_the_data(function):
     follows_python(function, state, calls=8, most_compiles=2)

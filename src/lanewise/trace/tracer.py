@@ -44,7 +44,7 @@ from lanewise.trace.table import Function, constants_of
 from lanewise.trace.value import as_tensor, make_tensor
 from lanewise.trace.watch import builtin, diagnostics, instructions, iteration  # noqa: F401  (likewise)
 from lanewise.trace.watch.calls import callee
-from lanewise.trace.watch.captures import Captures, Watch
+from lanewise.trace.watch.captures import Captures, Watch, refusals
 from lanewise.trace.watch.reader import READER, Reader, reader
 from lanewise.trace.watch.results import taken_apart
 
@@ -92,23 +92,35 @@ def trace(
         finally:
             watching.take_hooks_back()
             needed.extend(captures.needed(state))
+            doubtful.extend(captures.doubtful(state))
             is_firm = all(each.is_firm for each in captures.inputs.values() if each.path in lessons.written)
 
+    general: Traced | None = None  # from before what was doubtful was compiled in
     while True:  # Code may need the contents of what it could otherwise take at each call.
         suspects: list[Hashable] = []
         needed: list[Hashable] = []
+        doubtful: list[Hashable] = []
         try:
             traced = follow(run, hints, fixed)
             if not needed:
-                return traced
+                if general and _refused(general) <= _refused(traced):
+                    return general  # it would compile for each value, and gain nothing
+                if not doubtful:
+                    return traced
+                general, needed = traced, doubtful
         except DivergenceError as error:
             if lessons.size_branches or not branches:
                 raise UnsupportedError(*error.args) from None
             lessons.size_branches = True
         except Exception as error:
+            needed += doubtful
             if not needed and not suspects and not (type(error) is UnsupportedError and lessons.relent()):
                 raise
         compiled_in.update(needed or suspects)
+
+
+def _refused(traced: Traced) -> set[str]:
+    return {check.message for check in refusals(traced.program.checks)}
 
 
 def _only_loads(program: Program) -> bool:

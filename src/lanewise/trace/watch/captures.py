@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.failures import failure
 from lanewise.ir.index import Size
+from lanewise.ir.steps import Check
 from lanewise.ir.types import COMPLEX_TYPES, ELEMENT_TYPES, DType
 from lanewise.trace.array import READ_ONLY, Array, buffers_read
 from lanewise.trace.assumptions import sizes_in
@@ -101,6 +102,11 @@ def has_own_meaning(kind: type) -> bool:
     return any(_MEANINGFUL.intersection(vars(base)) for base in bases)
 
 
+def refusals(checks: Iterable[Check]) -> list[Check]:
+    """Those that stop a call which Python would finish."""
+    return [check for check in checks if type(failure(check.message)) is UnsupportedError]
+
+
 def require_plain(array: object) -> None:
     if isinstance(array, np.ndarray) and has_own_meaning(type(array)):
         raise unsupported(
@@ -129,17 +135,19 @@ class Captures:
         return small or ([] if state.wanted else [each.path for each in loose])
 
     def needed(self, state: Recording) -> list[Hashable]:
-        """The paths of what the kernel has to know after all, or might be refused for at some call."""
-        refusals = [
-            check.failed for check in state.checks if type(failure(check.message)) is UnsupportedError
-        ]
-        loose = {buffer for buffer, each in self.inputs.items() if not each.is_firm}
-        scalars = (buffer for buffer in buffers_read(refusals) if buffer in loose)
-        buffers = [buffer for buffer in scalars if not self.inputs[buffer].is_large]
-        if all(buffer.data is not None or buffer in loose for buffer in state.wanted):
-            buffers += [buffer for buffer in state.wanted if buffer in loose]
-        fixed = (size for size in self.ints if refusals or state.sizes.simplify(size.index).value is not None)
-        return [*(self.inputs[buffer].path for buffer in buffers), *(self._int_paths[size] for size in fixed)]
+        """The paths of what the kernel has to know after all."""
+        loose = {buffer: each.path for buffer, each in self.inputs.items() if not each.is_firm}
+        can_know = all(buffer.data is not None or buffer in loose for buffer in state.wanted)
+        fixed = (size for size in self.ints if state.sizes.simplify(size.index).value is not None)
+        arrays = (loose[buffer] for buffer in state.wanted if can_know and buffer in loose)
+        return [*arrays, *(self._int_paths[size] for size in fixed)]
+
+    def doubtful(self, state: Recording) -> list[Hashable]:
+        """The paths of what some call might be refused for, unless it is compiled in."""
+        failed = [check.failed for check in refusals(state.checks)]
+        read = (self.inputs[buffer] for buffer in buffers_read(failed) if buffer in self.inputs)
+        small = (each.path for each in read if not each.is_firm and not each.is_large)
+        return [*small, *self._int_paths.values()] if failed else []
 
     def stand(self, place: int, stand_in: Any) -> Any:
         self.places[id(stand_in)] = place
