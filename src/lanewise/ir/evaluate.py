@@ -61,7 +61,8 @@ def evaluate(program: Program, inputs: Sequence[Any], sizes: Mapping[Size, int])
                 run.compute(item)
             elif label := run.step(item):
                 for skipped in order[place : places[label]]:
-                    run.computed.pop(skipped, None)  # type: ignore[call-overload]
+                    if isinstance(skipped, Tensor):
+                        run.computed.pop(skipped, None)
                 place = places[label]
         return [np.array(run[tensor], order="C") for tensor in program.results]
 
@@ -175,14 +176,11 @@ class _Run(State[Values]):
                 )
             case Update(target, value):
                 self._store(target, value)
-            case Bind(sizes, values):
-                self.sizes |= {size: int(self[value]) for size, value in zip(sizes, values, strict=True)}
-                for size in sizes:
-                    low, high = (
-                        self.sizes[size] if end is None else end.evaluate(self.sizes)
-                        for end in (size.low, size.high)
-                    )
-                    assert low <= self.sizes[size] <= high, f"{size.name} is outside its bounds"
+            case Bind(bound, values):
+                self.sizes |= {local: int(self[value]) for local, value in zip(bound, values, strict=True)}
+                for local in bound:
+                    assert local.low is None or local.low.evaluate(self.sizes) <= self.sizes[local]
+                    assert local.high is None or local.high.evaluate(self.sizes) >= self.sizes[local]
             case Jump(label, when) if when is None or self[when]:
                 return label
         return None

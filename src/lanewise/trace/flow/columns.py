@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ ITEM = "an item of a list whose length changes while the kernel runs"
 
 
 class Length(NamedTuple):
-    count: Index
+    items: Index
     rows: tuple[Index, ...]  # for each column, how many its arrays have together
 
 
@@ -139,7 +140,7 @@ class Numbers(Column):
         if not tests and common != float64:
             sizes().require(count - 1, ">=", problem, UnsupportedError)
         widest = [test for test, kind in zip(tests, self.scalars.kinds, strict=False) if kind.dtype == common]
-        for test in [functools.reduce(np.logical_or, widest)] if widest else tests:
+        for test in [functools.reduce(operator.or_, widest)] if widest else tests:
             lacks = ~test.any().value.at(())
             check_not(
                 lacks & (position(count) > 0) if common == float64 else lacks, problem, UnsupportedError

@@ -6,13 +6,15 @@ import gc
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import GeneratorType
-from typing import Any, NamedTuple
+from typing import Any
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import unravel
 from lanewise.ir.failures import DomainError
 from lanewise.ir.index import ONE, ZERO, Index, as_index, ceil_div, greatest, least, locals_in, product
+from lanewise.ir.node import node
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LARGEST_INDEX, LONGEST_AXIS, USUAL_INT
 from lanewise.trace.flow.lists import Growing
@@ -21,11 +23,11 @@ from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import from_index, is_negative, to_index
 from lanewise.trace.source import unsupported
 from lanewise.trace.table import Traceable
+from lanewise.trace.watch.libraries import DICT_VIEWS
 
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 
-
-class Items(NamedTuple):
+@node
+class Items:
     count: Index  # which may be negative, if there are none
     at: Callable[[Index], Any]
     sources: tuple[Any, ...] = ()  # what the items come from
@@ -107,7 +109,7 @@ class Drawn(Cursor):
 def _sources(iterable: Any) -> Iterator[Any]:
     if isinstance(iterable, GeneratorType):
         parts = list(iterable.gi_frame.f_locals.values()) if iterable.gi_frame else []
-    elif type(iterable) is tuple or isinstance(iterable, _VIEWS):
+    elif type(iterable) is tuple or isinstance(iterable, DICT_VIEWS):
         parts = list(iterable)
     elif isinstance(iterable, Cursor):
         parts = list(iterable.sources)
@@ -178,12 +180,12 @@ def new_range(*ends: Any) -> Any:
 
 def new_enumerate(iterable: Any, start: Any = 0) -> Counted:
     items = _fixed(iterable)
-    return Counted(items._replace(at=lambda at: (from_index(at) + start, items.at(at))))
+    return Counted(replace(items, at=lambda at: (from_index(at) + start, items.at(at))))
 
 
 def new_reversed(iterable: Any) -> Counted:
     items = _fixed(iterable)
-    return Counted(items._replace(at=lambda at: items.at(items.count - 1 - at)))
+    return Counted(replace(items, at=lambda at: items.at(items.count - 1 - at)))
 
 
 def new_zip(*iterables: Any, strict: bool = False) -> Counted:

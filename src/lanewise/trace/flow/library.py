@@ -81,7 +81,7 @@ def steered(function: F) -> F:
 
 def bounded(value: Any, low: Any, high: Any) -> Any:
     """An int that is promised to lie in `low` to `high`, so that using it as an index costs no check."""
-    ends = [None if end is None else to_index(end) for end in (low, high)]
+    ends = (None if low is None else to_index(low)), (None if high is None else to_index(high))
     if (data := from_data(value)) is not None:
         return from_index(bind(data.cast(np.dtype(np.int64)), *ends))
     index = to_index(value)

@@ -28,7 +28,12 @@ from lanewise.trace.source import unsupported, user_line
 from lanewise.trace.table import Function, Traceable, call
 from lanewise.trace.value import of_scalar
 
-_FIX = "Make an array of it first, with np.array or np.stack."
+
+def _misuse() -> UnsupportedError:
+    return unsupported(
+        "This use of a list whose length changes while the kernel runs",
+        "Make an array of it first, with np.array or np.stack.",
+    )
 
 
 def parts_of(item: Any) -> Sequence[Any]:
@@ -44,7 +49,7 @@ class Storage:
 
     def __init__(self, key: Hashable, samples: Sequence[Any], first_local: int) -> None:
         """Locals from `first_local` on may differ from item to item."""
-        self.kind = type(samples[0]) if isinstance(samples[0], tuple | list) else None
+        self.kind: Any = type(samples[0]) if isinstance(samples[0], tuple | list) else None
         self.columns: list[Column] = []
         for number, parts in enumerate(zip(*map(parts_of, samples), strict=False)):
             kinds = [kind for part in parts for kind in kinds_of(part)]
@@ -90,7 +95,7 @@ class Prefix(Traceable):
         self.storage, self.extent = storage, extent
 
     def constant(self, use: str, fix: str) -> Any:
-        raise unsupported("This use of a list whose length changes while the kernel runs", _FIX)
+        raise _misuse()
 
 
 def is_growing(item: object) -> bool:
@@ -144,38 +149,38 @@ class Growing(Traceable):
 
     @property
     def count(self) -> Index:
-        return self.extent.count
+        return self.extent.items
 
     @property
     def length(self) -> Any:
-        return from_index(self.extent.count)
+        return from_index(self.extent.items)
 
     def constant(self, use: str, fix: str) -> Any:
-        return self.holder[0].constant(use, fix)
+        raise _misuse()
 
     def operate(self, ufunc: Function, *operands: Any) -> Any:
         if any(isinstance(operand, Array) for operand in operands):
             return call(ufunc, *operands)
-        return self.constant("", "")
+        raise _misuse()
 
     def update(self, ufunc: Function, other: Any) -> Any:
         if ufunc is not np.add or type(other) not in (list, tuple):
-            return self.constant("", "")
+            raise _misuse()
         self.holder += other
         return self.holder
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.constant("", ""))
+        raise _misuse()
 
     def __bool__(self) -> bool:
         return bool(self.length)
 
     def __len__(self) -> int:
-        return len(self.constant("", ""))
+        raise _misuse()
 
     def _position(self, key: Any) -> Index:
         if isinstance(key, slice):
-            self.constant("", "")
+            raise _misuse()
         count, value = self.count, from_data(key)
         if value is not None:
             return checked_position(value, count)
@@ -210,7 +215,7 @@ class Growing(Traceable):
     def pop(self, key: Any = -1) -> Any:
         if type(key) is not int or key != -1:
             raise unsupported("Popping another item than the last of a list that changes", "Keep an index.")
-        item, count = self[-1], self.extent.count - 1
+        item, count = self[-1], self.extent.items - 1
         self._cut(Length(count, tuple(column.rows_before(count) for column in self.storage.columns)))
         return item
 
@@ -221,7 +226,9 @@ class Growing(Traceable):
         self.holder.extend(items)
 
     def method(self, name: str) -> Any:
-        return getattr(self, name) if name in ("append", "extend", "pop", "clear") else self.constant("", "")
+        if name not in ("append", "extend", "pop", "clear"):
+            raise _misuse()
+        return getattr(self, name)
 
     def clear(self) -> None:
         self._cut(self.storage.empty)
@@ -252,10 +259,10 @@ class Growing(Traceable):
         if is_first and function is len:
             return self.length
         if is_first and function in _JOINERS:
-            sizes().require(self.extent.count - 1, ">=", "There is no array to join.", DomainError)
+            sizes().require(self.extent.items - 1, ">=", "There is no array to join.", DomainError)
             return self._joined(function, *arguments[1:], **keywords)
         if getattr(function, "__module__", None) == "builtins" or (function is operator.getitem and is_first):
-            self.constant("", "")
+            raise _misuse()
         dtype = None
         if is_first and function in (np.array, np.asarray):
             given = arguments[1] if len(arguments) > 1 else keywords.get("dtype")
@@ -286,7 +293,7 @@ class Growing(Traceable):
         axis = np.lib.array_utils.normalize_axis_index(axis, ndim)
         if axis == 0 and isinstance(column, Arrays) and self.storage.kind is None:
             self.storage.mark.require_current()
-            return column.joined(self.extent.count, self.extent.rows[0]).copy()
+            return column.joined(self.extent.items, self.extent.rows[0]).copy()
         array = call(np.moveaxis, self.as_array(), 0, axis)
         shape = array.shape
         return array.copy().reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])

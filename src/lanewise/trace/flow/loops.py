@@ -71,7 +71,7 @@ class _Loop:
             return self._unrolled(paths, None) or []
         driver.activate(paths[0])
         driver.point_at(self.loop.header)
-        remaining = self.cursor and self.cursor.remaining
+        remaining = self.cursor.remaining if self.cursor else None
         count = None if remaining is None else remaining.value
         key, undo = (self.site, count), driver.checkpoint()
         if key not in choices and (self.cursor is None or count is not None):

@@ -215,10 +215,9 @@ class Paths:
 
     def divergence(self, first: Path, other: Path, doing: str) -> UnsupportedError:
         address: tuple[Hashable, ...] = ()
+        one, another = self._states([first, other])
         try:
-            Comparer(
-                *self._states([first, other]), self.site(first.point), looping=False, forced=True
-            ).needs()  # type: ignore[call-arg]
+            Comparer(one, another, self.site(first.point), looping=False, forced=True).needs()
         except MismatchError as error:
             address = error.address
         return self.unlike(address, doing)

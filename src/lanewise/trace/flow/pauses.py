@@ -171,7 +171,8 @@ class Pausable:
             for slot in reversed(range(self.stack, self.stack + self.graph.depths[point])):
                 new.add(point, new_op("STORE_FAST", self._spares[slot]))
             for slot in self.cells:
-                taken = new_op(opcodes.TAKE_CELL, self._moved(slot))
+                is_free = slot >= self.stack - len(code.co_freevars)  # and so must never be empty
+                taken = new_op(opcodes.LOAD_CELL if is_free else opcodes.TAKE_CELL, self._moved(slot))
                 new.add(point, taken, new_op("STORE_FAST", self._spares[slot]))
             new.add(point, leave, constant((point, at_test)), SUBSCRIPT, new_op("RETURN_VALUE"))
         new.label("end")

@@ -86,7 +86,7 @@ class State:
     def outline(self) -> Hashable:
         """Equal for states whose types are."""
 
-        def of(entry: Entry) -> Hashable:
+        def of(entry: Entry) -> Any:
             item = entry.item
             own = kinds_of(item) or ((item.dtype, item.ndim) if isinstance(item, Array) else type(item))
             return own, *map(of, entry.parts)
@@ -120,7 +120,7 @@ def _held(member: Any, item: object) -> Any:
         return MISSING
 
 
-def _opened(item: Any) -> tuple[Hashable, Sequence[Any]] | None:
+def _opened(item: Any) -> tuple[Any, Sequence[Any]] | None:
     kind = type(item)
     own = [object.__getattribute__(item, "__dict__")] if is_users_class(kind) and kind.__dictoffset__ else []
     match item:
@@ -177,14 +177,14 @@ def closed(entry: Entry, parts: list[Any]) -> Any:
             deque.clear(item)
             deque.extend(item, parts[:length])
         case dict(), (_, _Keys(keys=keys)):
-            base = next(
+            base: Any = next(
                 each
                 for each in type(item).__mro__
                 if not is_users_class(each) and "__setitem__" in vars(each)
             )
-            base.clear(item)  # type: ignore[attr-defined]
+            base.clear(item)
             for key, part in zip(keys, parts, strict=False):
-                base.__setitem__(item, key, part)  # type: ignore[attr-defined]
+                base.__setitem__(item, key, part)
         case set() | bytearray(), (_, _Keys(keys=keys)):
             (set if isinstance(item, set) else bytearray).__init__(item, keys)  # type: ignore[arg-type]
         case CellType(), _:

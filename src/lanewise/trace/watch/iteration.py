@@ -41,6 +41,10 @@ def _ndindex(*shape: Any) -> Any:
     return _product(*map(cursors.new_range, sizes))
 
 
+def _bool(item: Any = False, /) -> Any:
+    return truth(contents(item)) if is_steering() else bool(contents(item))
+
+
 def _folding(function: Function) -> Function:
     def fold(*arguments: Any, **keywords: Any) -> Any:
         items = iterable(arguments[0]) if len(arguments) in (1, 1 + (function is sum)) else None
@@ -55,7 +59,7 @@ def _folding(function: Function) -> Function:
 
 REPLACEMENTS |= {function: _folding(function) for function in FOLDS}
 REPLACEMENTS |= {
-    bool: lambda item=False: truth(contents(item)) if is_steering() else bool(contents(item)),
+    bool: _bool,
     range: lambda *ends: cursors.new_range(*map(value, ends)),
     enumerate: _counted_if_it_can_be(enumerate, cursors.new_enumerate),
     reversed: _counted_if_it_can_be(reversed, cursors.new_reversed),
