@@ -7,6 +7,7 @@ from tracing import assert_like_numpy
 
 import lanewise as lw
 from lanewise.agreement import Reference, disagreement
+from lanewise.trace.table import FUNCTIONS
 from lanewise.trace.ufuncs import UFUNCS, WITH_TWO_RESULTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::lanewise.LanewiseWarning")
@@ -31,7 +32,7 @@ def assert_compiles_like_numpy(kernel, *values, target="native"):
 
 def test_every_numeric_ufunc_is_traced():
     every = {each for each in vars(np).values() if isinstance(each, np.ufunc) and not each.signature}
-    assert every - {*UFUNCS, *WITH_TWO_RESULTS} == {np.isnat, np.gcd, np.lcm}
+    assert every - set(FUNCTIONS) == {np.isnat}
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, np.int8, np.uint64, bool])

@@ -28,7 +28,7 @@ from lanewise.trace.patches import Patched
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Integer, from_index
 from lanewise.trace.source import located, unsupported
-from lanewise.trace.table import COMPUTE_OUTSIDE, Function, Traceable, call
+from lanewise.trace.table import COMPUTE_OUTSIDE, FUNCTIONS, Function, Traceable, call
 from lanewise.trace.value import Shape, Value, as_tensor
 
 READ_ONLY = "a read-only array"
@@ -45,6 +45,22 @@ class View:
     write: Callable[[Value, Value], Value] | None = None  # None if NumPy makes the view read-only
     certain: bool = True  # False if NumPy may copy instead, depending on strides
     moves: bool = False  # where it lies is known only while the kernel runs
+
+
+def _chained(first: View, second: View) -> View:
+    """`second` of `first`, as one view."""
+
+    def write(parent: Value, value: Value) -> Value:
+        assert first.write and second.write
+        return first.write(parent, second.write(first.read(parent), value))
+
+    return View(
+        first.parent,
+        lambda value: second.read(first.read(value)),
+        write if first.write and second.write else None,
+        first.certain and second.certain,
+        first.moves or second.moves,
+    )
 
 
 def _method(function: Function) -> Callable[..., Any]:
@@ -102,6 +118,10 @@ class Array(Traceable):
         self.permuted = permuted and value.ndim > 1  # NumPy may not lay its axes out in C order
         self.strided = strided  # there may be gaps between its elements
         self._origin = origin
+        self._views: list[Array] = []
+        self._partings = recording().partings
+        if origin:
+            origin.parent._views.append(self)
         self.owner: Array = origin.parent.owner if origin else self
         self._basis = self.owner.contents.value  # which a view's contents follow from
 
@@ -373,12 +393,35 @@ class Array(Traceable):
             raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
         member = getattr(np.ndarray, name)
         if not callable(member):
+            if member in FUNCTIONS:
+                return FUNCTIONS[member](self)
             raise unsupported(f"ndarray.{name}", COMPUTE_OUTSIDE)
         return functools.partial(call, member, self)
 
+    def _become(self, reshaped: Array) -> None:
+        """For `a.shape = ...`. Paths and turns of a loop share this object, so none may have parted since."""
+        step, old = reshaped._origin, self._current()
+        assert step and step.write
+        if self._partings != recording().partings or not step.certain or self.twins:
+            what = (
+                "Assigning to the shape of an array that may have gaps, or is from before a loop or a branch,"
+            )
+            raise unsupported(what, "Write a = a.reshape(...).")
+        if self._origin is None and (self.key is not None or self.frozen):
+            raise unsupported("Assigning to the shape of the caller's array", "Write a = a.reshape(...).")
+        back, views = functools.partial(step.write, old), self._views[:-1]
+        for array in views:
+            assert array._origin
+            array._origin = _chained(View(self, back, lambda _, value: step.read(value)), array._origin)
+        if self._origin:
+            self._origin = _chained(self._origin, step)
+        self.contents, self._views = self.contents._replace(value=reshaped.contents.value), views
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("real", "imag") and not self.scalar:
+        if name in ("real", "imag", "flat") and not self.scalar:
             getattr(self, name)[...] = value
+        elif name == "shape" and not self.scalar:
+            self._become(self.reshape(value))
         elif name in _NUMPY_ATTRIBUTES:
             raise unsupported(f"Assigning to ndarray.{name}", "Use .reshape, .view, or y[...] = values.")
         else:

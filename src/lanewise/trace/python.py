@@ -83,11 +83,6 @@ def _len(item: Any) -> Any:
     return item.length if isinstance(item, Array) else len(item)
 
 
-@implements(pow)
-def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
-    return base**exp if mod is None else in_python(pow, list(map(operator.index, (base, exp, mod))))
-
-
 NO_ERROR = 0.0 if sys.version_info >= (3, 12) else None  # where a sum starts
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Size
-from lanewise.ir.steps import Check, Step
+from lanewise.ir.steps import Check, Jump, Land, Step
 from lanewise.trace.assumptions import Assumptions, Known
 from lanewise.trace.lessons import Lessons
 from lanewise.trace.signature import Reinterpretation
@@ -31,6 +31,7 @@ class Recording:
     operations: int = 0
     patches: int = 0  # writes to a part of an array that isn't in memory
     effects: int = 0  # the steps that aren't checks
+    partings: int = 0  # the jumps, and the places that the trace may go back to
     turns: int = 0  # of loops that were unrolled
     rolls: dict[Hashable, bool] = field(
         default_factory=dict
@@ -57,6 +58,7 @@ class Recording:
             )
         self.steps.append(step)
         self.effects += 1
+        self.partings += isinstance(step, Jump | Land)
 
     @property
     def is_pure(self) -> bool:
@@ -64,6 +66,7 @@ class Recording:
 
     def checkpoint(self) -> Callable[[], None]:
         """Gives what takes back all that is recorded from here on."""
+        self.partings += 1
         steps, counts, take_back = (
             len(self.steps),
             (self.operations, self.patches, self.effects),

@@ -20,7 +20,7 @@ from lanewise.trace.operands import as_array, broadcast_value, is_usually_one
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import from_index, one_or_many, to_index, to_shape
 from lanewise.trace.source import located
-from lanewise.trace.table import implements
+from lanewise.trace.table import call, implements
 from lanewise.trace.value import Place, Shape, Value
 
 
@@ -91,6 +91,20 @@ def _ravel(a: Any, order: str = "C") -> Array:
     """Unlike `reshape`, it copies a vector that has gaps."""
     array = _transpose(a) if _is_column_major(order) else as_array(a)
     return _reshape_view(array, _reshape(array, array.size).extents, may_copy=array.strided)
+
+
+class _Flat(Array):
+    """`a.flat`, whose slices are copies."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return call(operator.getitem, self, key).copy()
+
+
+@implements(np.ndarray.flat)  # type: ignore[arg-type]
+def _flat(array: Array) -> Array:
+    flat = _reshape(array, -1)
+    object.__setattr__(flat, "__class__", _Flat)
+    return flat
 
 
 def flattened_if_no_axis(a: Any, axis: Any) -> tuple[Array, int]:

@@ -18,6 +18,7 @@ F = TypeVar("F", bound=Function)
 
 FUNCTIONS: dict[Function, Function] = {}
 FOR_COMPLEX: dict[Function, Function | None] = {}  # those that take complex operands; None if as they stand
+SUBSCRIPTED: dict[type, Function] = {}  # for the objects that make arrays of subscripts, such as np.mgrid
 
 COMPUTE_OUTSIDE = "Return its operands from the kernel, and do that step outside it."
 

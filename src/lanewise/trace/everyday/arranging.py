@@ -10,9 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lanewise.errors import BoundsError
 from lanewise.ir.expr import Expr, guard
-from lanewise.ir.index import ZERO, Index, greatest, product
+from lanewise.ir.index import ZERO, Index, greatest, locals_in, product
 from lanewise.trace.array import Array
-from lanewise.trace.everyday.library import along, defines, is_sequence, xp
+from lanewise.trace.everyday.library import along, defines, is_sequence
+from lanewise.trace.flow import bounded, xp
 from lanewise.trace.operands import as_array, broadcast_shapes
 from lanewise.trace.recording import sizes
 from lanewise.trace.records import rearrange
@@ -181,10 +182,12 @@ def _dsplit(ary: Any, indices_or_sections: Any) -> Any:
 def _place(key: Any, size: Index, beyond: int) -> Any:
     """A position that may count from the end, and may be `beyond` past the last element."""
     index = to_index(key)
-    index += size if is_negative(index) else 0
-    for margin in (index, size - 1 + beyond - index):
+    for margin in (index + size, size - 1 + beyond - index):
         sizes().require(margin, ">=", "An index is out of bounds for its axis.", BoundsError)
-    return from_index(index)
+    if not locals_in(index):
+        return from_index(index + size if is_negative(index) else index)
+    at, length = from_index(index), from_index(size)
+    return bounded(xp.where(at < 0, at + length, at), 0, length - 1 + beyond)
 
 
 @defines(np.delete)

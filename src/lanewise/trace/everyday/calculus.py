@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lanewise.ir.types import float64, is_float, is_integer
-from lanewise.trace.everyday.library import along, defines, holds_nan, lying_along, weak, xp
+from lanewise.trace.everyday.library import along, defines, holds_nan, lying_along, weak
+from lanewise.trace.flow import xp
 from lanewise.trace.operands import as_array, deliver, same_size, sample
 from lanewise.trace.recording import sizes
 from lanewise.trace.reductions import scan

@@ -9,7 +9,8 @@ import numpy as np
 from lanewise.ir.failures import DomainError
 from lanewise.ir.types import int64
 from lanewise.trace.checks import check_none
-from lanewise.trace.everyday.library import defines, unwrapped, weak, xp
+from lanewise.trace.everyday.library import defines, unwrapped, weak
+from lanewise.trace.flow import xp
 from lanewise.trace.operands import as_array, deliver, sample
 from lanewise.trace.scalars import Number, is_python_number
 from lanewise.trace.table import call, implements

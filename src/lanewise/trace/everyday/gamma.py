@@ -12,7 +12,7 @@ from lanewise.ir.failures import DomainError, RangeError
 from lanewise.mathlib.coefficients import LANCZOS_G, LANCZOS_P, LANCZOS_Q
 from lanewise.trace.arithmetic import hint_of
 from lanewise.trace.checks import check_none
-from lanewise.trace.everyday.library import xp
+from lanewise.trace.flow import xp
 from lanewise.trace.operands import as_array
 from lanewise.trace.python import to_float
 from lanewise.trace.scalars import Number

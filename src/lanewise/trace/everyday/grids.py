@@ -15,10 +15,11 @@ from lanewise.ir.types import is_integer
 from lanewise.trace.array import Array
 from lanewise.trace.checks import check_none
 from lanewise.trace.elements import checked_dtype, convert
-from lanewise.trace.everyday.library import defines, lying_along, weak, xp
+from lanewise.trace.everyday.library import defines, lying_along, weak
+from lanewise.trace.flow import xp
 from lanewise.trace.operands import as_array, sample
 from lanewise.trace.scalars import from_index, to_shape, to_size
-from lanewise.trace.table import Function, call, implements
+from lanewise.trace.table import SUBSCRIPTED, Function, call, implements
 from lanewise.trace.value import compute
 
 
@@ -174,10 +175,6 @@ def _joined(axis: int, rank: int, place: int, key: Any) -> Any:
 def _sliced(key: slice) -> Any:
     start, stop, step, count = _ends(key)
     return xp.arange(start, stop, step) if count is None else _linspace(start, stop, count)
-
-
-# NumPy's objects that make arrays of their subscripts.
-SUBSCRIPTED: dict[type, Function] = {}
 
 
 def _subscripted(name: str, definition: Function) -> None:

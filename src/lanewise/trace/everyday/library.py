@@ -11,18 +11,11 @@ import numpy as np
 from lanewise.errors import UnsupportedError
 from lanewise.ir.types import DType, is_float
 from lanewise.trace.array import Array
-from lanewise.trace.operands import as_array
+from lanewise.trace.operands import as_array, sample
+from lanewise.trace.python import to_int
 from lanewise.trace.recording import recording
 from lanewise.trace.scalars import is_python_number
-from lanewise.trace.table import FUNCTIONS, F, Function, call, constants_of
-
-
-class _Traced:
-    def __getattr__(self, name: str) -> Function:
-        return functools.partial(call, getattr(np, name))
-
-
-xp = _Traced()  # NumPy, traced even where no argument is a stand-in
+from lanewise.trace.table import FUNCTIONS, F, Function, constants_of
 
 
 def defines(*functions: Function) -> Callable[[F], F]:
@@ -52,6 +45,13 @@ def _defined(function: Function, definition: Function, /, *arguments: Any, **key
 def weak(item: Any) -> Any:
     """An array, unless it is a Python number, which takes the other operands' type."""
     return item if is_python_number(item) else as_array(item)
+
+
+def whole(item: Any) -> Any:
+    """As `operator.index`."""
+    if np.asarray(sample(item)).dtype.kind not in "biu":
+        raise TypeError("It takes integers.")
+    return to_int(item)
 
 
 def along(axis: int, key: Any) -> tuple[Any, ...]:

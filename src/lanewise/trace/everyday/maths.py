@@ -19,27 +19,23 @@ from lanewise.mathlib.floats import select
 from lanewise.trace import representation
 from lanewise.trace.arithmetic import all_of, hint_of, in_python, is_finite
 from lanewise.trace.array import Array
-from lanewise.trace.everyday.library import xp
-from lanewise.trace.operands import elementwise, sample
+from lanewise.trace.checks import check_none
+from lanewise.trace.everyday.library import whole
+from lanewise.trace.flow import bounded, steered, xp
+from lanewise.trace.operands import as_array, elementwise, sample
 from lanewise.trace.python import is_known, to_float, to_int
 from lanewise.trace.scalars import Integer, Number, NumpyInteger, forbid, is_python_number, python_type
 from lanewise.trace.table import FUNCTIONS, Function, call, constants_of, implements, is_traced
 from lanewise.trace.ufuncs import UFUNCS, Build
 
 EXACT_POWERS_OF_TEN = 22
+MOST_PARTS = 2100  # of an exact sum: each has a bit of its own, of those that a float64 can have
 
 
 def _built(build: Build, numbers: Sequence[Any], hint: Any = None, reach: float = math.inf) -> Number:
     kinds = [int64 if python_type(number) is not float else float64 for number in numbers]
     origins = (size for number in numbers if isinstance(number, Number) for size in number.origins)
     return Number(elementwise("math", build, numbers, kinds).value.at(()), hint, origins, reach)
-
-
-def _whole(item: Any) -> Any:
-    """As `operator.index`."""
-    if np.asarray(sample(item)).dtype.kind not in "biu":
-        raise TypeError("It takes integers.")
-    return to_int(item)
 
 
 def _forbid_outside(meaning: Function, fault: Any) -> None:
@@ -164,7 +160,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 
 @implements(math.ldexp)
 def _ldexp(x: Any, i: Any, /) -> Any:
-    number, count = to_float(x), call(max, call(min, _whole(i), 2**31), -(2**31))
+    number, count = to_float(x), call(max, call(min, whole(i), 2**31), -(2**31))
     result = _built(representation.ldexp, [number, count], hint_of(math.ldexp, [number, count]))
     _forbid_overflow(math.ldexp, result, number)
     return result
@@ -189,11 +185,11 @@ def _isqrt(n: Any, /) -> Any:
     if is_known(n):
         return in_python(math.isqrt, [operator.index(n)])
 
-    def root(whole: Expr) -> Expr:
-        rough = op("sqrt", whole.cast(float64)).cast(int64)  # at most 1 too large
-        return rough - (rough.cast(uint64) * rough.cast(uint64) > whole.cast(uint64)).cast(int64)
+    def root(square: Expr) -> Expr:
+        rough = op("sqrt", square.cast(float64)).cast(int64)  # at most 1 too large
+        return rough - (rough.cast(uint64) * rough.cast(uint64) > square.cast(uint64)).cast(int64)
 
-    number = _whole(n)
+    number = whole(n)
     _forbid_outside(math.isqrt, number < 0)
     return _built(root, [number], reach=2**32)
 
@@ -202,11 +198,71 @@ def _isqrt(n: Any, /) -> Any:
 def _factorial(n: Any, /) -> Any:
     if is_known(n):
         return in_python(math.factorial, [operator.index(n)])
-    number, table = _whole(n), [math.factorial(each) for each in range(21)]
+    number, table = whole(n), [math.factorial(each) for each in range(21)]
     _forbid_outside(math.factorial, number < 0)
     problem = "A factorial beyond 64 bits that depends on run-time values can't be compiled."
     forbid(number >= len(table), UnsupportedError, problem, "Multiply floats.")
     return to_int(xp.take(table, number, mode="clip"))
+
+
+@implements(math.fsum)
+def _fsum(seq: Any, /) -> Any:
+    terms = seq if isinstance(seq, Array) else xp.array([to_float(each) for each in seq], float64)
+    if terms.ndim != 1:
+        raise TypeError("It takes numbers.")
+    terms = terms.astype(float64)
+    is_usual = np.isfinite(terms)
+    special = xp.where(is_usual, 0.0, terms).sum()
+    check_none(
+        (terms == math.inf).any() & (terms == -math.inf).any(), "math.fsum has -inf + inf.", DomainError
+    )
+    return to_float(xp.where(is_usual.all(), _exact_sum(xp.where(is_usual, terms, 0.0)), special))
+
+
+@steered
+def _exact_sum(terms: Any) -> Any:
+    """Shewchuk's method: the sum so far is held as parts whose bits don't overlap, smallest first."""
+    parts, count = xp.empty(MOST_PARTS), 0
+    for x in terms:
+        kept = 0
+        for at in range(bounded(count, 0, MOST_PARTS - 1)):
+            x, error = _two_sum(x, parts[at])
+            parts[bounded(kept, 0, MOST_PARTS - 1)] = error
+            kept += int(error != 0)
+        check_none(~xp.isfinite(x), "math.fsum overflows.", RangeError)
+        parts[bounded(kept, 0, MOST_PARTS - 1)] = x
+        count = kept + int(x != 0)
+    total = error = xp.float64(0)
+    while count > 0 and error == 0:
+        count -= 1
+        total, error = _two_sum(total, parts[bounded(count, 0, MOST_PARTS - 1)])
+    if count > 0 and (error < 0) == (parts[bounded(count - 1, 0, MOST_PARTS - 1)] < 0):
+        beyond = total + 2 * error  # if the error is half a last place, what remains breaks the tie
+        total = beyond if beyond - total == 2 * error else total
+    return total
+
+
+def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    total, is_larger = a + b, abs(a) >= abs(b)
+    return total, xp.where(is_larger, b - (total - a), a - (total - b))[()]
+
+
+@implements(int.bit_count)
+def _bit_count(number: Any) -> Any:
+    return to_int(xp.bitwise_count(to_int(number)))
+
+
+@implements(int.bit_length)
+def _bit_length(number: Any) -> Any:
+    smeared = abs(as_array(to_int(number))).astype(uint64)
+    for step in range(6):
+        smeared |= smeared >> (1 << step)
+    return to_int(np.bitwise_count(smeared))
+
+
+@implements(float.is_integer)
+def _is_integer(number: Any) -> Any:
+    return _built(lambda x: op("eq", x - op("trunc", x), 0), [number])
 
 
 def _rounding(meaning: Function, ufunc: np.ufunc, item: Any, /) -> Any:
@@ -262,16 +318,16 @@ def _to_multiple(number: Any, step: int) -> Any:
 def _to_decimals(scale: float, x: Expr) -> Expr:
     """Python rounds the exact product. Where the float product is a tie, its error breaks that."""
 
-    def halves(whole: Any) -> tuple[Any, Any]:
-        spread = whole * (2.0**27 + 1)
-        high = spread - (spread - whole)
-        return high, whole - high
+    def halves(number: Any) -> tuple[Any, Any]:
+        spread = number * (2.0**27 + 1)
+        high = spread - (spread - number)
+        return high, number - high
 
     (a, b), (c, d), scaled = halves(x), halves(scale), x * scale
     error, nearest = a * c - scaled + a * d + b * c + b * d, op("rint", scaled)
     is_tie = op("eq", op("abs", scaled - nearest), 0.5) & op("ne", error, 0)
-    whole = select(is_tie, scaled + select(error > 0, 0.5, const(-0.5, float64)), nearest)
-    return select(op("abs", scaled) < 2.0**53, representation.copysign(whole / scale, x), x)
+    count = select(is_tie, scaled + select(error > 0, 0.5, const(-0.5, float64)), nearest)
+    return select(op("abs", scaled) < 2.0**53, representation.copysign(count / scale, x), x)
 
 
 @implements(np.ndarray.item)

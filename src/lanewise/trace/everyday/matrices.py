@@ -12,7 +12,8 @@ from lanewise.ir.expr import Expr, op, position
 from lanewise.ir.index import Index, greatest, least
 from lanewise.trace.array import Array
 from lanewise.trace.creation import ALWAYS_TRACED
-from lanewise.trace.everyday.library import defines, xp
+from lanewise.trace.everyday.library import defines
+from lanewise.trace.flow import xp
 from lanewise.trace.indexing import stored
 from lanewise.trace.operands import as_array, same_size
 from lanewise.trace.scalars import from_index, to_index, to_size

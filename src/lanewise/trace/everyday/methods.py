@@ -1,4 +1,4 @@
-"""A ufunc's `reduce`, `accumulate` and `outer`."""
+"""A ufunc's `reduce`, `accumulate`, `reduceat` and `outer`."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.types import is_float
+from lanewise.ir.types import int64, is_float
+from lanewise.trace.array import Array
+from lanewise.trace.checks import check_none
 from lanewise.trace.elements import unsigned
-from lanewise.trace.everyday.library import defines, unwrapped, xp
+from lanewise.trace.everyday.library import defines, unwrapped
+from lanewise.trace.flow import bounded, steered, xp
 from lanewise.trace.operands import as_array, deliver
 from lanewise.trace.reductions import FOLDS, Reduction, accumulator, fold, folded_type, scan
-from lanewise.trace.table import Function, call
-from lanewise.trace.ufuncs import UFUNCS, WITH_TWO_RESULTS
+from lanewise.trace.table import FOR_COMPLEX, Function, call
+from lanewise.trace.ufuncs import UFUNCS, WITH_TWO_RESULTS, mask_of
 
 _IGNORING_NAN: dict[np.ufunc, tuple[np.ufunc, float]] = {
     np.fmax: (np.maximum, -math.inf),
@@ -41,13 +44,57 @@ def _reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    if ufunc in FOLDS:
-        return fold(ufunc, array, axis, dtype, out, keepdims, initial, where)
     terms = as_array(array)
+    if _is_folded(ufunc, terms):
+        return fold(ufunc, terms, axis, dtype, out, keepdims, initial, where)
     terms = terms.astype(folded_type(ufunc, terms, dtype, out), copy=False)
-    how = _without_nan if ufunc in _IGNORING_NAN else _log_of_sum
+    how = _without_nan if ufunc in _IGNORING_NAN else _log_of_sum if ufunc in _LOGS_OF_SUMS else _in_order
+    how = _in_order if terms.is_complex else how
     result = how(ufunc, terms, Reduction(terms, axis, keepdims), initial, where)
     return deliver(result, out, "unsafe")
+
+
+def _is_folded(ufunc: np.ufunc, terms: Array) -> bool:
+    return ufunc in FOLDS and not (terms.is_complex and ufunc in (np.multiply, np.maximum, np.minimum))
+
+
+def _in_order(ufunc: np.ufunc, terms: Any, reduction: Reduction, initial: Any, where: Any) -> Any:
+    axes, shape = sorted(reduction.axes), terms.shape
+    ufunc.reduce(np.ones([1] * terms.ndim, terms.dtype), tuple(axes))  # not every ufunc takes several
+    kept = [size for axis, size in enumerate(shape) if axis not in axes]
+
+    def as_rows(array: Any) -> Any:
+        moved = xp.moveaxis(xp.broadcast_to(array, shape), axes, range(len(axes)))
+        return moved.reshape(math.prod(moved.shape[: len(axes)]), *kept)
+
+    rows, mask = as_rows(terms), mask_of(where)
+    if initial is None and ufunc.identity is None:
+        if mask is not None:
+            raise ValueError("With `where` it needs `initial` too.")
+        reduction.require_elements(ufunc.__name__)
+        total, rows = rows[0].copy(), rows[1:]
+    else:
+        total = unwrapped(xp.full(kept, ufunc.identity if initial is None else initial, terms.dtype))
+    total = _taken_in_turn(ufunc, total, rows, None if mask is None else as_rows(mask))
+    return xp.expand_dims(total, axes) if reduction.keepdims and axes else total
+
+
+@steered
+def _taken_in_turn(ufunc: np.ufunc, total: Any, rows: Any, masks: Any) -> Any:
+    for at in range(len(rows)):
+        after = call(ufunc, total, rows[at])
+        total = after if masks is None else unwrapped(xp.where(masks[at], after, total))
+    return total
+
+
+@steered
+def _kept_at_each_turn(ufunc: np.ufunc, rows: Any) -> Any:
+    totals = xp.empty(rows.shape, rows.dtype)
+    if len(rows) > 0:
+        totals[0] = total = rows[0].copy()
+        for at in range(1, len(rows)):
+            totals[at] = total = call(ufunc, total, rows[at])
+    return totals
 
 
 def _without_nan(ufunc: np.ufunc, terms: Any, reduction: Reduction, initial: Any, where: Any) -> Any:
@@ -82,9 +129,12 @@ def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, o
     terms = as_array(array)
     if not terms.ndim or (axis is None and terms.ndim > 1):
         raise ValueError("It works along exactly one axis.")
-    if ufunc in FOLDS:
+    if _is_folded(ufunc, terms):
         return scan(ufunc, terms, axis, dtype, out)
     terms = terms.astype(folded_type(ufunc, terms, dtype, out), copy=False)
+    if ufunc not in _IGNORING_NAN or terms.is_complex:
+        totals = _kept_at_each_turn(ufunc, xp.moveaxis(terms, axis or 0, 0))
+        return deliver(xp.moveaxis(totals, 0, axis or 0), out, "unsafe")
     plain, nothing = _IGNORING_NAN[ufunc]
     if not is_float(terms.dtype):
         return scan(plain, terms, axis, dtype, out)
@@ -93,14 +143,51 @@ def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, o
     return deliver(xp.where(scan(np.logical_or, is_number, axis), extremes, terms), out, "unsafe")
 
 
-def _define(method: Function, ufunc: np.ufunc, name: str) -> None:
-    defines(getattr(ufunc, name))(functools.partial(method, ufunc))
+def _reduceat(
+    ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    terms, starts = as_array(array), as_array(indices).astype(int64, casting="same_kind")
+    if starts.ndim != 1:
+        raise ValueError("Its indices must be a vector.")
+    rows = xp.moveaxis(terms, axis, 0)
+    check_none((starts < 0) | (starts >= rows.length), "An index of reduceat is out of bounds.")
+    stops = xp.concatenate([starts[1:], [rows.length]])
+    totals = xp.empty((starts.size, *rows.shape[1:]), folded_type(ufunc, terms, dtype, out))
+    _each_run(ufunc, totals, rows, starts, xp.maximum(stops - starts, 1))
+    return deliver(xp.moveaxis(totals, 0, axis), out, "unsafe")
 
 
-for _ufunc in [*UFUNCS, *WITH_TWO_RESULTS]:
-    if _ufunc.nin == 2:
-        _define(_outer, _ufunc, "outer")
-for _ufunc in [*FOLDS, *_IGNORING_NAN]:
-    _define(_accumulate, _ufunc, "accumulate")
-for _ufunc in [*FOLDS, *_IGNORING_NAN, *_LOGS_OF_SUMS]:
-    _define(_reduce, _ufunc, "reduce")
+@steered
+def _each_run(ufunc: np.ufunc, totals: Any, rows: Any, starts: Any, counts: Any) -> None:
+    for at in range(len(starts)):
+        start = bounded(starts[at], 0, len(rows) - 1)
+        run = rows[start : start + bounded(counts[at], 1, len(rows) - start)]
+        if len(run) == 1:  # which keeps a zero's sign
+            totals[at] = run[0]
+        else:
+            totals[at] = _reduce(ufunc, run, 0, totals.dtype)
+
+
+_METHODS: dict[str, Function] = {
+    "outer": _outer,
+    "reduce": _reduce,
+    "accumulate": _accumulate,
+    "reduceat": _reduceat,
+}
+for _ufunc in [*UFUNCS, *WITH_TWO_RESULTS, np.gcd, np.lcm]:
+    for _name, _method in _METHODS.items():
+        if _ufunc.nin == 2 and (_ufunc.nout == 1 or _method is _outer):
+            defines(getattr(_ufunc, _name))(functools.partial(_method, _ufunc))
+
+
+def _of_complex(
+    method: Function, ufunc: np.ufunc, a: Any, axis: Any = None, *rest: Any, **keywords: Any
+) -> Any:
+    is_flattened = axis is None and method is _accumulate
+    return method(ufunc, xp.ravel(a) if is_flattened else a, axis, *rest, **keywords)
+
+
+for _function in (np.prod, np.ndarray.prod):
+    FOR_COMPLEX[_function] = functools.partial(_of_complex, _reduce, np.multiply)
+for _function in (np.cumprod, np.ndarray.cumprod):
+    FOR_COMPLEX[_function] = functools.partial(_of_complex, _accumulate, np.multiply)

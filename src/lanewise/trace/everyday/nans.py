@@ -10,7 +10,8 @@ import numpy as np
 
 from lanewise.ir.failures import DomainError
 from lanewise.trace.checks import check_none
-from lanewise.trace.everyday.library import defines, holds_nan, unwrapped, xp
+from lanewise.trace.everyday.library import defines, holds_nan, unwrapped
+from lanewise.trace.flow import xp
 from lanewise.trace.operands import as_array, deliver
 from lanewise.trace.table import Function, call, implements
 

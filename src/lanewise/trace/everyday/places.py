@@ -12,7 +12,8 @@ import numpy as np
 from lanewise.ir.failures import DomainError
 from lanewise.ir.types import int64, is_float, uint8
 from lanewise.trace.checks import check_none
-from lanewise.trace.everyday.library import defines, xp
+from lanewise.trace.everyday.library import defines
+from lanewise.trace.flow import xp
 from lanewise.trace.operands import as_array
 from lanewise.trace.scalars import from_index, to_shape
 from lanewise.trace.shapes import flattened_if_no_axis

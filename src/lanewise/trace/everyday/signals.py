@@ -5,17 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.ir.expr import Expr, op, position
-from lanewise.ir.index import ZERO, Index, at_least
+from lanewise.ir.index import ZERO, Index, at_least, locals_in
 from lanewise.ir.types import float64
 from lanewise.trace.array import Array
 from lanewise.trace.elements import checked_dtype
-from lanewise.trace.everyday.library import defines, holds_nan, weak, xp
+from lanewise.trace.everyday.library import defines, holds_nan, weak
+from lanewise.trace.flow import steered, xp
 from lanewise.trace.operands import as_array
 from lanewise.trace.recording import sizes
 from lanewise.trace.reductions import reduced, summation, widened
@@ -98,7 +98,8 @@ def _slid(long: Array, short: Array, mode: Any) -> Any:
     return xp.concatenate(pieces).astype(kind)
 
 
-def _horner(coefficients: Sequence[Any], x: Any, total: Any) -> Any:
+@steered
+def _horner(coefficients: Any, x: Any, total: Any) -> Any:
     for coefficient in coefficients:
         total = total * x + coefficient
     return total
@@ -106,7 +107,9 @@ def _horner(coefficients: Sequence[Any], x: Any, total: Any) -> Any:
 
 @defines(np.polyval)
 def _polyval(p: Any, x: Any) -> Any:
-    return _horner(list(as_array(p)), as_array(x), xp.zeros_like(x))
+    coefficients = as_array(p)  # as a list, they make one expression
+    is_counted = coefficients.ndim and locals_in(coefficients.extents[0])
+    return _horner(coefficients if is_counted else list(coefficients), as_array(x), xp.zeros_like(x))
 
 
 @defines(np.polyder)

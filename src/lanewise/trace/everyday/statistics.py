@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from lanewise.ir.failures import DivisionError, DomainError
 from lanewise.ir.types import float64, is_float
 from lanewise.trace.checks import check_none
-from lanewise.trace.everyday.library import defines, unwrapped, xp
+from lanewise.trace.everyday.library import defines, unwrapped
+from lanewise.trace.flow import xp
 from lanewise.trace.operands import as_array, same_size
 from lanewise.trace.reductions import Reduction
 from lanewise.trace.scalars import from_index

@@ -14,7 +14,7 @@ from lanewise.trace.flow.cursors import Range
 from lanewise.trace.flow.lists import Growing
 from lanewise.trace.scalars import PARTS, Number
 from lanewise.trace.state import MISSING, entry, is_atom
-from lanewise.trace.table import COMPUTE_OUTSIDE, Function, Traceable
+from lanewise.trace.table import COMPUTE_OUTSIDE, FUNCTIONS, Function, Traceable, call
 from lanewise.trace.watch.calls import callee
 from lanewise.trace.watch.captures import is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_to_methods
@@ -68,6 +68,13 @@ def _of_array(item: Any, name: str) -> Any:
         return getattr(item, name)
     if isinstance(item, Number) and name in PARTS:
         return getattr(item, name)
+    if (
+        isinstance(item, Number)
+        and item.hint is None
+        and callable(method := getattr(type(example(item)), name, None))
+        and method in FUNCTIONS
+    ):
+        return functools.partial(call, method, item)
     getattr(example(item), name)  # raises for what only the stand-in has
     if name.startswith("__") and hasattr(type(item), name):
         return getattr(item, name)

@@ -13,11 +13,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lanewise.trace.everyday.grids import SUBSCRIPTED
 from lanewise.trace.flow.lists import is_growing, is_moving, picked
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry, is_atom
-from lanewise.trace.table import Function, Traceable, call, constants_of
+from lanewise.trace.table import SUBSCRIPTED, Function, Traceable, call, constants_of
 from lanewise.trace.watch.attributes import attribute, before_assigning, plain_attribute
 from lanewise.trace.watch.calls import METHOD_REPLACEMENTS, REPLACEMENTS, callee, repeated
 from lanewise.trace.watch.captures import is_array

@@ -95,6 +95,8 @@ def callee(function: Any) -> Any:
     if kind is functools.partial or (issubclass(kind, functools.partial) and package_of(kind) == "lanewise"):
         inner, arguments, keywords = (_part(function, name) for name in ("func", "args", "keywords"))
         return functools.partial(callee(inner), *use(arguments), **use(keywords))
+    if kind is np.vectorize:
+        return functools.partial(_vectorized, function)
     if kind is _CACHED:
         return functools.partial(_cached, function)
     if kind is weakref.ref and active.is_outer(function):
@@ -130,6 +132,14 @@ def _decorated(function: Any) -> Function:
 
 def _part(item: object, name: str) -> Any:
     return reader().read(item, getattr, name) if reader().is_outer(item) else getattr(item, name)
+
+
+def _vectorized(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    inner, *settings = (_part(function, name) for name in ("pyfunc", "otypes", "excluded", "signature"))
+    if not callable(inner) or not is_traced([*map(value, (*arguments, *keywords.values()))]):
+        return foreign(function, *arguments, **keywords)
+    named = {key: value(item) for key, item in keywords.items()}
+    return call(np.vectorize.__call__, inner, *map(value, (*settings, *arguments)), **named)
 
 
 def _has_builtin(kind: type, name: str) -> bool:
