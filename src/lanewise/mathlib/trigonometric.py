@@ -74,8 +74,8 @@ def _reduce_huge(magnitude: Expr) -> tuple[Expr, Expr]:
     quarters = high + (1 << 61) >> 62
     beyond = (high - (quarters << 62)).bitcast(int64)
     if dtype == float32:  # scaled as an integer, so that it rounds once
-        scale = round(math.tau * 2**28)
-        angle = ((beyond >> 32) * scale + ((beyond & LIMB_MASK) * scale >> 32)).cast(dtype) * 2.0**-60
+        tau = round(math.tau * 2**28)
+        angle = ((beyond >> 32) * tau + ((beyond & LIMB_MASK) * tau >> 32)).cast(dtype) * 2.0**-60
     else:
         # Taken as signed, the low word can't cancel the high one.
         low = (limbs[2] << 32 | limbs[3]).bitcast(int64)

@@ -100,7 +100,7 @@ class _Flat(Array):
         return call(operator.getitem, self, key).copy()
 
 
-@implements(np.ndarray.flat)  # type: ignore[arg-type]
+@implements(np.ndarray.flat)
 def _flat(array: Array) -> Array:
     flat = _reshape(array, -1)
     object.__setattr__(flat, "__class__", _Flat)

@@ -187,7 +187,7 @@ def _of_complex(
     return method(ufunc, xp.ravel(a) if is_flattened else a, axis, *rest, **keywords)
 
 
-for _function in (np.prod, np.ndarray.prod):
-    FOR_COMPLEX[_function] = functools.partial(_of_complex, _reduce, np.multiply)
-for _function in (np.cumprod, np.ndarray.cumprod):
-    FOR_COMPLEX[_function] = functools.partial(_of_complex, _accumulate, np.multiply)
+FOR_COMPLEX[np.prod] = FOR_COMPLEX[np.ndarray.prod] = functools.partial(_of_complex, _reduce, np.multiply)
+FOR_COMPLEX[np.cumprod] = FOR_COMPLEX[np.ndarray.cumprod] = functools.partial(
+    _of_complex, _accumulate, np.multiply
+)

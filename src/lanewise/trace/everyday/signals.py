@@ -14,7 +14,7 @@ from lanewise.ir.index import ZERO, Index, at_least, locals_in
 from lanewise.ir.types import float64
 from lanewise.trace.array import Array
 from lanewise.trace.elements import checked_dtype
-from lanewise.trace.everyday.library import defines, holds_nan, weak
+from lanewise.trace.everyday.library import defines, holds_nan, unwrapped, weak
 from lanewise.trace.flow import steered, xp
 from lanewise.trace.operands import as_array
 from lanewise.trace.recording import sizes
@@ -107,9 +107,11 @@ def _horner(coefficients: Any, x: Any, total: Any) -> Any:
 
 @defines(np.polyval)
 def _polyval(p: Any, x: Any) -> Any:
-    coefficients = as_array(p)  # as a list, they make one expression
-    is_counted = coefficients.ndim and locals_in(coefficients.extents[0])
-    return _horner(coefficients if is_counted else list(coefficients), as_array(x), xp.zeros_like(x))
+    coefficients, points = as_array(p), as_array(x)
+    if not locals_in(*coefficients.extents[:1]):  # as a list, they make one expression
+        return _horner(list(coefficients), points, xp.zeros_like(points))
+    kind = np.promote_types(coefficients.dtype, points.dtype)
+    return _horner(coefficients, points, unwrapped(xp.zeros_like(points, kind)))
 
 
 @defines(np.polyder)
