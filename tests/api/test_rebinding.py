@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import operator
 import pickle
 import types
 
@@ -120,7 +121,7 @@ y = [s.L]; y.append(s.D); s.D["a"] = -x; y = y[1]["a"]
 @pytest.mark.parametrize("statement", STATEMENTS.strip().splitlines())
 def test_what_is_bound_is_what_is_read(statement):
     exec(
-        f"import copy, operator\ndef function(s, x):\n    {statement}\n    return y",
+        f"import copy\ndef function(s, x):\n    {statement}\n    return y",
         namespace := {**globals()},
     )
     follows_python(namespace["function"], state)
@@ -330,3 +331,43 @@ def through_entries(s, x):
 @pytest.mark.parametrize("function", [in_a_loop, in_a_branch, by_the_data, before_a_return, through_entries])
 def test_binding_that_depends_on_the_data(function):
     follows_python(function, state, calls=8, most_compiles=2)
+
+
+def test_what_a_call_does_not_bind_stays_the_object_that_it_was():
+    @lw.jit
+    def function(s, x):
+        if x[0] > 0:
+            s.h = s.h + x
+        return s.h
+
+    s = state()
+    for sign in [1, -1] * 3:
+        before = s.h
+        assert function(s, abs(X) * sign) is s.h
+        assert (s.h is before) == (sign < 0)
+        assert_same(s.h, before + abs(X) * (sign > 0))
+
+
+def test_a_binding_whose_type_depends_on_the_data_is_named():
+    def function(s, x):
+        if x[0] > 0:
+            s.nothing = x + 1
+
+    with pytest.raises(lw.UnsupportedError, match="Binding `nothing`"):
+        lw.jit(function)(state(), X)
+
+
+def test_other_getters_and_generators_see_what_is_bound():
+    class Model(Slotted):
+        twice = property(lw.jit(lambda self: self.h * 2))
+        alias = property(operator.attrgetter("h"))
+
+        def __iter__(self):
+            yield self.h
+
+    def function(s, x):
+        for each in s:
+            s.h = each + x
+        return s.twice - s.alias
+
+    follows_python(function, lambda: Model(X))

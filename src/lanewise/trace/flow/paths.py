@@ -229,6 +229,8 @@ class Paths:
             if isinstance(slot, int) and 0 <= slot < self.code.stack
             else "a value"
         )
+        if isinstance(slot, tuple) and slot[0] == "rebound":
+            doing, what = "Binding", f"`{slot[1].name}`"
         return unsupported(
             f"{doing} {what}, whose type, rank or structure depends on the data,",
             "Give it one dtype and rank on every path, and use a flag or -1 in the place of None.",

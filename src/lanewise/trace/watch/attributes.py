@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from types import FunctionType, MemberDescriptorType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
@@ -19,7 +20,7 @@ from lanewise.trace.watch.calls import callee
 from lanewise.trace.watch.captures import is_array, require_plain
 from lanewise.trace.watch.functions import inherited, lend_to_methods
 from lanewise.trace.watch.kinds import example
-from lanewise.trace.watch.libraries import IMPURE_METHODS, LAZY_IMPORTS, is_users, is_users_class
+from lanewise.trace.watch.libraries import IMPURE_METHODS, LAZY_IMPORTS, is_users, is_users_class, package_of
 from lanewise.trace.watch.lookups import LOOKUPS
 from lanewise.trace.watch.objects import is_tensor, use, value
 from lanewise.trace.watch.reader import effect, reader, unwatched
@@ -96,6 +97,8 @@ def plain_attribute(item: Any, name: str) -> Any:
             return new
         if isinstance(member, functools.cached_property) and name not in own_entries:
             active.require_unchanged(item)
+    elif isinstance(member, property) and not _runs_code(member):
+        active.require_unchanged(item)
     comes_from_class = hasattr(type(member), "__set__") or name not in own_entries
     if comes_from_class and _runs_code(member):
         if active.is_outer(item) and kind.__dictoffset__ and not hasattr(type(member), "__set__"):
@@ -136,7 +139,11 @@ def _member(kind: type, name: str) -> Any:
 def _runs_code(member: object) -> bool:
     if is_users(inherited(type(member), "__get__")) or isinstance(member, functools.singledispatchmethod):
         return True
-    return isinstance(member, property) and is_users(member.fget)
+    getter = member.fget if isinstance(member, property) else None
+    is_wrapper = (
+        isinstance(getter, functools.partial | operator.attrgetter) or package_of(type(getter)) == "lanewise"
+    )
+    return is_users(getter) or is_wrapper
 
 
 def _bound(member: Any, item: object, kind: type) -> Any:

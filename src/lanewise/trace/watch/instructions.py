@@ -30,6 +30,7 @@ Operands: TypeAlias = tuple[Any, ...]
 
 SEQUENCE_FLAG = 1 << 5  # Py_TPFLAGS_SEQUENCE
 
+_MOVERS = ("lanewise.trace.watch.attributes", "lanewise.trace.flow.cursors")  # they compute with nothing
 _SYMBOLS = "+ - * @ / // % ** << >> & | ^"
 _NAMES = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
 _OPERATORS = dict(zip(_SYMBOLS.split(), _NAMES.split(), strict=True))
@@ -270,11 +271,8 @@ def _on_returned(_: object, item: Any) -> Operands:
     active, frame = reader(), sys._getframe(2)
     if is_array(item) and active.is_outer(item) and (caller := frame.f_back) and not has_hooks(caller.f_code):
         is_lent = any(function.__code__ is frame.f_code for function in active.lent)
-        if (
-            is_lent
-            and caller.f_globals is not attribute.__globals__
-            and caller.f_code is not looked_through.__code__
-        ):
+        only_moves = str(caller.f_globals.get("__name__")).startswith(_MOVERS)
+        if is_lent and not only_moves and caller.f_code is not looked_through.__code__:
             active.captures.snapshot(active, item)
     return (item,)
 

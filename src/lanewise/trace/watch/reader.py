@@ -9,7 +9,7 @@ import enum
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar, copy_context
-from dataclasses import field
+from dataclasses import field, replace
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -64,6 +64,7 @@ class Slot:
     holder: Any = field(compare=False, repr=False)
     lookup: Callable[..., Any] = field(compare=False)
     name: Any = field(compare=False)
+    is_flag: bool = False  # it says whether the slot has been bound, which data may decide
 
     @staticmethod
     def of(holder: Any, lookup: Callable[..., Any], name: Any) -> Slot | None:
@@ -80,6 +81,10 @@ class Slot:
         return Slot(
             id(store), name if is_atom(name) and type(name) is not slice else id(name), holder, lookup, name
         )
+
+    @property
+    def flag(self) -> Slot:
+        return replace(self, is_flag=True)
 
     @property
     def is_attribute(self) -> bool:
@@ -185,12 +190,18 @@ class Reader:
         """What a read gives while nothing is bound there, with stand-ins for arrays. MISSING if it fails."""
         from lanewise.trace.watch.objects import with_stand_ins  # which builds on this class
 
+        if slot.is_flag:
+            return False
         return with_stand_ins(self._number_too(unwatched(self.fetch, slot.holder, slot.lookup, slot.name)))
+
+    @property
+    def bound_slots(self) -> list[Slot]:
+        """Those that this path may have bound."""
+        return [slot for slot in self.rebound if not slot.is_flag and self.rebound[slot.flag] is not False]
 
     def slots_in(self, item: object) -> list[Slot]:
         """Those of its attributes or entries that are bound anew."""
-        slots = (slot for slot, new in self.rebound.items() if new is not MISSING)
-        return [slot for slot in slots if slot.store == id(item) or slot.holder is item]
+        return [slot for slot in self.bound_slots if slot.store == id(item) or slot.holder is item]
 
     def require_unchanged(self, item: object) -> None:
         if self.slots_in(item):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.trace.array import Array
 from lanewise.trace.recording import recording
 from lanewise.trace.state import MISSING, OfType, atom_key, entry, is_atom
 from lanewise.trace.table import constants_of
@@ -96,6 +97,8 @@ def _bind(slot: Slot | None, new: Any) -> None:
     """What was read as if it never changed is read otherwise in the next run."""
     assert slot
     active, learnt = reader(), recording().lessons.rebound
+    if isinstance(new, Array) and active.rebound.get(slot) is new:
+        return
     if (place := active.fetched(slot)) is not None:
         old = active.values[place]
         if slot not in active.rebound and _is_still(place, new):  # as after `self.total += x`
@@ -106,7 +109,7 @@ def _bind(slot: Slot | None, new: Any) -> None:
             learnt.add(active.paths[place])
     if active.has_done("iterated", id(slot.holder)):
         learnt.add(("entries", active.paths[active.fix(slot.holder)]))
-    active.rebound[slot] = new
+    active.rebound |= {slot: new, slot.flag: True}
 
 
 def _is_still(place: int, new: Any) -> bool:

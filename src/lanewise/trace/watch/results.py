@@ -16,7 +16,7 @@ from lanewise.trace.operands import as_array
 from lanewise.trace.recording import recording
 from lanewise.trace.scalars import from_index, is_python_number
 from lanewise.trace.source import unsupported
-from lanewise.trace.state import MISSING, is_atom
+from lanewise.trace.state import is_atom
 from lanewise.trace.structure import Make, Operand, Result, Structure, view_of
 from lanewise.trace.table import Function, Traceable
 from lanewise.trace.views import geometry
@@ -43,10 +43,13 @@ def _taken_apart(returned: Any, views: set[int]) -> tuple[list[Array], Structure
     leaves, parts.leaves = parts.leaves, []
     bindings = [
         Make(object.__setattr__ if slot.is_attribute else operator.setitem, operands)
-        for slot, new in reader().rebound.items()
-        if new is not MISSING
+        for slot in reader().bound_slots
         for operands in [
-            (parts.place(slot.holder), parts.operand(slot.name, is_key=True), parts.operand(new))
+            (
+                parts.place(slot.holder),
+                parts.operand(slot.name, is_key=True),
+                parts.operand(reader().rebound[slot]),
+            )
         ]
     ]
     is_plain = leaves == [Operand("result", number) for number in range(len(leaves))]
@@ -70,6 +73,15 @@ class _Parts:
         self._by_value = self._reader.captures.watch.changes is None
         self._known: dict[int, tuple[object, Operand, list[Operand]]] = {}  # by id, with the leaves in it
         self._open: set[int] = set()
+        # By id, what stands for a slot's old value on some paths. There, the call keeps the old object.
+        slots = () if self._by_value else self._reader.bound_slots
+        self._maybe_old = {
+            id(new): slot
+            for slot in slots
+            if isinstance(self._reader.rebound[slot.flag], Traceable)
+            and not is_atom(new := self._reader.rebound[slot])
+            if isinstance(new, tuple) or (isinstance(new, Array) and not new.scalar)
+        }
 
     def place(self, item: object) -> Operand:
         return Operand("place", self._reader.fix(item))
@@ -100,6 +112,9 @@ class _Parts:
         first = len(self.leaves)
         self._open.add(id(item))
         operand = self._new(item)
+        if (slot := self._maybe_old.get(id(item))) and (old := self._reader.fetched(slot)) is not None:
+            options, flag = self._tuple([Operand("place", old), operand]), self._reader.rebound[slot.flag]
+            self.leaves.append(operand := self._make(operator.getitem, options, self.operand(flag)))
         self._open.discard(id(item))
         self._known[id(item)] = item, operand, self.leaves[first:]
         return operand
@@ -150,7 +165,8 @@ class _Parts:
         return (id(item) in self._views and self._view(item)) or self._result(item)
 
     def _view(self, item: Array) -> Operand | None:
-        if (extents := geometry(item, of_input=item.owner.key is not None)) is None:
+        extents = geometry(item, of_input=item.owner.key is not None)
+        if extents is None or id(item.owner) in self._maybe_old:
             return None
         base, where = self.operand(item.owner), as_array([from_index(each) for each in extents])
         kind = Operand("value", item.dtype), Operand("value", not item.frozen)
