@@ -115,3 +115,14 @@ def test_random_kernels_with_buffers(seed, validated):
 @pytest.mark.parametrize("seed", [16, 21, 22, 28])
 def test_random_kernels_with_tensors(seed):
     check_random(seed, TENSORS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_zero_that_the_driver_can_see_is_divided_like_any_other(dtype):
+    def quotients(x, flags):
+        return 0 / x, (np.arange(5, dtype=np.int16) % flags).astype(x.dtype) / flags
+
+    arguments = np.array([0, np.nan, np.inf, -1, 1], dtype), np.array([0, 0, 1, 1, 0], bool)
+    with np.errstate(all="ignore"):
+        expected = quotients(*arguments)
+    assert repr(lw.jit(quotients, target="vulkan")(*arguments)) == repr(expected)
