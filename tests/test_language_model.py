@@ -108,6 +108,6 @@ def test_decoding_uses_dot_instructions_and_copies_no_cache(decoded):
     assert "written in place" in said
     assert "slow:" not in said
     # No loop that stores runs over both the positions and a head's elements.
-    loops = re.findall(r"for \[(.*?)\]", build.listing("plan").partition("\nrun:")[2])
+    loops = re.findall(r"for \[(.*?)\]", build.listing("plan"))
     assert any("n0" in axes for axes in loops)
     assert not any("n0" in axes and "," in axes for axes in loops)

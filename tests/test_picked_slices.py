@@ -55,14 +55,10 @@ def assert_packed_once(compiled, slices):
     assert f"picked: one of {slices} packed slices" in each_call(compiled)
     assert "at each call" not in each_call(compiled)
     assert "lw.constant" not in each_call(compiled)
-    plan = compiled._specialisation.build.plan
-    read = reads(*(expr for stage in plan.run for expr in expressions_of(stage)))
-    unpacked = [each for each in read if each.buffer.constant and each.buffer.size is None]
-    assert not any(
-        part.binds and set(unpacked) & set(reads(part))
-        for stage in plan.run
-        for part in nodes(*expressions_of(stage))
-    )
+    plans = [part.plan for part in compiled._specialisation.build.parts]
+    run = nodes(*(expr for plan in plans for stage in plan.run for expr in expressions_of(stage)))
+    summed = reads(*(part for part in run if part.binds))
+    assert not any(read.buffer.constant and read.buffer.size is None for read in summed)
 
 
 FORMS = {
@@ -226,6 +222,48 @@ def test_a_chain_picks_both_of_its_matrices():
     )
     assert "chain, " in compiled._listing("plan")
     assert_packed_once(compiled, 3)
+
+
+def test_each_stack_is_packed_once_however_often_it_is_used():
+    def chosen(x, w, other, ids):
+        first, second = (unforeseen.q4_prefill(x, w[ids[slot]]) for slot in (0, 1))
+        return first * np.abs(second) - unforeseen.q4_prefill(x, other[ids[0]])
+
+    w, other = (constant(random(rng, workloads.Q4_0, 3, 20, 2)) for _ in range(2))
+    compiled = checked(chosen, (random(rng, workloads.Q8_0, 5, 2), w, other, np.array([2, 1])))
+    assert_packed_once(compiled, 3)
+    assert compiled.explain().count("pack the columns") == 2
+
+
+def through_layers(x, w, ends):
+    for layer in range(ends[10]):
+        x = np.tanh(x @ w[layer].T)
+    return x
+
+
+def through_all(x, w, ends):
+    for matrix in w:
+        x = np.tanh(x @ matrix.T)
+    return x
+
+
+def by_runs_of_rows(x, w, ends):
+    y, start = np.zeros_like(x), 0
+    for expert in range(len(w)):
+        y[start : ends[expert]] = x[start : ends[expert]] @ w[expert].T
+        start = ends[expert]
+    return y
+
+
+@pytest.mark.parametrize("function", [through_layers, through_all, by_runs_of_rows])
+def test_a_loops_counter_picks(function):
+    x, w = random(rng, f32, 30, 32), constant(random(rng, f32, 40, 32, 32) / 8)
+    ends = np.minimum(np.arange(40) ** 2 // 9, 30)
+    compiled = lw.jit(function).compile(x, w, ends)
+    np.testing.assert_allclose(compiled(x, w, ends), function(x, np.asarray(w), ends), rtol=1e-4, atol=1e-6)
+    assert_packed_once(compiled, 40)
+    assert compiled.explain().count("pack the columns") == 1
+    assert any("fm" in name for name in compiled._instructions)
 
 
 def test_an_index_out_of_bounds_is_an_error():

@@ -16,6 +16,7 @@ from lanewise.options import Options
 from lanewise.plan.access import vector_axis
 from lanewise.plan.arrangement import Contracting
 from lanewise.plan.chains import Step, plan_contractions
+from lanewise.plan.copies import without_copies
 from lanewise.plan.definitions import Definition, define, definitions, is_constant
 from lanewise.plan.lane_dots import with_lane_dots
 from lanewise.plan.machine import Machine
@@ -85,7 +86,7 @@ def with_preparation(program: Program, stages: Sequence[Stage], outputs: Sequenc
     """The stages that make constants run once."""
     once: list[Stage] = []
     always: list[Stage] = []
-    for stage in stages:
+    for stage in without_copies(stages):
         (once if any(nest.destination.buffer.constant for nest in nests_of(stage)) else always).append(stage)
     written = tuple(map(program.inputs.index, program.written))
     return Plan(
