@@ -133,3 +133,13 @@ def test_an_index_out_of_range_raises():
 def test_integer_division_by_zero_raises():
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         Compiled(lambda a, b: a // b + 1)(torch.tensor([1, 2]), torch.tensor([1, 0]))
+
+
+def test_sizes_that_were_equal_in_the_first_call_may_part():
+    compiled = Compiled(lambda *parts: torch.cat([part.sum(0, keepdim=True) for part in parts]))
+    for lengths in (5, 5, 5, 5), (6, 6, 6, 6), (6, 7, 6, 9):
+        parts = [torch.randn(length, 3) for length in lengths]
+        for part in parts:
+            torch._dynamo.mark_dynamic(part, 0)
+        compiled.check(*parts)
+    assert len(compiled.graphs) == 1

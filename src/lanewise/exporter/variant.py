@@ -10,11 +10,13 @@ import re
 from collections.abc import Mapping
 from itertools import accumulate
 
+from lanewise.alike import share
 from lanewise.exporter.interface import Function, Interface, Operand, Status
 from lanewise.exporter.writer import Writer
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import VSCALE, WORKERS, ZERO, Atom, Index, Size, round_up, total
+from lanewise.ir.printer import format_program
 from lanewise.pipeline import Build
 from lanewise.runtime.cores import MAX_THREADS
 from lanewise.runtime.llvm import packaged
@@ -49,7 +51,9 @@ class _Variant:
 
         temporaries = list(map(_temporaries, module.functions))
         self.lengths = [size for size in sizes_in([self.pieces_size, *temporaries]) if size in LENGTHS]
-        digest = hashlib.sha256(repr([build.target, build.listing("trace"), build.llvm]).encode()).digest()
+        digest = hashlib.sha256(
+            repr([build.target, format_program(share(build.traced)), build.llvm]).encode()
+        ).digest()
         self.fingerprint = int.from_bytes(digest[:8], "little", signed=True)
         self.label_words = 1 + len(self.lengths) + len(interface.constant_sizes)
 

@@ -1,5 +1,6 @@
 """A region's kernels as one traced program."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,10 +16,13 @@ from lanewise.ir.types import DType
 from lanewise.torch.operators.table import Function
 from lanewise.torch.tensors import Layout, Symbols, evaluated, value_of
 from lanewise.trace import Argument, ArrayArgument, Condition, IntArgument, trace
+from lanewise.trace.array import Array
 from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.graphs import extents_of, now, stored, traced_call
 from lanewise.trace.scalars import from_index
 from lanewise.trace.watch.calls import Unwatched
+
+FEWEST_TWINS = 4  # fewer may be equal by chance
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,12 @@ class TracedRegion:
     program: Program  # which takes the inputs, then tables of its own, and then the results
     conditions: tuple[Condition, ...]
     meanings: Mapping[Size, Size]  # for each of its sizes, the graph's
+    twins: Mapping[Size, Size]  # sizes of the graph that it takes to be equal
 
     def fits(self, sizes: Mapping[Size, int]) -> bool:
         own = {name: sizes[size] for name, size in self.meanings.items()} if self.conditions else {}
-        return all(condition.holds(own) for condition in self.conditions)
+        are_twins = all(sizes[size] == sizes[first] for size, first in self.twins.items())
+        return are_twins and all(condition.holds(own) for condition in self.conditions)
 
 
 def leaves(item: object) -> list[Any]:
@@ -80,7 +86,9 @@ def trace_region(region: Region, symbols: Symbols, sizes: Mapping[Size, int]) ->
     ]
     arguments: list[Argument] = [*arrays, *map(IntArgument, follower.meanings)]
     traced = trace(Unwatched(follower.follow), arguments, {}, follower.hints)
-    return TracedRegion(cut(traced.program, follower.ends), traced.conditions, follower.meanings)
+    return TracedRegion(
+        cut(traced.program, follower.ends), traced.conditions, follower.meanings, follower.twins
+    )
 
 
 class _Follower:
@@ -95,9 +103,12 @@ class _Follower:
         steps = (step for kernel in region.kernels for step in kernel.steps.values())
         parts = leaves((*region.inputs.values(), *self._shapes.values(), *steps))
         named = sizes_in(part for part in parts if isinstance(part, Index))
-        self.meanings = {Size(f"n{number}", size.least): size for number, size in enumerate(named)}
+        self.twins = _twins(region, sizes)
+        distinct = dict.fromkeys(self.twins.get(size, size) for size in named)
+        self.meanings = {Size(f"n{number}", size.least): size for number, size in enumerate(distinct)}
         self.hints = {name: sizes[size] for name, size in self.meanings.items()}
         self._names: dict[Atom, Index] = {size: name.index for name, size in self.meanings.items()}
+        self._names |= {size: self._names[first] for size, first in self.twins.items()}
         self.ends: list[int] = []
 
     def renamed(self, indices: Sequence[Index], scale: int = 1) -> tuple[Index, ...]:
@@ -133,6 +144,21 @@ class _Follower:
             raise UnsupportedError("PyTorch gives it another shape")
 
 
+def _twins(region: Region, sizes: Mapping[Size, int]) -> dict[Size, Size]:
+    """PyTorch gives each layer's caches lengths of their own. Proving two equal takes a second trace."""
+    alike: defaultdict[object, dict[Size, None]] = defaultdict(dict)
+    for (shape, _, dtype), _ in region.inputs.values():
+        for axis, extent in enumerate(shape):
+            for size in sizes_in([extent]):
+                if extent == size.index:
+                    alike[dtype, axis, size.least, evaluated(shape, sizes)][size] = None
+    twins: dict[Size, Size] = {}
+    for group in alike.values():
+        if len(new := [size for size in group if size not in twins]) >= FEWEST_TWINS:
+            twins |= dict.fromkeys(new, new[0])
+    return twins
+
+
 def _transposed(value: Any, order: tuple[int, ...]) -> Any:
     return value if sorted(order) == list(order) else traced_call(np.transpose, value, order)
 
@@ -142,7 +168,8 @@ def _as_type(value: Any, dtype: Any) -> Any:
         return value
     if isinstance(dtype, tuple):
         return tuple(map(_as_type, value, dtype))
-    return traced_call(_converted, value, dtype)
+    is_ready = isinstance(value, Array) and value.dtype == dtype and not value.scalar
+    return value if is_ready else traced_call(_converted, value, dtype)
 
 
 def _converted(value: Any, dtype: DType) -> Any:
