@@ -76,10 +76,8 @@ def bind_sizes(patterns: Sequence[Pattern], values: Sequence[Any]) -> Sizes | No
 
 def describe(pattern: Pattern) -> str:
     match pattern:
-        case ArrayPattern(dtype, shape):
-            return (
-                f"{dtype}[{', '.join(size.name if isinstance(size, Size) else str(size) for size in shape)}]"
-            )
+        case ArrayPattern():
+            return str(pattern)
         case ScalarPattern(dtype, weak):
             return f"a Python {'float' if dtype == float64 else 'complex'}" if weak else f"a {dtype} scalar"
         case IntPattern(value) | StaticPattern(value):

@@ -40,6 +40,10 @@ class ArrayPattern:
             return bind(self.layout, array.strides, sizes)
         return bool(array.flags.c_contiguous if self.layout == "C" else array.flags.f_contiguous)
 
+    def __str__(self) -> str:
+        sizes = (size.name if isinstance(size, Size) else str(size) for size in self.shape)
+        return f"{self.dtype}[{', '.join(sizes)}]"
+
     @property
     def indices(self) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
         """The shape and the strides."""
@@ -57,6 +61,9 @@ class Placeholder:
     label: str
     pattern: ArrayPattern
     kind: type  # that calls are likely to pass
+
+    def __repr__(self) -> str:
+        return str(self.pattern)
 
 
 def bind(extents: Sequence[Extent], values: Sequence[int], sizes: Sizes) -> bool:
