@@ -1,6 +1,6 @@
 """A program's steps as a graph of blocks, with its dominators and loops."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from lanewise.ir.node import Numbered
@@ -49,7 +49,7 @@ class Graph:
             yield block + 1
 
     def block_of(self, made: Numbered) -> int:
-        return bisect_right(self._serials, made.serial)
+        return bisect_left(self._serials, made.serial)
 
     def common_dominator(self, blocks: Sequence[int]) -> int:
         found = blocks[0]

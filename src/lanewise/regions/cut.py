@@ -13,7 +13,7 @@ from lanewise.ir.steps import Call, Calls, Check, Raise, Reserve, Step, Update
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import inlined, loads, move, rewrite
 from lanewise.regions.placement import Placement
-from lanewise.regions.resources import without_dead_steps
+from lanewise.regions.widening import widened
 
 
 @node
@@ -45,7 +45,7 @@ class Cut:
 
 
 def cut(program: Program) -> Cut:
-    cutter = _Cutter(without_dead_steps(program))
+    cutter = _Cutter(widened(program))
     graph, regions = cutter.graph, list[Region]()
     for block, end in enumerate(graph.ends):
         if block in graph.dominator:
