@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lanewise.combine import simplify
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Computed, Const, Expr, Op, Position, Tensor
-from lanewise.ir.index import Index, Local, as_index, at_least, locals_in
+from lanewise.ir.index import Axis, Index, Local, Size, as_index, at_least, locals_in
 from lanewise.ir.steps import Bind, Jump, Label, Land, Step
 from lanewise.regions.resources import changed_by
 
@@ -42,10 +42,12 @@ def counted(before: Sequence[Step], loop: Sequence[Step]) -> Counted | None:
         counters[local] = first if first and is_known else local.index, following - local.index
     if margin is None or not at_least(0, margin) or in_body.intersection(locals_in(margin)):
         return None
-    found = Counted(body, exit, advance, counters, margin)
-    first, second = (with_locals(margin, found.at_turn(as_index(turn))) for turn in (0, 1))
-    is_even = all(len(atoms) == 1 and not atoms[0].operands for atoms, _ in (margin - first).terms if atoms)
-    return Counted(body, exit, advance, counters, 1 - first) if is_even and second - first == 1 else None
+    turn = Axis("turn", Size("turns", 0).index)
+    margin = with_locals(
+        margin, {local: first + turn.index * step for local, (first, step) in counters.items()}
+    )
+    turns = turn.index + 1 - margin
+    return None if turns.axes else Counted(body, exit, advance, counters, turns)
 
 
 def with_locals(index: Index, values: dict[Local, Index]) -> Index:

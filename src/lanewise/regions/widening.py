@@ -1,7 +1,7 @@
 """A loop whose turns don't depend on each other becomes array code, with one more axis for the turns.
 
-Each step is then done for all the turns at once, so it gets vectors, threads and matrix instructions. No value
-changes. If a check fails, other elements may have been written than the loop would have.
+Each step is then done for all the turns at once, so it gets vectors, threads and matrix instructions.
+No value changes. If a check fails, other elements may have been written than the loop would have.
 """
 
 from collections import Counter
@@ -97,7 +97,9 @@ class _Widener:
         inside = {step.label for step in loop.body if isinstance(step, Land)}
         _require(all(step.label not in inside for step in self.outside if isinstance(step, Jump)))
         _require(all(step.label in inside for step in loop.body if isinstance(step, Jump)))
-        made = self._made_inside([tensor for step in loop.body for tensor in step.tensors])
+        later = tensors([*self.program.results, *(each for step in self.outside for each in step.tensors)])
+        outlasting = [tensor for tensor in later if self.land.serial < tensor.serial < self.back.serial]
+        made = self._made_inside([*outlasting, *(tensor for step in loop.body for tensor in step.tensors)])
         steps: list[Step] = []
         items: list[Tensor | Step] = [*made, *loop.body]
         for item in sorted(items, key=by_age):
@@ -107,7 +109,8 @@ class _Widener:
                 steps += (_in_place_of(item, step) for step in self._step(item))
         self._require_independent()
         self._require_small(made)
-        self._require_unseen()
+        _require(not any(tensor in self.wide or self.accesses[tensor] for tensor in outlasting))
+        self._require_unseen(later)
         lasts = loop.at_turn(loop.turns - 1)
         values = (
             _in_place_of(old, Tensor(old.name, (), position(lasts[local])))
@@ -205,7 +208,6 @@ class _Widener:
             return with_locals(index, self.varying)
         if local.low != 0 or local.high is None or self._varies(local.high):
             raise _DependentError
-        _require(not self.accesses[value])  # it is read at the `Bind`, but the look-up comes later
         found = self.wide[value].at([self.turn.index])
         return Computed(op("max", op("min", found, position(local.high)), 0), local.high + 1).index
 
@@ -227,10 +229,8 @@ class _Widener:
                 is_written = any(at_least(product(each.shape), product(tensor.shape)) for each in updates)
                 _require(is_written or interval(product(wide.shape))[1] <= LARGEST_TEMPORARY)
 
-    def _require_unseen(self) -> None:
-        """Of the last turn's values, only the counters are left afterwards."""
-        later = tensors([*self.program.results, *(each for step in self.outside for each in step.tensors)])
-        _require(self.wide.keys().isdisjoint(later))
+    def _require_unseen(self, later: list[Tensor]) -> None:
+        """Of the locals that vary, only the counters are set afterwards."""
         if gone := self.varying.keys() - self.loop.counters.keys():
             indices = [index for tensor in later for index in indices_of(tensor)]
             _require(gone.isdisjoint(locals_in(*indices, *_own_indices(self.outside))))
