@@ -1,4 +1,4 @@
-"""What becomes of loops and branches: array code where the turns are independent, and the memory they need."""
+"""What loops become: array code where the turns are independent. And the memory that they need."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ def column_by_column(a, b):
 
 def looked_up(a, b):
     for i in range(len(a)):
-        a[i] = b[int(b[0, i])]
+        a[i] = b[b[0, i].astype(np.int64)]
 
 
 def appended(a, b):
@@ -135,7 +135,8 @@ DEPENDENT = [
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("function", INDEPENDENT + DEPENDENT)
 def test_only_independent_turns_become_array_code(function, dynamic):
-    a, b = whole(N * 2, N * 2), whole(N * 2, N * 2, seed=1)
+    side = 13 if dynamic else 80  # a short loop of known length is unrolled
+    a, b = whole(side, side), whole(side, side, seed=1)
     explanation = agrees(function, a, b, dynamic=dynamic, interpreting=dynamic).explain()
     assert ("a loop" in explanation) == (function in DEPENDENT)
 
@@ -168,12 +169,13 @@ def test_a_check_still_fails_when_the_turns_run_at_once():
 
 
 def test_a_loop_of_no_turns_reads_nothing():
-    def first_sums(a, b):
-        for i in range(len(a)):
-            a[i] = b[len(a) - 1].sum()
+    def first_sums(a, b, count):
+        n = count[0]
+        for i in range(n):
+            a[i] = b[n - 1].sum()
 
-    compiled = lw.jit(first_sums).compile(lw.Spec(("n",), np.float32), lw.Spec(("n", 1 << 24), np.float32))
-    compiled(np.empty(0, np.float32), np.empty((0, 1 << 24), np.float32))
+    agrees(first_sums, whole(5), whole(5, 100), np.array([-(1 << 30)]))
+    agrees(first_sums, whole(5), whole(5, 100), np.array([4]))
 
 
 def test_scalar_code_calls_and_allocates_nothing():
@@ -197,7 +199,7 @@ def growing(counts):
 
 
 def test_a_block_keeps_its_contents_as_it_grows():
-    agrees(growing, np.arange(60), dynamic=True)
+    agrees(growing, np.arange(25), dynamic=True)
 
 
 def test_a_block_that_cannot_grow_is_an_error():

@@ -12,6 +12,7 @@ from lanewise.ir.program import Program
 from lanewise.ir.steps import Call, Calls, Check, Raise, Reserve, Step, Update
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import inlined, loads, move, rewrite
+from lanewise.regions.hoisting import hoisted
 from lanewise.regions.placement import Placement
 from lanewise.regions.widening import widened
 
@@ -45,7 +46,7 @@ class Cut:
 
 
 def cut(program: Program) -> Cut:
-    cutter = _Cutter(widened(program))
+    cutter = _Cutter(widened(hoisted(program)))
     graph, regions = cutter.graph, list[Region]()
     for block, end in enumerate(graph.ends):
         if block in graph.dominator:
