@@ -1,5 +1,6 @@
 """The examples in the tutorial and the cookbook run, and their kernels agree with NumPy."""
 
+import operator
 import re
 import runpy
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.agreement import Reference, disagreement
+from lanewise.trace.table import FUNCTIONS, SUBSCRIPTED
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -46,3 +48,13 @@ def test_the_cookbook(tmp_path, monkeypatch):
 
     monkeypatch.setattr(lw, "jit", jit_and_check)
     assert run_page("cookbook.md", tmp_path).count("@lw.jit") == len(checked) > 0
+
+
+def test_the_listed_functions_are_traced():
+    table = (DOCS / "numpy.md").read_text().partition("| Kind | Functions |")[2].partition("\n\n")[0]
+    lists = re.findall(r"`([a-z][\w. ]*)`", table)
+    functions = [
+        operator.attrgetter(name)(np) for names in lists for name in names.split() if name != "lw.erf"
+    ]
+    missing = [each for each in functions if each not in FUNCTIONS and type(each) not in SUBSCRIPTED]
+    assert len(functions) > 200 and missing == [np.vectorize]  # whose instances are what is called

@@ -10,7 +10,7 @@ from lanewise.ir.failures import DomainError
 from lanewise.ir.types import int64
 from lanewise.trace.checks import check_none
 from lanewise.trace.everyday.library import defines, unwrapped, weak
-from lanewise.trace.flow import xp
+from lanewise.trace.flow import steered, xp
 from lanewise.trace.operands import as_array, deliver, sample
 from lanewise.trace.scalars import Number, is_python_number
 from lanewise.trace.table import call, implements
@@ -68,10 +68,14 @@ def _allclose(*arguments: Any, **keywords: Any) -> Any:
 
 
 @defines(np.array_equal)
+@steered
 def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     x, y = as_array(a1), as_array(a2)
-    if x.shape != y.shape:
+    if x.ndim != y.ndim:
         return False
+    for m, n in zip(x.shape, y.shape, strict=True):
+        if m != n:
+            return False
     return _all((x == y) | (x != x) & (y != y) if equal_nan else x == y)
 
 

@@ -19,7 +19,7 @@ from lanewise.trace.everyday.library import defines, lying_along, weak
 from lanewise.trace.flow import xp
 from lanewise.trace.operands import as_array, sample
 from lanewise.trace.scalars import from_index, to_shape, to_size
-from lanewise.trace.table import SUBSCRIPTED, Function, call, implements
+from lanewise.trace.table import FOR_COMPLEX, FUNCTIONS, SUBSCRIPTED, Function, call
 from lanewise.trace.value import compute
 
 
@@ -183,7 +183,7 @@ def _subscripted(name: str, definition: Function) -> None:
 
     subscript.__module__, subscript.__qualname__ = "numpy", name
     SUBSCRIPTED[type(getattr(np, name))] = subscript
-    implements(subscript)(definition)
+    FUNCTIONS[subscript] = FOR_COMPLEX[subscript] = definition
 
 
 _subscripted("mgrid", functools.partial(_grid, False))

@@ -47,7 +47,7 @@ def _lined_up(weights: Any, array: Any, axis: Any) -> Any:
     """They have the array's shape, or else that of the axes given."""
     axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
     if weights.ndim == array.ndim and (
-        axis is None or len(axes) < array.ndim or weights.shape == array.shape
+        axis is None or len(axes) < max(array.ndim, 2) or weights.shape == array.shape
     ):
         axes = range(array.ndim)
     if weights.ndim != len(axes):
