@@ -68,6 +68,25 @@ def test_arrays(name, dtype):
     assert_like_numpy(KERNELS[name], random((9, 21), dtype), random((9, 21), dtype, 1))
 
 
+EVERYDAY = """
+np.correlate(z[0], w[0, :5]); np.convolve(z[0], w[0, :9], "same"); np.cov(z); np.average(z, 1, w)
+np.diff(z); np.gradient(z[0]); np.trapezoid(z); np.trace(z); np.diag(z[0]); np.kron(z[:2, :2], w[:2])
+np.cross(z[:, :3], w[:, :3]); np.polyval(w[0, :4], z); np.isclose(z, z + 1e-9 * w); np.allclose(z, w)
+np.linspace(z[0, 0], 2j, 5); np.roll(z, 2); np.nanmean(z, 0); np.nansum(z); np.nan_to_num(z); np.sinc(z)
+np.select([z.real > 0], [z], 1j); np.append(z, 1j); np.add.outer(z[0], w[0]); np.sum(z, where=w.real > 0)
+np.prod(z, 1); z[:3].prod(0, keepdims=True); z[:2].prod(); np.cumprod(z, 0); np.vander(z[0], 3)
+z.max(); z.round().min(0); z.round().argmax(1); np.argmin(z, keepdims=True); np.amax(z, (1, 0), keepdims=True)
+np.multiply(z, w, out=z.copy(), where=w.imag > 0); np.eye(3, dtype=complex); z[1, 1].item()
+"""
+
+
+@pytest.mark.parametrize("line", EVERYDAY.strip().splitlines())
+def test_everyday_functions(line):
+    assert_like_numpy(
+        eval(f"lambda z, w: ({line.replace(';', ',')})"), random((6, 11)), random((6, 11), seed=1)
+    )
+
+
 def test_strided_arguments_and_run_time_sizes():
     kernel = lw.jit(lambda z, w: (z * w + 1j, z @ w.T))
     for rows, columns in (5, 40), (7, 33), (1, 2), (0, 3), (20, 19):
@@ -150,7 +169,8 @@ def test_powers(dtype):
     exponents = np.array([0, 1, 2, 3, -1, -7, 12, 0.5, -1.5, 1j, 2 - 1j], dtype)[:, None]
     with np.errstate(all="ignore"):
         got, expected = lw.jit(lambda z, w: z**w)(z, exponents), z**exponents
-        assert_each_close(got, expected, z + 0 * exponents, 32)
+        sizes = np.nan_to_num(1 + abs(exponents) + abs(exponents * np.log(z)), nan=1, posinf=1)
+        assert_each_close(got, expected, z + 0 * exponents, 8 * sizes[~np.isnan(expected)])
     assert got[2, -1] == -1
     assert_like_numpy(lambda z: (z**0.5, z**1.5, 2**z, z**0, np.exp2(z), np.expm1(z), np.log1p(z)), z[:50])
 
@@ -197,7 +217,7 @@ def test_pythons_errors(function, value, error):
             each(value)
 
 
-@pytest.mark.parametrize("function", [lambda z: z.max(), lambda z: np.clip(z, 0, 1), lambda z: float(z[0])])
+@pytest.mark.parametrize("function", [lambda z: np.clip(z, 0, 1), lambda z: float(z[0])])
 def test_what_has_no_complex_form_is_refused(function):
     with pytest.raises(lw.UnsupportedError, match=r"(?s)complex numbers.*test_complex\.py.*\.real"):
         lw.jit(function)(random(4))

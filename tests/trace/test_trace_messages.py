@@ -56,7 +56,7 @@ def grows_a_tuple(x):
         (lambda x: x.max(where=x > 0), UnsupportedError, "needs `initial`"),
         (lambda x: x if x.sum() > 0 else None, UnsupportedError, "depends on the data"),
         (lambda x: x[x > 0], UnsupportedError, "mask"),
-        (lambda x: (x * 1j).max(), UnsupportedError, "np.max of complex numbers"),
+        (lambda x: (x * 1j).clip(0, 1), UnsupportedError, "np.clip of complex numbers"),
         (lambda x: x & x, UnsupportedError, "bitwise_and"),
         (lambda x: x.astype(np.int8) + 300, UnsupportedError, "300 is out of bounds for int8"),
         (lambda x: x + np.random.rand(), UnsupportedError, "np.random"),

@@ -3,6 +3,8 @@
 Code is stored and exported with plain messages, so a message starts with the name of its kind.
 """
 
+from numpy.linalg import LinAlgError
+
 from lanewise.errors import BoundsError, LanewiseError, UnsupportedError
 
 
@@ -18,15 +20,22 @@ class DomainError(LanewiseError, ValueError):
     """An operation has no meaning for a number."""
 
 
+class MatrixError(LanewiseError, LinAlgError):
+    """A matrix is singular, indefinite or not square."""
+
+
 _KINDS: dict[str, type[LanewiseError]] = {
     "ZeroDivisionError": DivisionError,
     "OverflowError": RangeError,
     "ValueError": DomainError,
+    "LinAlgError": MatrixError,
     "UnsupportedError": UnsupportedError,
 }
 
 
 def kind_of(error: ArithmeticError | ValueError) -> type[LanewiseError]:
+    if isinstance(error, LinAlgError):
+        return MatrixError
     if isinstance(error, ValueError):
         return DomainError
     return DivisionError if isinstance(error, ZeroDivisionError) else RangeError

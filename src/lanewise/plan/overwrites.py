@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Read, Scan
+from lanewise.ir.expr import Buffer, Expr, Guard, Read, Scan
 from lanewise.ir.footprints import never_meet
-from lanewise.ir.index import Axis, Index
+from lanewise.ir.index import Axis, Index, every_place
 from lanewise.ir.walk import moved_read, nodes, reads
+from lanewise.plan.interleaving import written_out
 
 
 @frozen
@@ -30,7 +31,18 @@ class Overwrite:
             return []
         # Packing and blocking reorder what a reduction reads.
         looped = reads(*(part for part in nodes(value) if part.binds or isinstance(part, Scan)))
-        return [r for r in reads(value) if (r is not self.target or r in looped) and self._may_meet(r)]
+        own = self._stored_together(value)
+        return [r for r in reads(value) if (r not in own or r in looped) and self._may_meet(r)]
+
+    def _stored_together(self, value: Expr) -> set[Read]:
+        """All of a switch's cases are computed before any is stored, unless planning makes them one."""
+        switched = written_out(value, list(self.target.axes))
+        indices = (index for part in nodes(value) for index in part.indices)
+        may_merge = any(isinstance(part, Guard) for part in nodes(value)) or any(
+            index.stride(axis) is None for index in indices for axis in index.axes
+        )
+        places = every_place(switched) if not may_merge else []
+        return {self.target, *(moved_read(self.target, place) for place in places)}
 
     def _may_meet(self, read: Read) -> bool:
         if read.buffer is self.target.buffer:

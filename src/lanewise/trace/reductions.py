@@ -374,14 +374,6 @@ def _vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 
     return reduction.over("norm", {math.inf: "max", -math.inf: "min"}.get(power, "add"), term, finish)
 
 
-@implements(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
-    euclidean = ord is None or (isinstance(ord, str) and ord == "fro")
-    if not euclidean and len(Reduction(x, axis, keepdims).axes) != 1:
-        raise ValueError("Of the matrix norms, only Frobenius's is supported.")
-    return _vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if euclidean else ord)
-
-
 @implements(np.prod, np.ndarray.prod)
 def _prod(a: Any, *arguments: Any, **keywords: Any) -> Any:
     """That of a shape is still a size."""

@@ -19,12 +19,13 @@ from lanewise.ir.walk import parts_of, tensors
 from lanewise.trace import joining, products  # noqa: F401  (importing them fills the table)
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import Assumptions, sizes_in
-from lanewise.trace.complex import python  # noqa: F401
+from lanewise.trace.complex import folds, python  # noqa: F401
 from lanewise.trace.complex.split import in_reals
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.fft import functions  # noqa: F401
 from lanewise.trace.inputs import layout_of, new_input
 from lanewise.trace.lessons import Lessons, Retrace
+from lanewise.trace.linalg import functions as linalg  # noqa: F401
 from lanewise.trace.paths import DivergenceError, follow
 from lanewise.trace.recording import ACTIVE, Recording, sizes
 from lanewise.trace.records import to_bytes

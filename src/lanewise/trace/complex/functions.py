@@ -73,6 +73,8 @@ _ALIKE = """
     fill_diagonal ndarray.astype ndarray.view ndarray.copy lib.stride_tricks.sliding_window_view
     linalg.matmul linalg.matrix_transpose linalg.outer linalg.tensordot linalg.trace linalg.diagonal
     linalg.cross add.reduce add.accumulate add.reduceat logical_and.reduce logical_or.reduce
+    correlate vecmat cov nancumsum nanprod nancumprod nanmean vander polyder polynomial.polynomial.polyval
+    sinc ndarray.choose ndarray.diagonal ndarray.trace ndarray.item ndarray.tolist
 """
 
 
@@ -154,10 +156,6 @@ def joined(real: Any, imag: Any) -> Array:
     return elementwise("complex", pair, [real, imag], [real.dtype] * 2)
 
 
-def squared_size(z: Array) -> Any:
-    return z.real * z.real + z.imag * z.imag if is_complex(z.dtype) else z * z
-
-
 @also_complex(np.angle)
 def _angle(z: Any, deg: bool = False) -> Any:
     array = as_array(z)
@@ -180,13 +178,9 @@ def _conjugating_first(function: Function, /, first: Any, *others: Any, **keywor
     return FUNCTIONS[function](as_array(first).conj(), *others, **keywords)
 
 
-for _function in np.vecdot, np.linalg.vecdot, *([np.vecmat] if hasattr(np, "vecmat") else []):
-    FOR_COMPLEX[_function] = functools.partial(_conjugating_first, _function)
-
-
-@_only_complex(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    return FUNCTIONS[np.correlate](a, as_array(v).conj(), mode)
+FOR_COMPLEX.update(
+    {each: functools.partial(_conjugating_first, each) for each in (np.vecdot, np.linalg.vecdot)}
+)
 
 
 @_only_complex(np.round, np.around)
@@ -215,14 +209,10 @@ def _spread(
 FOR_COMPLEX.update({np.var: functools.partial(_spread, False), np.std: functools.partial(_spread, True)})
 
 
-def _of_sizes(function: Function, /, x: Any, *others: Any, **keywords: Any) -> Any:
-    """A norm. The usual one needs no root of each element."""
+@_only_complex(np.linalg.vector_norm)
+def _vector_norm(x: Any, *, ord: Any = 2, **keywords: Any) -> Any:
+    """The usual norm needs no root of each element."""
     array = as_array(x)
-    if others or keywords.keys() - {"axis", "keepdims"}:
-        return call(function, abs(array), *others, **keywords)
-    return call(np.sqrt, squared_size(array).sum(**keywords))
-
-
-FOR_COMPLEX.update(
-    {each: functools.partial(_of_sizes, each) for each in (np.linalg.norm, np.linalg.vector_norm)}
-)
+    if ord != 2:
+        return call(np.linalg.vector_norm, abs(array), ord=ord, **keywords)
+    return call(np.sqrt, (array.real * array.real + array.imag * array.imag).sum(**keywords))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lanewise.ir.expr import Const, Expr, Load, Op, Read, const, op
+from lanewise.ir.expr import Const, Expr, Load, Op, Read, const, op, position
 from lanewise.ir.index import Axis, Index, as_index
 from lanewise.ir.switches import switch
 from lanewise.ir.types import DType, complex64, complex128, float32, is_complex, part_type
@@ -29,6 +29,12 @@ def parts(number: Expr) -> tuple[Expr, Expr]:
 
 def part_axis() -> Axis:
     return Axis("part", as_index(2))
+
+
+def part_of(number: Expr, which: Index) -> Expr:
+    """`part_at`, put off until the parts of `number` are known. A real number is its only part."""
+    is_real = not is_complex(number.dtype)
+    return number if is_real else Op("part", (number, position(which)), part_type(number.dtype))
 
 
 def part_at(number: Expr, which: Index) -> Expr:

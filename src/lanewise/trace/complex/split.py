@@ -8,7 +8,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lanewise.errors import UnsupportedError
-from lanewise.ir.expr import Const, Expr, Guard, Load, Op, Read, Reduce, Scan, Tensor, guard, op, reduce
+from lanewise.ir.expr import (
+    Const,
+    Expr,
+    Guard,
+    Load,
+    Op,
+    Position,
+    Read,
+    Reduce,
+    Scan,
+    Tensor,
+    guard,
+    op,
+    reduce,
+)
 from lanewise.ir.index import ONE, ZERO, Axis, Index
 from lanewise.ir.node import by_age
 from lanewise.ir.program import Program
@@ -143,6 +157,8 @@ class _Splitter:
                 return _partwise(lambda term: expr.mapped(lambda _: term, lambda index: index), expr.body)
             case Op("cast", (number,), dtype):
                 return pair(*parts(expr)) if is_complex(dtype) else parts(number)[0].cast(dtype)
+            case Op("part", (number, Position(which))):
+                return part_at(number, which)
             case Op("select", (test, first, second)):
                 return _partwise(functools.partial(op, "select", test), first, second)
             case Op("mul", (left, right)):

@@ -188,6 +188,8 @@ def is_users_class(kind: type) -> bool:
 
 def is_plain_object(item: object) -> bool:
     """Whether its attributes, and its items if it is a tuple, a list or a dict, are all that it holds."""
+    if type(item).__bases__ == (tuple,) and hasattr(item, "_fields"):  # a library's named tuple
+        return True
     bases = [base for base in type(item).__mro__ if not is_users_class(base)]
     return all(base in PLAIN_BASES or package_of(base) in ("abc", "argparse", "typing") for base in bases)
 
