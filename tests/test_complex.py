@@ -94,6 +94,17 @@ def test_strided_arguments_and_run_time_sizes():
         assert_close(kernel(z, w), kernel.py_func(z, w))
 
 
+def stockham(y):
+    for stage in range(5):
+        turns = np.exp(-1j * np.pi * np.arange(2**stage) / 2**stage)[:, None]
+        even, odd = y.reshape(2**stage, 2, 2 ** (4 - stage)).transpose(1, 0, 2)
+        y[:] = np.stack([even + odd * turns, even - odd * turns]).reshape(-1)
+
+
+def test_a_loop_that_reshapes_by_its_counter_is_unrolled():
+    assert "a loop" not in assert_like_numpy(stockham, z := random(32)).compile(z).explain()
+
+
 def test_a_field_may_be_complex():
     records = np.zeros(20, [("tag", np.uint8), ("z", np.complex64)])
     records["z"] = random(20)

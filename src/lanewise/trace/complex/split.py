@@ -19,11 +19,12 @@ from lanewise.ir.expr import (
     Reduce,
     Scan,
     Tensor,
+    const,
     guard,
     op,
     reduce,
 )
-from lanewise.ir.index import ONE, ZERO, Axis, Index
+from lanewise.ir.index import ONE, ZERO, Axis, Index, every_place, product
 from lanewise.ir.node import by_age
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Step, Update
@@ -33,6 +34,8 @@ from lanewise.ir.walk import parts_of, rewrite, substitute, tensors
 from lanewise.trace.complex import pairs
 from lanewise.trace.complex.pairs import is_zero, pair, part_at, part_axis, parts
 from lanewise.trace.complex.products import Element, as_real_product
+
+WRITTEN_OUT = 4  # products in a sum, which then fuses with what is round it
 
 
 def in_reals(program: Program) -> Program:
@@ -175,9 +178,16 @@ class _Splitter:
         if term not in self._factors:
             return _partwise(functools.partial(reduce, "add", over), term)
         (a, b), (c, d) = map(parts, self._factors[term])
+        is_short = 0 < (product(axis.extent for axis in over).value or 0) <= WRITTEN_OUT
+        zero: Expr = const(0, a.dtype)
 
         def total(*products: tuple[Expr, Expr]) -> Expr:
             needed = [(x, y) for x, y in products if not (is_zero(x) or is_zero(y))] or products[:1]
+            if is_short:
+                terms = (
+                    [substitute(side, at) for side in sides] for at in every_place(over) for sides in needed
+                )
+                return functools.reduce(lambda rest, sides: op("muladd", *sides, rest), terms, zero)
             return reduce("add", over, functools.reduce(operator.add, (x * y for x, y in needed)))
 
         return pair(total((a, c), (b, d if is_zero(d) else -d)), total((a, d), (b, c)))

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lanewise.ir.expr import Tensor
-from lanewise.ir.walk import loads, nodes, tensors
+from lanewise.ir.index import Quotient, locals_in
+from lanewise.ir.steps import Bind, Step
+from lanewise.ir.walk import loads, nodes, reads, tensors
 from lanewise.trace.recording import MAX_OPERATIONS, recording, sizes
 
 if TYPE_CHECKING:
@@ -19,6 +21,22 @@ MOST_TURNS = 128
 PYTHON_TURNS = 4096  # of loops that compute nothing with arrays
 IF_NEED_BE = 5_000  # operations, where a later line has needed what only unrolling can give it
 OPEN_TURNS = 64  # of a `while` that the data may end at each, if it can't be rolled
+MOST_STAGES = 24  # turns of a loop that reshapes differently at each, as a fast transform does
+
+
+def divides_by_turn(steps: Sequence[Step]) -> bool:
+    """Whether each element's place takes a division by a size that unrolling would make a known number."""
+    known = {
+        size
+        for step in steps
+        if isinstance(step, Bind)
+        for size, value in zip(step.sizes, step.values, strict=True)
+        if not reads(*(each.body for each in tensors([value])))
+    }
+    exprs = nodes(*(each.body for each in tensors(tensor for step in steps for tensor in step.tensors)))
+    atoms = (atom for expr in exprs for index in expr.indices for atom in index.atoms())
+    divisors = locals_in(*(atom.divisor for atom in atoms if isinstance(atom, Quotient) and atom.axes))
+    return bool(divisors) and known.issuperset(divisors)
 
 
 class Budget:

@@ -11,7 +11,7 @@ from lanewise.ir.expr import position
 from lanewise.ir.index import ZERO, Local, locals_in
 from lanewise.ir.steps import Jump, Label, Land
 from lanewise.trace.binding import new_local
-from lanewise.trace.flow.budgets import Budget
+from lanewise.trace.flow.budgets import MOST_STAGES, Budget, divides_by_turn
 from lanewise.trace.flow.cursors import Counted, Cursor
 from lanewise.trace.flow.differences import Comparer, MismatchError, Needs
 from lanewise.trace.flow.graph import Loop
@@ -89,7 +89,10 @@ class _Loop:
         if choices.setdefault(key, True):
             recording().lessons.has_choice |= remaining is None or not locals_in(remaining)
             try:
-                return [left for path in paths for left in self._rolled(path)]
+                first = len(recording().steps)
+                rolled = [left for path in paths for left in self._rolled(path)]
+                if count is None or count > MOST_STAGES or not divides_by_turn(recording().steps[first:]):
+                    return rolled
             except UnsupportedError as error:
                 if type(error) is not UnsupportedError or (
                     remaining is not None and sizes().hint(remaining) is None
