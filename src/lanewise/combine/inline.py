@@ -18,7 +18,7 @@ from lanewise.ir.expr import (
     dense_strides,
     offset_of,
 )
-from lanewise.ir.index import ZERO, Axis, Index, at_least, product
+from lanewise.ir.index import ZERO, Axis, Index, Quotient, at_least, locals_in, product
 from lanewise.ir.loops import TABLE_ENTRIES
 from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
@@ -74,14 +74,17 @@ def _reduces(tensor: Tensor) -> bool:
 
 
 def _gathers(tensor: Tensor) -> bool:
-    """Whether each element on its last axis is looked up by data, in more than a register holds."""
-    found = (atom for part in nodes(tensor.body) for index in part.indices for atom in index.atoms())
+    """Whether each element on its last axis is looked up by data, in more than a register holds.
+
+    A reshape to sizes from data does the same, since no loop can be split to match it.
+    """
+    found = [atom for part in nodes(tensor.body) for index in part.indices for atom in index.atoms()]
     return any(
         isinstance(atom, Computed)
         and not atom.axes.isdisjoint(tensor.axes[-1:])
         and not at_least(TABLE_ENTRIES, atom.extent)
         for atom in found
-    )
+    ) or any(isinstance(atom, Quotient) and atom.axes and locals_in(atom.divisor) for atom in found)
 
 
 def _only_moves(expr: Expr) -> bool:
@@ -141,7 +144,7 @@ def _must_stay(tensor: Tensor, uses: dict[Use, int], recomputation: int) -> bool
         return True
     if _reduces(tensor):
         return len(uses) != 1 or not _computes_each_element_once(tensor, *uses)
-    if not tensor.body.parts and not isinstance(tensor.body, Load):
+    if not tensor.body.parts and not isinstance(tensor.body, Load) and not _gathers(tensor):
         return False
     is_tangled = any(index.has_more_atoms_than(MOST_ATOMS) for use in uses for index in use.load.place)
     if (

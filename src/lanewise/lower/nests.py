@@ -51,6 +51,7 @@ class Cpu:
             lanes or Lanes(),
             ChainMap(),
             shuffled_types(self.target),
+            divides_in_floats=True,
         )
 
     def legal(self, expr: Expr) -> Expr:

@@ -16,6 +16,7 @@ from lanewise.ir.types import DType, boolean, int64
 from lanewise.ir.walk import inner_axes, margins, move, nodes
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
+from lanewise.lower.quotients import quotient, quotient_in_floats
 from lanewise.plan.lane_dots import LaneDot
 from lanewise.plan.tables import table_index
 
@@ -33,6 +34,7 @@ class Scope:
     lanes: Lanes
     known: ChainMap[Expr, Value]
     shuffled: tuple[DType, ...] = ()  # the types that the target can look up in a register
+    divides_in_floats: bool = False
 
     def inner(self, lanes: Lanes | None = None) -> Scope:
         return replace(self, lanes=lanes or self.lanes, known=self.known.new_child())
@@ -113,11 +115,12 @@ class Scope:
                 return build.apply("min", self.index(left), self.index(right))
             case Quotient(dividend, divisor):
                 top, bottom = self.index(dividend), build.apply("max", self.index(divisor), build.index(1))
-                quotient = build.apply("quot", top, bottom)
-                if at_least(dividend, 0):
-                    return quotient
-                rounded_up = build.apply("lt", top, build.apply("mul", quotient, bottom))
-                return build.apply("sub", quotient, build.cast(rounded_up, int64))
+                by_size = divisor.value is None and bottom.type.is_scalar and not top.type.is_scalar
+                if by_size and self.divides_in_floats:
+                    if (key := Position(atom.index)) not in self.known:
+                        self.known[key] = quotient_in_floats(build, top, bottom)
+                    return self.known[key]
+                return quotient(build, top, bottom, may_be_negative=not at_least(dividend, 0))
         if atom is not self.lanes.axis:
             return build.index(atom.index)
         return build.apply(

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.combine.reductions import has_reduction, plain_sum
 from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Read, Reduce, Scan, op, reduce
-from lanewise.ir.index import Axis, Index, as_index, interval
+from lanewise.ir.index import Axis, Index, as_index, interval, locals_in
 from lanewise.ir.node import by_age
 from lanewise.ir.walk import reads, rewrite
 from lanewise.plan.access import is_contiguous
@@ -21,6 +21,7 @@ Wanted: TypeAlias = Callable[[Expr, tuple[Axis, ...]], bool]
 PART = 1 << 16  # the elements of a long reduction that one thread takes at a time
 FEWEST_PARTS = 16
 LARGEST_REORDERED = 1 << 20  # elements
+MATH_FUNCTIONS = 3 * WORTH_STORING  # about the cost of two
 FEWEST_REPEATS = 16  # to pay for packing at each call
 
 
@@ -65,10 +66,16 @@ def by_slice(value: Expr, loops: tuple[Axis, ...], is_picked: Wanted, store: Sto
     return rewrite(value, before=apart)
 
 
+def is_slow_as_scalar(expr: Expr, inner: Sequence[Axis]) -> bool:
+    """Computed once for each row, it would show wherever the data make the rows short."""
+    may_be_short = bool(expr.axes and locals_in(*(axis.extent for axis in inner)))
+    return may_be_short and not has_reduction(expr) and cost(expr) >= MATH_FUNCTIONS
+
+
 def is_repeated(expr: Expr, loops: tuple[Axis, ...]) -> bool:
     """Costly, and computed again at each turn of a loop that it can't be lifted out of."""
     if expr.axes == set(loops[: len(expr.axes)]):
-        return False
+        return is_slow_as_scalar(expr, loops[len(expr.axes) :])
     widening = (
         isinstance(expr, Op) and expr.name == "cast" and expr.dtype.itemsize > expr.parts[0].dtype.itemsize
     )

@@ -17,6 +17,7 @@ from lanewise.plan.folding import TOGETHER, folds_together
 from lanewise.plan.interleaving import interleaved, written_out
 from lanewise.plan.machine import Machine
 from lanewise.plan.nests import moved, plan_nests, tidied
+from lanewise.plan.outline import is_slow_as_scalar
 from lanewise.plan.packing import CACHE_LINE
 from lanewise.plan.prefetch import with_prefetch
 from lanewise.plan.select import positions
@@ -88,6 +89,7 @@ def _join(group: Group | Stage, producer: Definition) -> bool:
     # One number for each row may as well be computed alone, if it reads only the rows of this group.
     loops = has_reduction(producer.value) or isinstance(producer.value, Scan)
     scalar = not loops and len(producer.axes) <= group.depth
+    scalar = scalar and not is_slow_as_scalar(producer.value, group.members[-1].axes[len(producer.axes) :])
     for depth in range(
         min(group.depth, len(producer.axes) if scalar else _outside_the_lanes(producer)), 0, -1
     ):

@@ -13,7 +13,7 @@ from lanewise.ir.program import Program
 from lanewise.ir.walk import nodes, reads, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.options import Options
-from lanewise.plan.access import vector_axis
+from lanewise.plan.access import is_contiguous, vector_axis
 from lanewise.plan.arrangement import Contracting
 from lanewise.plan.chains import Step, plan_contractions
 from lanewise.plan.copies import without_copies
@@ -43,7 +43,8 @@ from lanewise.plan.structure import Structure, recognise, with_wider_columns
 from lanewise.plan.taps import join_taps
 from lanewise.targets import Target
 
-DEEPEST = 8192
+DEEPEST, SHALLOW = 8192, 256
+FEW_ROWS = 16  # so that the parts' sums are small beside the matrix
 SMALL_RESULT = 8  # times DEEPEST elements, so that the parts take less memory than the operands
 
 
@@ -121,9 +122,9 @@ class _Schedule:
             self._add_rows(definition, may_cut)
         elif fused := with_wider_columns(definition, structure, self.is_constant):
             self.add(fused, may_cut=may_cut)
-        elif may_cut and self._is_deep(structure):
+        elif may_cut and (length := self._part_length(structure)):
             store = self._store(definition.source)
-            self.add(replace(definition, value=in_parts(definition.value, store, DEEPEST, definition.axes)))
+            self.add(replace(definition, value=in_parts(definition.value, store, length, definition.axes)))
         else:
             self._add_contraction(definition, structure)
 
@@ -143,15 +144,22 @@ class _Schedule:
         self.add(copy, may_cut=True)
         return replace(update, value=copy.element), left[0]
 
-    def _is_deep(self, structure: Structure) -> bool:
-        """A task packs the whole depth, so a Gram matrix of many rows is summed in parts."""
-        depth = product(axis.extent for axis in structure.reduction.over).value or 0
-        small = positions(structure.reduction.axes) <= DEEPEST * SMALL_RESULT
-        return (
-            small
-            and depth >= DEEPEST * FEWEST_PARTS
-            and not any(map(self.is_constant, structure.reduction.parts))
-        )
+    def _part_length(self, structure: Structure) -> int | None:
+        """A task packs the whole depth, so a Gram matrix of many rows is summed in parts.
+
+        So are a few rows by a deep matrix whose own rows are long, of which a panel takes one line each.
+        """
+        reduction, column = structure.reduction, structure.column
+        depth = product(axis.extent for axis in reduction.over).value or 0
+        if any(map(self.is_constant, reduction.parts)):
+            return None
+        is_wide = (column.extent.value or 0) >= SHALLOW and not structure.blocks
+        if is_wide and positions(structure.rows) <= FEW_ROWS and depth >= SHALLOW * FEWEST_PARTS:
+            own = [read for read in reads(reduction) if column in read.axes]
+            if own and all(is_contiguous(read, column) for read in own):
+                return SHALLOW
+        is_small = positions(reduction.axes) <= DEEPEST * SMALL_RESULT
+        return DEEPEST if is_small and depth >= DEEPEST * FEWEST_PARTS else None
 
     def _store(self, source: str) -> Store:
         def store(axes: Sequence[Axis], value: Expr) -> Expr:

@@ -227,7 +227,8 @@ class _Widener:
             loops = any(part.binds or isinstance(part, Scan) for part in nodes(tensor.body))
             if loops or (readers[tensor] > 1 and cost(tensor.body)):
                 is_written = any(at_least(product(each.shape), product(tensor.shape)) for each in updates)
-                _require(is_written or interval(product(wide.shape))[1] <= LARGEST_TEMPORARY)
+                is_scalar = product(tensor.shape) == 1
+                _require(is_written or is_scalar or interval(product(wide.shape))[1] <= LARGEST_TEMPORARY)
 
     def _require_unseen(self, later: list[Tensor]) -> None:
         """Of the locals that vary, only the counters are set afterwards."""

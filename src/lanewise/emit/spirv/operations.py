@@ -4,8 +4,8 @@ An integer of up to 32 bits is a word, extended by its signedness, and so are th
 An int64 that is known to fit is a word too, since indices are int64 and GPUs are slow at them.
 """
 
-import operator
 import math
+import operator
 from collections.abc import Sequence
 from functools import cache
 from typing import TypeAlias
