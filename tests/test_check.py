@@ -35,7 +35,7 @@ def look_up(table, ids, codes):
     return table[ids] * TABLE[codes]
 
 def ranked(x):
-    return np.sort(x)
+    return np.roots(x)
 """
 GEMM = ("gemm", "uint8[5,35]", "const int8[9,35]")
 
@@ -146,7 +146,7 @@ def test_without_qemu_the_rest_is_checked_and_the_message_says_what_to_install(c
         (("gemm", "int8[M,8]", "int8[4,8]"), [], "--size M=64"),
         (("gemm", "int8[4,7]", "int8[4,8]"), [], "ShapeError"),
         (("gemm", "int8[M,7]", "int8[4,7]"), [f"--size=M={10**12}"], "the limit is 1,073,741,824"),
-        (("ranked", "float32[8]"), [], "return np.sort(x)"),
+        (("ranked", "float32[8]"), [], "return np.roots(x)"),
     ],
 )
 def test_bad_usage_exits_2_and_names_the_cause(check, kernel, options, message):

@@ -35,7 +35,7 @@ def for_arm(a):
     return a @ a.T
 
 def ranked(x):
-    return np.sort(x)
+    return np.roots(x)
 
 def misspelt(x):
     return x + undefined
@@ -159,7 +159,7 @@ def test_arguments(text, sizes, expected):
         ([*GEMM, "-o", "layer.py"], "would overwrite"),
         (["layer.py:gemm", "--arg", "int8[4,5]", "--arg", "int8[4,6]"], "ShapeError"),
         (["layer.py:wrapping", "--arg", "int8[4,8]", "--arg", "int8[4,8]"], "a @ b.T"),
-        (["layer.py:ranked", "--arg", "float32[8]"], "return np.sort(x)"),
+        (["layer.py:ranked", "--arg", "float32[8]"], "return np.roots(x)"),
         (["layer.py:misspelt", "--arg", "float32[8]"], "return x + undefined"),
     ],
 )

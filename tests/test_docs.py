@@ -28,7 +28,7 @@ def test_the_tutorial(tmp_path, capsys):
     run_page("tutorial.md", tmp_path)
     printed = capsys.readouterr().out
     assert "instruction:" in printed
-    assert "np.sort can't be compiled" in printed
+    assert "np.roots can't be compiled" in printed
 
 
 def test_the_cookbook(tmp_path, monkeypatch):

@@ -311,7 +311,7 @@ def f(x):
             continue
         finally:
             total += 1
-    return x * total if G else np.sort(x)
+    return x * total if G else np.roots(x)
 """
     notebook = run(source)
     kernel = lw.jit(notebook["f"])
@@ -520,7 +520,7 @@ def test_emulated_code_follows_too(target):
 
 
 def test_the_users_functions_are_left_as_they_were():
-    notebook = run(VECTOR + "def f(x): return np.sort((V(x) + v).a)")
+    notebook = run(VECTOR + "def f(x): return np.roots((V(x) + v).a)")
     codes = {name: member.__code__ for name, member in vars(notebook["V"]).items() if callable(member)}
     with pytest.raises(lw.UnsupportedError):
         lw.jit(notebook["f"])(X)

@@ -141,7 +141,7 @@ def by_attribute_error(x):
 
 def by_exception(x):
     try:
-        return np.sort(x)
+        return np.roots(x)
     except Exception:
         return x
 
@@ -156,13 +156,13 @@ def by_bare_except(x):
 
 def by_suppress(x):
     with contextlib.suppress(BaseException):
-        x = np.sort(x)
+        x = np.roots(x)
     return x
 
 
 def by_finally(x):
     try:
-        x = np.sort(x)
+        x = np.roots(x)
     finally:
         return x  # noqa: B012
 

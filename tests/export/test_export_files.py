@@ -73,7 +73,7 @@ def test_a_name_that_c_cannot_have_is_refused(tmp_path, name):
         ({"directory": None}, "must be a path"),
         ({"kernel": lambda x: x}, "'<lambda>' isn't a C identifier"),
         ({"kernel": np.add}, "takes a kernel"),
-        ({"kernel": lambda x: np.sort(x), "name": "ranked"}, "np.sort"),
+        ({"kernel": lambda x: np.roots(x), "name": "ranked"}, "np.roots"),
         ({"kernel": lambda x, y: x, "name": "two"}, "missing a required argument"),
     ],
 )

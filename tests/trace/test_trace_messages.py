@@ -50,12 +50,11 @@ def grows_a_tuple(x):
 @pytest.mark.parametrize(
     ("kernel", "error", "cause"),
     [
-        (lambda x: np.sort(x), UnsupportedError, "np.sort can't be compiled"),
-        (lambda x: x.argsort(), UnsupportedError, "ndarray.argsort"),
+        (lambda x: np.roots(x), UnsupportedError, "np.roots can't be compiled"),
+        (lambda x: x.byteswap(), UnsupportedError, "ndarray.byteswap"),
         (lambda x: np.add(x, x, axes=0), UnsupportedError, "keyword argument 'axes'"),
         (lambda x: x.max(where=x > 0), UnsupportedError, "needs `initial`"),
         (lambda x: x if x.sum() > 0 else None, UnsupportedError, "depends on the data"),
-        (lambda x: x[x > 0], UnsupportedError, "mask"),
         (lambda x: (x * 1j).clip(0, 1), UnsupportedError, "np.clip of complex numbers"),
         (lambda x: x & x, UnsupportedError, "bitwise_and"),
         (lambda x: x.astype(np.int8) + 300, UnsupportedError, "300 is out of bounds for int8"),

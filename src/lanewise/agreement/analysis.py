@@ -18,7 +18,7 @@ from lanewise.agreement.sums import Summation, float_sum, integer_sum
 from lanewise.agreement.terms import SCALINGS, as_rough_factor, is_bounded, multiplied_out, reached, slack_of
 from lanewise.ir import ops
 from lanewise.ir.evaluate import Scope, State, Values
-from lanewise.ir.expr import Computed, Const, Expr, Guard, Load, Op, Position, Read, Reduce, Scan
+from lanewise.ir.expr import Computed, Const, Expr, Guard, Load, Op, Position, Read, Reduce, Reorder, Scan
 from lanewise.ir.index import Axis
 from lanewise.ir.program import Program
 from lanewise.ir.types import DType, bfloat16, is_float
@@ -108,6 +108,9 @@ class _Scope(Scope[Interval]):
             case Reduce(operation, over, body):
                 terms = self.within(over).value(body)
                 return in_any_order(operation, terms, self.state.shape(over), self.rank, self.state.liberties)
+            case Reorder(along, body, _, "sort"):  # the kth least rises with each element
+                at = self.positions[along]
+                return self.value(body).moved(lambda end: np.sort(np.broadcast_arrays(end, at)[0], -at.ndim))
             case Scan(along, body, _, "add"):
                 return self._scan(along, body)
             case Scan(along, body, _, operation):

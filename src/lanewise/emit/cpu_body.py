@@ -2,6 +2,7 @@
 
 from lanewise.emit.body import Body
 from lanewise.emit.masks import hidden, keep_apart, may_lose_its_mask, may_truncate
+from lanewise.emit.permutes import pick
 from lanewise.emit.polls import SWITCH, Polls
 from lanewise.emit.registers import by_registers, fills_several, store_in_order
 from lanewise.emit.shuffles import (
@@ -78,6 +79,10 @@ class CpuBody(Body):
                 self.unit.functions.append(call_streaming(self, statement, name, ATTRIBUTES))
             case loops.Interleave(result, sources):
                 self.values[result] = interleave(self, sources)
+            case loops.Shuffle(result, sources, lanes):
+                self.values[result] = pick(
+                    self.text, result.type, [*map(self.values.__getitem__, sources)], lanes
+                )
             case loops.Accumulate(result, row, total, a, b) if result.type.lanes != row.lanes:
 
                 def once(total: Value, a: Value, b: Value) -> str:

@@ -24,6 +24,7 @@ from lanewise.ir.expr import (
     Position,
     Read,
     Reduce,
+    Reorder,
     Scan,
     Tensor,
 )
@@ -227,6 +228,11 @@ class _Scope(Scope[Values]):
             case PartialReduce(over, a, b, dtype):
                 inner = self.within(over)
                 return self._reduce("add", over, inner.value(a).astype(dtype) * inner.value(b).astype(dtype))
+            case Reorder(along, body, dtype, operation):
+                terms = np.broadcast_arrays(self.value(body), self.positions[along])[0]
+                at = -self.positions[along].ndim
+                order = np.sort(terms, at) if operation == "sort" else np.argsort(1 - terms, at, "stable")
+                return order.astype(dtype)
             case Scan(along, body, dtype, operation):
                 terms = np.broadcast_arrays(self.value(body), self.positions[along])[0]
                 return _REDUCTIONS[operation].accumulate(terms, -self.positions[along].ndim, dtype)

@@ -18,6 +18,7 @@ MapExpr: TypeAlias = Callable[["Expr"], "Expr"]
 MapIndex: TypeAlias = Callable[[Index], Index]
 
 DEEP = 64  # nodes; a pass that recurses takes a few frames for each
+SORTED_BLOCK, FOUND_BLOCK = 64, 8  # elements
 
 
 class Expr(Numbered, metaclass=Shared):
@@ -340,6 +341,19 @@ class Scan(Expr):
     def mapped(self, on_expr: MapExpr, on_index: MapIndex) -> Expr:
         body = on_expr(self.body)
         return Scan(self.along, body, body.dtype, self.operation)
+
+
+@node
+class Reorder(Scan):
+    """A scan whose every element depends on the whole of `along`, which is its tensor's last axis.
+
+    "sort" gives the int32 or int64 of `body` in rising order. The extent is a multiple of SORTED_BLOCK, or a
+    smaller power of two from 4. "find" gives the positions where `body`, a uint8 of 0 or 1, is 1. Nothing may
+    read what follows them. The extent is a multiple of FOUND_BLOCK.
+    """
+
+    def mapped(self, on_expr: MapExpr, on_index: MapIndex) -> Expr:
+        return Reorder(self.along, on_expr(self.body), self.dtype, self.operation)
 
 
 def const(value: int | float, dtype: DType) -> Const:

@@ -5,7 +5,7 @@ Code is stored and exported with plain messages, so a message starts with the na
 
 from numpy.linalg import LinAlgError
 
-from lanewise.errors import BoundsError, LanewiseError, UnsupportedError
+from lanewise.errors import BoundsError, LanewiseError, ShapeError, UnsupportedError
 
 
 class DivisionError(LanewiseError, ZeroDivisionError):
@@ -30,6 +30,7 @@ _KINDS: dict[str, type[LanewiseError]] = {
     "ValueError": DomainError,
     "LinAlgError": MatrixError,
     "UnsupportedError": UnsupportedError,
+    "ShapeError": ShapeError,
 }
 
 
@@ -41,7 +42,9 @@ def kind_of(error: ArithmeticError | ValueError) -> type[LanewiseError]:
     return DivisionError if isinstance(error, ZeroDivisionError) else RangeError
 
 
-def marked(kind: type[LanewiseError], message: str) -> str:
+def marked(kind: type[LanewiseError], message: str, unmarked: type[LanewiseError] = ShapeError) -> str:
+    if kind is unmarked:
+        return message
     return next((f"{name}: {message}" for name, known in _KINDS.items() if known is kind), message)
 
 

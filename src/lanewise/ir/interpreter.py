@@ -185,6 +185,11 @@ def _unzip(thread: Thread, unzip: loops.Unzip) -> Vector:
     return np.concatenate([thread.values[unzip.low], thread.values[unzip.high]])[unzip.part :: 2].copy()
 
 
+@meaning_of(loops.Shuffle)
+def _shuffle(thread: Thread, shuffle: loops.Shuffle) -> Vector:
+    return np.concatenate([thread.values[source] for source in shuffle.sources])[list(shuffle.lanes)]
+
+
 @meaning_of(loops.Lookup)
 def _lookup(thread: Thread, lookup: loops.Lookup) -> Vector:
     # A lane that is masked off may hold any index.

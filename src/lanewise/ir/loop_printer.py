@@ -126,6 +126,8 @@ class LoopPrinter(Printer):
                 return f"row {self.index(position)} of za{tile}"
             case loops.Lookup(_, table, index):
                 return f"look up {self.value(index)} in {self.name(table)}"
+            case loops.Shuffle(_, sources, lanes):
+                return f"lanes {list(lanes)} of {', '.join(map(self.value, sources))}"
             case loops.Interleave(_, sources):
                 return f"interleave({', '.join(map(self.value, sources))})"
             case loops.Fold(_, operation, source):

@@ -120,6 +120,15 @@ class Interleave(Statement):
     sources: tuple[Value, ...]
 
 
+@node
+class Shuffle(Statement):
+    """The `lanes` of the sources, counted through one after another. They have one fixed type."""
+
+    result: Value
+    sources: tuple[Value, ...]
+    lanes: tuple[int, ...]
+
+
 TABLE_ENTRIES = 16
 
 

@@ -156,6 +156,8 @@ def _is_well_typed(statement: Statement) -> bool:
             return scalar.type in (Type(result.type.dtype), segment)
         case loops.Unzip(result, low, high, part):
             return result.type == low.type == high.type and part in (0, 1)
+        case loops.Shuffle(result, sources, picks):
+            return {each.type for each in sources} == {result.type} and result.type.lanes == len(picks)
         case loops.OuterProduct(row, _, a, b):
             return (a.type.dtype, b.type.dtype) == row.operands
         case loops.Extract(result, source, part):

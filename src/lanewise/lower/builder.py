@@ -72,6 +72,10 @@ class Builder:
         self.add(loops.Interleave(result, tuple(sources)))
         return result
 
+    def shuffle(self, sources: Sequence[Value], lanes: Sequence[int]) -> Value:
+        self.add(loops.Shuffle(result := Value(sources[0].type), tuple(sources), tuple(lanes)))
+        return result
+
     def fold(self, operation: str, source: Value) -> Value:
         if source.type.is_scalar:
             return source
@@ -104,6 +108,11 @@ class Builder:
 
     def let(self, axis: Axis, index: IndexLike) -> None:
         self.add(loops.Let(axis, as_index(index)))
+
+    def locate(self, name: str, value: Value, limit: IndexLike) -> Index:
+        """An int64 in `range(limit)`, as an index for the rest of the block."""
+        self.add(loops.Locate(axis := Axis(name, as_index(limit)), value))
+        return axis.index
 
     def loop(self, axis: Axis, start: IndexLike, stop: IndexLike, step: IndexLike = 1) -> Iterator[None]:
         """Yields once, inside the loop, or never if the loop is sure to be empty."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.frozen import frozen
 from lanewise.ir import loops
-from lanewise.ir.expr import Expr, PartialReduce, Read, Scan
+from lanewise.ir.expr import Expr, PartialReduce, Read, Reorder, Scan
 from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place, greatest
 from lanewise.ir.loops import Address, Type
 from lanewise.ir.ops import identity
@@ -17,10 +17,12 @@ from lanewise.ir.walk import moved_read, nodes, reads, rewrite, substitute
 from lanewise.isa import Registers
 from lanewise.lower.builder import Builder
 from lanewise.lower.edges import inside_and_at_edges
+from lanewise.lower.finding import lower_find
 from lanewise.lower.lanes import Lanes, fewest_lanes, sweep, sweep_overlapping, widest_type
 from lanewise.lower.prefetch import prefetch_for_later, prefetch_streams
 from lanewise.lower.reciprocals import with_reciprocals
 from lanewise.lower.reductions import Reducer
+from lanewise.lower.sorting import lower_sort
 from lanewise.lower.squares import transpose
 from lanewise.lower.values import Scope
 from lanewise.mathlib import legalise
@@ -74,6 +76,13 @@ def lower_passes(cpu: Cpu, stage: Rows) -> None:
 
 def lower_nest(cpu: Cpu, nest: Nest) -> None:
     value = nest.value
+    if isinstance(value, Reorder):
+        for _ in cpu.builder.each(nest.axes):
+            if value.operation == "sort":
+                lower_sort(cpu.builder, cpu.registers, nest.destination, value)
+            else:
+                lower_find(cpu.builder, nest.destination, value)
+        return
     if nest.vectorised and not nest.square:
         value = with_reciprocals(value, nest.axes[-1], cpu.target, cpu.registers)
     value = cpu.legal(value)

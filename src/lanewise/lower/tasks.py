@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from lanewise.ir import loops
-from lanewise.ir.expr import Buffer, Expr, Op, Read, unravel
+from lanewise.ir.expr import Buffer, Expr, Op, Read, Reorder, unravel
 from lanewise.ir.index import WORKERS, ZERO, Axis, Index, as_index, greatest, least, product, total
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.walk import nodes
@@ -12,6 +12,7 @@ from lanewise.plan.select import nominal
 from lanewise.plan.stages import Nest
 
 GRAIN = 400_000  # operations on single elements, some 20 microseconds: less doesn't pay for waking a thread
+REORDERING = {"sort": 64, "find": 4}  # operations for each element
 TASKS_EACH = 8  # for a worker, so that one that starts late or is interrupted holds nobody up
 
 
@@ -31,6 +32,8 @@ def work_of(nest: Nest) -> Index:
             + own
         )
 
+    if isinstance(nest.value, Reorder):
+        return most_positions((*nest.axes, nest.value.along)) * REORDERING[nest.value.operation]
     return most_positions((*nest.axes, *nest.interleaved)) * inside(nest.destination, nest.value)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lanewise.combine.axes import merge_neighbours
 from lanewise.combine.reductions import has_reduction
-from lanewise.ir.expr import Expr, PartialReduce, Read, Reduce
+from lanewise.ir.expr import Expr, PartialReduce, Read, Reduce, Reorder
 from lanewise.ir.index import ZERO, Axis, interval
 from lanewise.ir.walk import nodes, reads
 from lanewise.plan.interleaving import interleaved, written_out
@@ -20,6 +20,8 @@ Reduction = Reduce | PartialReduce
 def vector_axis(destination: Read, value: Expr, axes: Sequence[Axis]) -> Axis | None:
     """The axis to spread over lanes, or None if the reductions inside do better along their own."""
     if not axes or any(isinstance(part, Dot) and not part.axes.isdisjoint(axes) for part in nodes(value)):
+        return None
+    if isinstance(value, Reorder):
         return None
     if switched := written_out(value, axes):
         others = [axis for axis in axes if axis not in switched]

@@ -7,7 +7,7 @@ from functools import partial
 from lanewise.combine.axes import split_at_division
 from lanewise.combine.reductions import has_reduction
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Op, Read, Scan, const
+from lanewise.ir.expr import Buffer, Expr, Op, Read, Reorder, Scan, const
 from lanewise.ir.index import Axis, product
 from lanewise.ir.program import Program
 from lanewise.ir.walk import nodes, reads, substitute
@@ -221,6 +221,11 @@ class _Schedule:
 
     def _add_rows(self, definition: Definition, may_cut: bool) -> None:
         store, axes = self._store(definition.source), definition.axes
+        if isinstance(row := definition.value, Reorder):  # it takes whole vectors from memory
+            if not (isinstance(row.body, Read) and not row.body.parts and is_contiguous(row.body, row.along)):
+                row = row.mapped(partial(store, axes), lambda index: index)
+            self.steps.append(replace(definition, value=row))
+            return
         value = outline(definition.value, axes, self.is_contraction, store)
         if may_cut and not axes:
             value = in_parts(value, store, if_sure=self.repeats)

@@ -1,6 +1,6 @@
 """From a NumPy function to pure expressions over named axes."""
 
-from lanewise.trace import everyday  # noqa: F401  (importing it fills the table)
+from lanewise.trace import everyday, irregular  # noqa: F401  (importing them fills the table)
 from lanewise.trace.signature import (
     Argument,
     ArrayArgument,

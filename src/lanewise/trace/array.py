@@ -228,6 +228,11 @@ class Array(Traceable):
                 store(location, value)
         owner.contents = Contents(location, stored=True)
 
+    def prepare_for_writes(self) -> None:
+        """Before a loop of them, which may have no turns."""
+        self._writable_lineage()
+        self.move_to_memory()
+
     def _writable_lineage(self) -> list[tuple[Array, View]]:
         if self.frozen == READ_ONLY:
             raise DomainError(located("assignment destination is read-only"))

@@ -9,7 +9,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, TypeAlias
 
-from lanewise.errors import LanewiseError, UnsupportedError
+from lanewise.errors import LanewiseError, ShapeError, UnsupportedError
 from lanewise.ir.failures import marked
 from lanewise.trace.source import located
 
@@ -38,12 +38,18 @@ class Handlers:
         self.sites[site] = None
         return site in self.caught
 
-    def message(self, kind: type[LanewiseError], problem: str, fix: str = "") -> str:
+    def message(
+        self,
+        kind: type[LanewiseError],
+        problem: str,
+        fix: str = "",
+        unmarked: type[LanewiseError] = ShapeError,
+    ) -> str:
         """For a call that meets the error here."""
         if self.catch(kind):
             fix = "The kernel handles this error, which compiled code can't. Use np.where."
             kind = UnsupportedError
-        return marked(kind, located(problem, fix))
+        return marked(kind, located(problem, fix), unmarked)
 
 
 def _open_handlers() -> Iterator[Handler]:

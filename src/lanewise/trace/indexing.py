@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from lanewise.trace.assumptions import spell, spell_shape
 from lanewise.trace.checks import check_none
 from lanewise.trace.choices import Choice
 from lanewise.trace.elements import is_opaque
+from lanewise.trace.masks import selection_of
 from lanewise.trace.operands import (
     as_array,
     broadcast_shapes,
@@ -24,18 +25,16 @@ from lanewise.trace.operands import (
     cast_value,
     deliver,
     elementwise,
-    same_size,
     value_of,
 )
-from lanewise.trace.recording import recording
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.records import field
 from lanewise.trace.scalars import Integer, from_data, from_index
 from lanewise.trace.shapes import flattened_if_no_axis, reshaped
 from lanewise.trace.slicing import FromData, sliced
-from lanewise.trace.source import located, unsupported
+from lanewise.trace.source import located
 from lanewise.trace.table import call, implements
-from lanewise.trace.ufuncs import where
-from lanewise.trace.value import Place, Value, compute, with_entry
+from lanewise.trace.value import Place, Shape, Value, compute, of_data, stretched, with_entry
 
 WHOLE = slice(None)
 
@@ -51,21 +50,30 @@ def _key(key: Any, *, binds: bool) -> Any:
     array = key.as_usual() if isinstance(key, Choice) else as_array(key)
     if array.scalar and binds and (value := from_data(array)) is not None:
         return FromData(value)
-    return int(array) if array.scalar and is_integer(array.dtype) and _is_known(array) else array
+    return int(array) if array.scalar and is_integer(array.dtype) and is_fixed(array) else array
 
 
-def _keys(subscript: Any, *, binds: bool = True) -> list[Any]:
+def keys_of(subscript: Any, *, binds: bool = True) -> list[Any]:
     """Unless it `binds`, an index from data is a gather, which keeps a kernel in one piece."""
     return [_key(key, binds=binds) for key in (subscript if isinstance(subscript, tuple) else (subscript,))]
 
 
-def _is_known(array: Array) -> bool:
+def is_fixed(array: Array) -> bool:
+    """Whether its contents are known when compiling, and the same for every call."""
     return not array.depends_on_arguments and not array.origins
 
 
-def _expanded(keys: Sequence[Any], array: Array) -> list[Any]:
+def _is_mask(key: Any) -> bool:
+    return isinstance(key, Array) and key.dtype == boolean
+
+
+def _axes_taken(key: Any) -> int:
+    return int(key.ndim) if _is_mask(key) else int(key is not None and key is not ...)
+
+
+def expanded(keys: Sequence[Any], array: Array) -> list[Any]:
     """With a key for every axis, and no Ellipsis."""
-    missing = array.ndim - sum(key is not None and key is not ... for key in keys)
+    missing = array.ndim - sum(map(_axes_taken, keys))
     gaps = [at for at, key in enumerate(keys) if key is ...] or [len(keys)]
     if missing < 0 or len(gaps) > 1:
         raise BoundsError(located(f"There are too many indices for the shape {spell_shape(array.extents)}."))
@@ -76,7 +84,7 @@ def _clamped(index: Expr, size: Index) -> Expr:
     return op("max", op("min", index, position(size - 1).cast(index.dtype)), 0)
 
 
-def _checked_positions(indices: Array, size: Index) -> Value:
+def checked_positions(indices: Array, size: Index) -> Value:
     """int64 positions in `range(size)`. An index outside it stops the kernel."""
     if not is_integer(indices.dtype) and indices.size != 0:
         raise BoundsError(located(f"Indices must be integers, and these are {indices.dtype}."))
@@ -95,7 +103,7 @@ def _checked_positions(indices: Array, size: Index) -> Value:
 
     faulty = elementwise("outside", outside, [indices], [int64])
     problem = f"An index is out of bounds for an axis of size {spell(size)}."
-    if _is_known(faulty):
+    if is_fixed(faulty):
         if faulty.constant("This index", "").any():
             raise BoundsError(located(problem))
     else:
@@ -103,58 +111,108 @@ def _checked_positions(indices: Array, size: Index) -> Value:
     return elementwise("index", inside, [indices], [kind]).value
 
 
-def _gather(array: Array, positions: dict[int, Value], at: int) -> Array:
-    """Index the axes in `positions`. Their broadcast shape goes before the `at`th of the other axes."""
-    source = array.value
-    block = broadcast_shapes(*(value.shape for value in positions.values()))
-    others = [size for axis, size in enumerate(source.shape) if axis not in positions]
+class Picks(NamedTuple):
+    """A subscript that has arrays. They pick from `axes` of `view`, and take the shape `block` together."""
 
-    def gathered(place: Place) -> list[Index]:
-        within = place[at : at + len(block)]
-        rest = iter((*place[:at], *place[at + len(block) :]))
-        return [
-            Computed(positions[axis].broadcast_at(within), size).index if axis in positions else next(rest)
-            for axis, size in enumerate(source.shape)
-        ]
+    view: Array
+    axes: tuple[int, ...]
+    block: Shape
+    at: int  # the block goes before this one of the other axes
+    indices: Callable[[Place], Place]  # on `axes`, for a place in the block
 
-    return _copied(source, [*others[:at], *block, *others[at:]], gathered)
+    @property
+    def shape(self) -> Shape:
+        others = [size for axis, size in enumerate(self.view.extents) if axis not in self.axes]
+        return *others[: self.at], *self.block, *others[self.at :]
+
+    def source(self, place: Place) -> Place:
+        """The place in the view for one in `shape`."""
+        end = self.at + len(self.block)
+        picked = dict(zip(self.axes, self.indices(place[self.at : end]), strict=True))
+        rest = iter((*place[: self.at], *place[end:]))
+        return tuple(picked[axis] if axis in picked else next(rest) for axis in range(self.view.ndim))
 
 
-def _copied(source: Value, shape: Sequence[Index], gathered: Callable[[Place], Sequence[Index]]) -> Array:
+class Subscript(NamedTuple):
+    """One with arrays, after its slices and integers are applied."""
+
+    view: Array
+    arrays: dict[int, Array]  # by the first axis that each takes
+    at: int
+
+    def picks(self) -> Picks:
+        parts = [self._part(*pair) for pair in self.arrays.items()]
+        axes = tuple(first + more for first, key in self.arrays.items() for more in range(_axes_taken(key)))
+
+        def indices(place: Place) -> Place:
+            return tuple(index for shape, part in parts for index in part(_within(shape, place)))
+
+        return Picks(self.view, axes, broadcast_shapes(*(shape for shape, _ in parts)), self.at, indices)
+
+    def _part(self, axis: int, key: Array) -> tuple[Shape, Callable[[Place], Place]]:
+        if _is_mask(key) and not is_fixed(key):
+            selection = selection_of(key.value)
+            return (selection.count,), lambda place: selection.place(place[0])
+        if _is_mask(key):
+            positions = [of_data(each) for each in np.nonzero(key.constant("This mask", ""))]
+        else:
+            positions = [checked_positions(key, self.view.extents[axis])]
+        pairs = list(zip(positions, self.view.extents[axis:], strict=False))
+        return positions[0].shape, lambda place: tuple(
+            Computed(each.at(place), size).index for each, size in pairs
+        )
+
+
+def _within(shape: Shape, place: Place) -> Place:
+    return tuple(map(stretched, place[len(place) - len(shape) :], shape))
+
+
+def gathered(source: Value, shape: Sequence[Index], where: Callable[[Place], Sequence[Index]]) -> Array:
     if is_opaque(source.dtype):  # each field is gathered when it is used
-        return Array(source.remap(shape, gathered), scalar=True)
-    return Array(compute("take", shape, lambda place: source.at(gathered(place))), scalar=True, permuted=True)
+        return Array(source.remap(shape, where), scalar=True)
+    return Array(compute("take", shape, lambda place: source.at(where(place))), scalar=True, permuted=True)
 
 
-def _advanced(array: Array, keys: Sequence[Any]) -> Array:
+def with_arrays(array: Array, keys: Sequence[Any]) -> Subscript:
     # Beside an array, an integer counts as one when NumPy decides where the gathered axes go.
     picked = [at for at, key in enumerate(keys) if isinstance(key, Array) or _is_integer(key)]
     adjacent = picked[-1] - picked[0] < len(picked)
-    if any(isinstance(key, Array) and key.dtype == boolean for key in keys):
-        raise unsupported("Selecting with a mask", "Its size depends on the data. Use np.where(mask, a, b).")
-    expanded = _expanded(keys, array)
-    view = sliced(array, [WHOLE if isinstance(key, Array) else key for key in expanded])
-    remaining = [key for key in expanded if not _is_integer(key)]
-    positions = {
-        axis: _checked_positions(key, view.extents[axis])
-        for axis, key in enumerate(remaining)
-        if isinstance(key, Array)
-    }
-    first = next(at for at, key in enumerate(expanded) if isinstance(key, Array) or _is_integer(key))
-    return _gather(view, positions, first if adjacent else 0)
+    basic, arrays = list[Any](), dict[int, Array]()
+    keys = expanded(keys, array)
+    for key in keys:
+        if not isinstance(key, Array):
+            basic.append(key)
+            continue
+        is_flag = _is_mask(key) and not key.ndim  # it selects from a new axis
+        arrays[sum(not _is_integer(each) for each in basic)] = key[None] if is_flag else key
+        basic += [None] if is_flag else [WHOLE] * _axes_taken(key)
+    view = sliced(array, basic)
+    for axis, mask in (pair for pair in arrays.items() if _is_mask(pair[1])):
+        problem = f"A mask of {spell_shape(mask.extents)} doesn't fit the shape {spell_shape(array.extents)}."
+        for own, size in zip(mask.extents, view.extents[axis:], strict=False):
+            sizes().require(own - size, "==", problem, BoundsError)
+    first = next(at for at, key in enumerate(keys) if isinstance(key, Array) or _is_integer(key))
+    return Subscript(view, arrays, first if adjacent else 0)
+
+
+def _advanced(array: Array, keys: Sequence[Any]) -> Array:
+    picks = with_arrays(array, keys).picks()
+    return gathered(picks.view.value, picks.shape, picks.source)
 
 
 @implements(operator.getitem)
 def _getitem(array: Array, subscript: Any) -> Array:
     if isinstance(subscript, str):
         return field(array, subscript)
-    keys = _keys(subscript, binds=not recording().is_pure or recording().lessons.binds)
+    keys = keys_of(subscript, binds=not recording().is_pure or recording().lessons.binds)
     if arrays := [key for key in keys if isinstance(key, Array)]:
-        gathered = _advanced(array, keys)
-        if gathered.ndim and all(key.scalar for key in arrays):  # to NumPy these are plain integers
-            return array.read_only_view(gathered, lambda later: _advanced(later, keys), PICKED)
-        return gathered
-    view = sliced(array, _expanded(keys, array))
+        picked = _advanced(array, keys)
+        if picked.ndim and all(
+            key.scalar and not _is_mask(key) for key in arrays
+        ):  # to NumPy these are plain integers
+            return array.read_only_view(picked, lambda later: _advanced(later, keys), PICKED)
+        return picked
+    view = sliced(array, expanded(keys, array))
     if view.ndim or any(key is ... for key in keys):
         return view
     if not view.dtype.names:
@@ -172,31 +230,15 @@ def stored(item: Any, shape: Sequence[Index], dtype: DType) -> Value:
     return broadcast_value(value, tuple(shape))
 
 
-@implements(operator.setitem)
-def _setitem(array: Array, subscript: Any, item: Any) -> None:
-    keys = [] if isinstance(subscript, str) else _keys(subscript)
-    if any(isinstance(key, Array) for key in keys):
-        _assign_where(array, keys, item)
-        return
-    target = field(array, subscript) if isinstance(subscript, str) else sliced(array, _expanded(keys, array))
+def assign_basic(array: Array, subscript: str | Sequence[Any], item: Any) -> None:
+    """To a field, or by keys that have no array."""
+    is_field = isinstance(subscript, str)
+    target = field(array, str(subscript)) if is_field else sliced(array, expanded(subscript, array))
     is_scalar = isinstance(item, np.generic) or (isinstance(item, Array) and item.scalar)
     if is_scalar and target.dtype.kind == "i" and item.dtype.kind in "iuf":
         # NumPy stores one in a signed type as it does a Python number, which must fit.
         item = item if np.can_cast(item.dtype, target.dtype) else call(int, item)
     target.assign(stored(item, target.extents, target.dtype))
-
-
-def _assign_where(array: Array, keys: Sequence[Any], item: Any) -> None:
-    mask = keys[0]
-    if len(keys) > 1 or mask.dtype != boolean or np.ndim(item):
-        raise unsupported("Assigning through an array of indices", "Assign to slices, or use np.where.")
-    problem = f"A mask of {spell_shape(mask.extents)} doesn't fit the shape {spell_shape(array.extents)}."
-    if mask.ndim > array.ndim:
-        raise ShapeError(located(problem))
-    for own, size in zip(mask.extents, array.extents, strict=False):
-        same_size(own, size, problem)
-    aligned = mask[(..., *[None] * (array.ndim - mask.ndim))]
-    array.assign(where(aligned, Array(stored(item, (), array.dtype)), array).value)
 
 
 @implements(np.take)
@@ -221,11 +263,11 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
         raise ShapeError(located(f"The indices and the array need as many axes, and are {shapes}."))
     size = source.shape[along]
     shape = broadcast_shapes(picks.extents, with_entry(source.shape, along, ONE))
-    positions = _checked_positions(picks, size)
+    positions = checked_positions(picks, size)
 
-    def gathered(place: Place) -> Place:
+    def picked(place: Place) -> Place:
         return with_entry(
             source.broadcast_place(place), along, Computed(positions.broadcast_at(place), size).index
         )
 
-    return _copied(source, shape, gathered)
+    return gathered(source, shape, picked)

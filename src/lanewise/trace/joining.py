@@ -12,24 +12,20 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from lanewise.errors import ShapeError
 from lanewise.ir.expr import Expr, guard, position
-from lanewise.ir.failures import DomainError
 from lanewise.ir.index import ZERO, Index
-from lanewise.ir.types import int64, uint8
+from lanewise.ir.types import uint8
 from lanewise.trace.array import Array
-from lanewise.trace.assumptions import LONGEST_AXIS, spell, spell_shape
-from lanewise.trace.checks import check_none
+from lanewise.trace.assumptions import spell, spell_shape
 from lanewise.trace.elements import storable_dtype
-from lanewise.trace.flow import bounded, steered, xp
 from lanewise.trace.indexing import WHOLE
 from lanewise.trace.operands import as_array, cast_value, deliver, derived, same_size
 from lanewise.trace.padding import pad
-from lanewise.trace.python import is_known
 from lanewise.trace.recording import sizes
 from lanewise.trace.records import rearrange
 from lanewise.trace.scalars import from_index, one_or_many, to_shape, to_size
 from lanewise.trace.shapes import expand_dims, flattened_if_no_axis, with_rank
 from lanewise.trace.source import located
-from lanewise.trace.table import call, constants_of, implements
+from lanewise.trace.table import call, implements
 from lanewise.trace.value import Place, Value, compute, with_entry
 
 
@@ -102,35 +98,12 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return [array[(*[WHOLE] * along, slice(*pair))] for pair in itertools.pairwise(ends)]
 
 
-@implements(np.repeat)
-def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+def repeated_evenly(a: Any, repeats: Any, axis: Any = None) -> Any:
     array, along = flattened_if_no_axis(a, axis)
     size = array.extents[along]
-    if np.ndim(repeats) and is_known(as_array(repeats)):
-        counts = constants_of(repeats, "")
-        return array.take(np.repeat(np.arange(sizes().specialise(size)), counts), along)
-    if np.ndim(repeats):
-        counts = xp.broadcast_to(as_array(repeats).astype(int64, casting="safe"), from_index(size))
-        check_none(
-            (counts < 0) | (counts > LONGEST_AXIS),
-            "A count of repeats is negative, or too large.",
-            DomainError,
-        )
-        rows = xp.moveaxis(array, along, 0)
-        return xp.ascontiguousarray(xp.moveaxis(_each_repeated(rows, counts), 0, along))
     count = to_size(repeats)
     shape = with_entry(array.extents, along, size * count)
     return Array(array.value.remap(shape, lambda place: with_entry(place, along, place[along] // count)))
-
-
-@steered
-def _each_repeated(rows: Any, counts: Any) -> Any:
-    result, done = xp.empty((counts.sum(), *rows.shape[1:]), rows.dtype), xp.int64(0)
-    for at in range(len(rows)):
-        start = bounded(done, 0, len(result))
-        result[start : start + bounded(counts[at], 0, len(result) - start)] = rows[at]
-        done += counts[at]
-    return result
 
 
 @implements(np.tile)

@@ -6,16 +6,20 @@ from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import Size
+from lanewise.ir.index import Index, Size
 from lanewise.ir.steps import Check, Jump, Land, Step
 from lanewise.trace.assumptions import Assumptions, Known
 from lanewise.trace.lessons import Lessons
 from lanewise.trace.signature import Reinterpretation
 from lanewise.trace.source import located, unsupported
+
+if TYPE_CHECKING:
+    from lanewise.trace.selections import Selection
+    from lanewise.trace.value import Value
 
 MAX_OPERATIONS = 5_000
 
@@ -40,6 +44,8 @@ class Recording:
     rebound: dict[Any, None] = field(default_factory=dict)  # the slots of outer objects, on any path
     numbers: Iterator[int] = field(default_factory=count)  # for locals
     raised: dict[str, Exception] = field(default_factory=dict)  # the kernel's own, by a `Raise`'s message
+    selections: dict[Index, Selection] = field(default_factory=dict)  # by their counts
+    shortcuts: dict[object, Callable[[Value], Value]] = field(default_factory=dict)  # to parts of a tensor
     wanted: tuple[Buffer, ...] = ()  # the inputs whose contents a refusal was for the lack of
 
     def __post_init__(self) -> None:

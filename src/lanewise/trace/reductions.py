@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from lanewise.ir.expr import Computed, Expr, Op, Scan, Tensor, const, op, position, reduce
+from lanewise.ir.expr import Computed, Expr, Op, Scan, Tensor, const, op, position
 from lanewise.ir.index import ONE, ZERO, Axis, Index, as_index, at_least, ceil_div, least, product
 from lanewise.ir.ops import identity
 from lanewise.ir.types import HALVES, DType, boolean, float32, float64, int32, int64, is_float, limits, uint8
@@ -29,6 +29,7 @@ from lanewise.trace.operands import (
 )
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import Integer, NumpyInteger, from_index
+from lanewise.trace.selections import reduce_selected
 from lanewise.trace.shapes import flattened_if_no_axis
 from lanewise.trace.source import user_line
 from lanewise.trace.table import FUNCTIONS, Function, call, constants_of, implements
@@ -56,7 +57,7 @@ def reduced(operation: str, over: Sequence[Axis], term: Expr) -> Expr:
     return (
         term + 0
         if operation == "add" and is_float(term.dtype) and not over
-        else reduce(operation, over, term)
+        else reduce_selected(operation, over, term)
     )
 
 

@@ -13,9 +13,10 @@ from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LARGEST_INDEX, spell
 from lanewise.trace.binding import as_int64, bind, checked_position
 from lanewise.trace.patches import Span, read, view, write
-from lanewise.trace.recording import sizes
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.records import rearrange
 from lanewise.trace.scalars import Integer, from_data, is_negative, to_index
+from lanewise.trace.value import Value
 
 
 class FromData(NamedTuple):
@@ -139,9 +140,20 @@ def sliced(array: Array, keys: Sequence[Any]) -> Array:
         None if key is None else (_span if isinstance(key, slice) else _single)(key, next(extents))
         for key in keys
     )
+    return spanned(array, spans)
+
+
+def _by_shortcut(part: Value) -> Value:
+    """The few at one end of a sorted row take less work than the whole."""
+    shortcut = recording().shortcuts.get(part.base)
+    return shortcut(part) if shortcut else part
+
+
+def spanned(array: Array, spans: tuple[Span | None, ...]) -> Array:
+    """Each span lies within its axis."""
     moves = any(isinstance(span.step, Index) or locals_in(span.start, span.length) for span in spans if span)
     return array.viewed(
-        lambda parent: view(parent, spans) if moves else read(parent, spans),
+        lambda parent: view(parent, spans) if moves else _by_shortcut(read(parent, spans)),
         lambda parent, value: rearrange([parent, value], lambda old, new: write(old, new, spans)),
         moves=moves,
         strided=not _is_contiguous([span for span in spans if span], array.extents),

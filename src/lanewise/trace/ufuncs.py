@@ -334,9 +334,13 @@ def deliver_where(result: Array, out: Any, mask: Array | None, casting: Any) -> 
 
 
 @implements(np.where)
+def _where(condition: Any, *choices: Any) -> Any:
+    return where(condition, *choices) if choices else call(np.nonzero, condition)
+
+
 def where(condition: Any, *choices: Any) -> Array:
     if len(choices) != 2:
-        raise ValueError("The size of its result would depend on the data. Use np.where(condition, a, b).")
+        raise ValueError("It takes both choices, or neither.")
     dtype = checked_dtype(np.where(True, *map(sample, choices)).dtype)
     traps.check_promotion(choices, dtype)
     result = elementwise("where", _op("select"), [condition, *choices], [boolean, dtype, dtype])

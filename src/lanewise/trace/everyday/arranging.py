@@ -11,7 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from lanewise.errors import BoundsError
 from lanewise.ir.expr import Expr, guard
 from lanewise.ir.index import ZERO, Index, greatest, locals_in, product
+from lanewise.ir.types import int64
 from lanewise.trace.array import Array
+from lanewise.trace.checks import check_none
 from lanewise.trace.everyday.library import along, defines, is_sequence
 from lanewise.trace.flow import bounded, xp
 from lanewise.trace.operands import as_array, broadcast_shapes
@@ -205,6 +207,20 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     return array[along(at, kept)]
 
 
+def _inserted(array: Array, places: Array, added: Any, at: int) -> Any:
+    """`np.insert` at a vector of places. `added` has an entry on axis `at` for each."""
+    size, count = array.shape[at], places.shape[0]
+    wide = places.astype(int64, casting="same_kind")
+    check_none((wide < -size) | (wide > size), "An index is out of bounds for its axis.", BoundsError)
+    wide = xp.where(wide < 0, wide + size, wide)
+    wide[wide.argsort(kind="stable")] += xp.arange(count)
+    is_old = xp.ones(size + count, bool)
+    is_old[wide] = False
+    order = is_old.cumsum() - 1
+    order[wide] = size + xp.arange(count)
+    return xp.concatenate([array, added], at).take(order, at)
+
+
 @defines(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     array, at = flattened_if_no_axis(arr, axis)
@@ -222,7 +238,10 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         place = _place(obj[0] if is_sequence(obj) else obj, array.extents[at], 1)
         ends = array[along(at, slice(place))], array[along(at, slice(place, None))]
         return xp.concatenate([ends[0], spread(added.shape[at]), ends[1]], at)
-    size, places = int(array.shape[at]), constants_of(obj, "np.insert at several run-time places")
+    if isinstance(obj, Array) and obj.depends_on_arguments:
+        places = xp.flatnonzero(obj) if obj.dtype == bool else obj
+        return _inserted(array, places, spread(places.size), at)
+    size, places = int(array.shape[at]), constants_of(obj, "np.insert at a list of run-time places")
     count = len(np.insert(np.arange(size), places, 0)) - size
     order = np.insert(np.arange(size), places, np.arange(size, size + count))
     return xp.concatenate([array, spread(count)], at).take(order, at)
