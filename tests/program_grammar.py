@@ -27,7 +27,7 @@ VALUES = {
         *("({scalar} if {test} else {scalar})", "max({leaf}, {scalar})", "min({scalar}, {leaf})"),
         *("({leaf} or {leaf})", "({leaf} and {leaf})", "abs({scalar})", "len(items)", "sum(items)"),
         *("(items[-1] if items else {leaf})", "search({vector}, {leaf})", "bump({vector}, {index})"),
-        *("sum(e for e in {any} if e > {leaf})", "{leaf} // ({small} + 1)", "(r[0] if len(r) else {leaf})"),
+        *("sum(e for e in {any} if e > {leaf})", "int({leaf}) // ({small} + 1)", "(r[0] if len(r) else {leaf})"),
         *("np.count_nonzero({mask})", "{ragged}.max(initial=0)", "{matrix}.sum()"),
     ],
     "test": [
@@ -81,7 +81,7 @@ STATEMENTS = [
     *("{vector}[{cut}] = ({scalar}) % 7", "{vector}[{cut}] += 1", "{vector}[{index}] += 1", "{name} += 1"),
     *("c = {index}\n{vector}[:c] = {array}[:c] % 7", "c = {index}\n{vector}[c:] -= {vector}[c:] % 2"),
     "c = {index} % n\n{vector}[n - c :] = {vector}[:c]",
-    *("c = {vector}\nc += {vector}\nc %= 7", "c = {vector}\nc *= {vector}[{index}]\nc %= 7"),
+    *("c = {vector}\nc += {vector}\nc[:] = c % 7", "c = {vector}\nc *= {vector}[{index}]\nc[:] = c % 7"),
     *("c = {vector}\nc[0], c[-1] = c[-1], c[0]", "np.maximum({vector}, {vector}, out={vector})"),
     *("{square}[{index}, {index}] = ({scalar}) % 7", "{square}[{cut}, {cut}] = {leaf} % 7"),
     *("{square}[:] = {matrix} % 7", "{square}[1:, :-1] = {square}[:-1, 1:]", "{square}[{cut}] = {vector}"),
@@ -129,6 +129,12 @@ HELPERS = """
 class Box:
     def __init__(self, h, k):
         self.h, self.k = h, k
+
+
+def rest(x, divisor):
+    if isinstance(x, np.ndarray):
+        return x - (x.astype(np.int32) // divisor * divisor).astype(x.dtype)
+    return x - int(x) // divisor * divisor
 
 
 def search(x, limit):

@@ -138,6 +138,15 @@ def _reduced(source):
             setattr(node, name, old)
 
 
+class _Remainders(ast.NodeTransformer):
+    """Through integers, since the exact remainder of floats takes long to compile."""
+
+    def visit_BinOp(self, node):
+        self.generic_visit(node)
+        is_remainder = isinstance(node.op, ast.Mod) and isinstance(node.right, ast.Constant)
+        return ast.Call(ast.Name("rest"), [node.left, node.right], []) if is_remainder else node
+
+
 class Builder:
     def __init__(self, seed):
         self.random = random.Random(f"program {seed}")
@@ -200,6 +209,8 @@ class Builder:
             results = ", ".join(RESULTS[name] for name in RESULTS if name in used and name not in dropped)
             first = [f"{name} = {value}" for name, value in starts.items() if name in used | {"u"}]
             text = "\n".join(["n = len(a)", *first, text, "return RESULTS"]).replace("RESULTS", results)
+            if any("float" in dtype for dtype in calls[0].dtypes):
+                text = ast.unparse(_Remainders().visit(ast.parse(text)))
             return Program(f"def program(a, b, m, k):\n{textwrap.indent(text, '    ')}", calls)
 
         wanted = self.random.choice([1, 2, 2, 3, 4])

@@ -81,6 +81,10 @@ def _copied_out(returned: Any, out: object) -> Any:
     arrays = [
         np.array(array if (array := as_array(each, "A result")) is not None else each) for each in found
     ]
+    for place, (each, leaf) in enumerate(zip(found, leaves(out), strict=False)):
+        is_number = isinstance(leaf.value, np.ndarray) and not is_leaf(each)  # whose type the data may decide
+        if is_number and not leaf.value.dtype.names and np.result_type(each, leaf.value) == leaf.value.dtype:
+            arrays[place] = arrays[place].astype(leaf.value.dtype)
     given, outs = _checked(out, [(array.shape, array.dtype) for array in arrays])
     if any(isinstance(each, DeviceArray) for each in outs):
         raise ArgumentError("`out` is on a GPU, so each result must be a new array. Return a .copy().")

@@ -157,6 +157,10 @@ class _Parts:
             return self._result(item) if self._by_value and fits else Operand("value", item)
         if self._by_value:
             return self._result(use(item))
+        if isinstance(item, Choice) and recording().lessons.branches:
+            options = self._tuple([self._leaf(each.item) for each in item.options])
+            tag = sum(each.taken * number for number, each in enumerate(item.options))
+            return self._make(operator.getitem, options, self._leaf(tag))
         if active.is_outer(item):
             return self.place(item)
         place = active.captures.places.get(id(item))

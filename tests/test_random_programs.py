@@ -1,0 +1,34 @@
+"""Seeded random programs with loops, branches and writes. The smallest case of each finding is here too."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from random_programs import assert_same
+
+
+def assert_like_python(function, *makers):
+    kernel = lw.jit(function)
+    for maker in makers * 3:
+        ours, theirs = maker(), maker()
+        assert_same(kernel(*ours), function(*theirs))
+        assert_same(ours, theirs)
+
+
+def sums_the_positive(x):
+    total = 0
+    for each in x:
+        if each > 0:
+            total += each
+    return total, max(x[0], 0.5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_result_has_the_type_that_its_path_gave_it(dtype):
+    assert_like_python(sums_the_positive, lambda: [np.ones(99, dtype)], lambda: [-np.ones(99, dtype)])
+
+
+def test_out_takes_such_a_result_in_its_widest_type():
+    out = np.ones((), np.float32), np.ones((), np.float32)
+    lw.jit(sums_the_positive)(-np.ones(99, np.float32), out=out)
+    assert out == (0, 0.5)
