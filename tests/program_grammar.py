@@ -1,7 +1,7 @@
 """What random programs are made of. A name in braces stands for one of its rule's choices.
 
-`a`, `b`, `u` and `v` are vectors of length `n`, and `m` and `p` are square. `r` has any length. `s` and `t` are
-numbers of any type, and `i` and `j` are integers. `items` and `rows` are lists, and `box` is an object.
+`a`, `b`, `u` and `v` are vectors of length `n`, and `m` and `p` are square. `r` has any length. `s` and `t`
+are any numbers, and `i` and `j` are integers. `items` and `rows` are lists, and `box` is an object.
 """
 
 # The first choice of each rule leads to an end.
@@ -27,7 +27,11 @@ VALUES = {
         *("({scalar} if {test} else {scalar})", "max({leaf}, {scalar})", "min({scalar}, {leaf})"),
         *("({leaf} or {leaf})", "({leaf} and {leaf})", "abs({scalar})", "len(items)", "sum(items)"),
         *("(items[-1] if items else {leaf})", "search({vector}, {leaf})", "bump({vector}, {index})"),
-        *("sum(e for e in {any} if e > {leaf})", "int({leaf}) // ({small} + 1)", "(r[0] if len(r) else {leaf})"),
+        *(
+            "sum(e for e in {any} if e > {leaf})",
+            "int({leaf}) // ({small} + 1)",
+            "(r[0] if len(r) else {leaf})",
+        ),
         *("np.count_nonzero({mask})", "{ragged}.max(initial=0)", "{matrix}.sum()"),
     ],
     "test": [
@@ -92,7 +96,12 @@ STATEMENTS = [
     *("c = {mask}\n{vector}[c] = {vector}[c]", "np.add.at({vector}, {picks}, 1)", "{vector}.sort()"),
     "{square}[{picks}, {picks}] = {vector}",
 ]
-RISKS = ["{number} = {vector}[{whole}]", "{vector}[{whole}] = 1", "i = 6 // int({leaf})", "t = {ragged}.max()"]
+RISKS = [
+    "{number} = {vector}[{whole}]",
+    "{vector}[{whole}] = 1",
+    "i = 6 // int({leaf})",
+    "t = {ragged}.max()",
+]
 
 # Each has the header of a loop. `#` is its depth.
 LOOPS = [

@@ -13,7 +13,10 @@ import lanewise as lw
 import programgen
 from guarded import guarded
 from lanewise.ir.evaluate import evaluate
+from lanewise.ir.index import Size
 from lanewise.ir.interpreter import interpret
+
+SIZE = Size("N", 0)
 
 # Where the data leave no way to keep Python's meaning. Any other refusal is a finding.
 FAIR_REFUSALS = (
@@ -114,7 +117,7 @@ def check_program(program, seed, target):
     first = program.calls[0]
     specs = first.arguments(first.memories())
     if is_open := choices.random() < 0.5 and all(each.flags.c_contiguous for each in specs[:3]):
-        specs = *(lw.Spec(["N"] * each.ndim, each.dtype) for each in specs[:3]), specs[3]
+        specs = *(lw.Spec([SIZE.name] * each.ndim, each.dtype) for each in specs[:3]), specs[3]
     compiled = kernel.compile(*specs, target=target)
     machine = choices.choice([1, 2, 4]), choices.choice([1, 3])
     bits = choices.choice([128, 256, 512, 2048])
@@ -123,7 +126,11 @@ def check_program(program, seed, target):
         "interpreted": lambda *given: run_by(lambda member: Interpreter(member, *machine), compiled, given),
         "compiled": lambda *given: compiled.emulate(*given, vector_bits=bits),
     }
-    places = [n for n, call in enumerate(program.calls) if call.k == first.k and (is_open or call.n == first.n)]
+    places = [
+        n for n, call in enumerate(program.calls) if call.k == first.k and (is_open or call.n == first.n)
+    ]
+    conditions = compiled._specialisation.traced.conditions  # a Spec's sizes may have to meet some
+    places = [n for n in places if all(each.holds({SIZE: program.calls[n].n}) for each in conditions)]
     for how, run in ways.items():
         for place in places[-1:] if how == "interpreted" else places:
             _compare(how, run, program, place, edge)
@@ -134,7 +141,9 @@ def finding(program, seed, target):
         try:
             check_program(program, seed, target)
         except Exception as error:
-            is_fair = isinstance(error, lw.UnsupportedError) and any(each in str(error) for each in FAIR_REFUSALS)
+            is_fair = isinstance(error, lw.UnsupportedError) and any(
+                each in str(error) for each in FAIR_REFUSALS
+            )
             return None if is_fair else error
     return None
 
@@ -153,7 +162,9 @@ def shrunk(program, seed, target):
         trail = error and error.__traceback__
         while trail and trail.tb_next:
             trail = trail.tb_next
-        is_mismatch = isinstance(error, AssertionError) and "lanewise" not in trail.tb_frame.f_globals["__name__"]
+        is_mismatch = (
+            isinstance(error, AssertionError) and "lanewise" not in trail.tb_frame.f_globals["__name__"]
+        )
         return is_mismatch or (error and (type(error), trail.tb_frame.f_code.co_name))
 
     wanted, tried = mark(finding(program, seed, target)), 0

@@ -32,3 +32,14 @@ def test_out_takes_such_a_result_in_its_widest_type():
     out = np.ones((), np.float32), np.ones((), np.float32)
     lw.jit(sums_the_positive)(-np.ones(99, np.float32), out=out)
     assert out == (0, 0.5)
+
+
+@pytest.mark.parametrize("key", [np.s_[:9], np.s_[-9:], np.s_[1:9], np.s_[9::-1], np.s_[:-9:-1], np.s_[-1:1]])
+def test_every_slice_of_an_empty_array_is_empty(key):
+    assert_like_python(lambda x: x[:0][key] + 1, lambda: [np.ones(3)])
+
+
+def test_a_remainder_by_a_run_time_size_is_an_index():
+    kernel, x = lw.jit(lambda x: x[5 % len(x)] + x[7 % len(x) - len(x)]), np.arange(9) ** 2
+    compiled = kernel.compile(lw.Spec("N", x.dtype))
+    assert [compiled(x[:n]) for n in (1, 3, 9)] == [kernel.py_func(x[:n]) for n in (1, 3, 9)]

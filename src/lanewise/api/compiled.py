@@ -24,7 +24,7 @@ from lanewise.runtime.cuda.arrays import DeviceArray
 from lanewise.runtime.forms import Default
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import Array
-from lanewise.runtime.patterns import ArrayPattern, Pattern, ScalarPattern, Sizes, StaticPattern
+from lanewise.runtime.patterns import ArrayPattern, IntPattern, Pattern, ScalarPattern, Sizes, StaticPattern
 from lanewise.targets import SCALABLE_BITS
 from lanewise.trace import Watch
 from lanewise.trace.patterns import Placeholder
@@ -190,6 +190,8 @@ def _example(pattern: Pattern) -> Any:
             return Constant(np.zeros(0, dtype)) if constant else np.zeros(0, dtype)
         case ScalarPattern(dtype, weak):
             return dtype.type().item() if weak else np.zeros((), dtype)[()]
+        case IntPattern(Size()):
+            return 0
     return pattern.value
 
 

@@ -8,14 +8,18 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
 
+from lanewise.api.arguments import normalised
 from lanewise.api.byte_order import is_swapped
 from lanewise.api.kernel import Kernel, Method, jit
 from lanewise.api.matching import exact_pattern
+from lanewise.api.skeleton import skeleton
+from lanewise.api.spec import Spec
 from lanewise.api.specialisation import argument_for, checked_build, report
-from lanewise.errors import ArgumentError, TargetError
+from lanewise.api.trees import leaves
+from lanewise.errors import ArgumentError, TargetError, UnsupportedError
 from lanewise.exporter.files import require_writable, write_all
 from lanewise.exporter.header import header
-from lanewise.exporter.interface import Interface
+from lanewise.exporter.interface import Given, Interface
 from lanewise.exporter.ladders import LADDERS
 from lanewise.exporter.library import library
 from lanewise.exporter.names import require_function_name
@@ -25,6 +29,7 @@ from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.patterns import ArrayPattern
 from lanewise.targets import Target, runs_on
 from lanewise.trace import trace
+from lanewise.trace.signature import Argument
 
 
 def export(
@@ -82,16 +87,37 @@ def _checked_targets(given: Iterable[Target | str] | Target | str) -> list[Targe
 
 
 def _traced(kernel: Kernel, specs: tuple[Any, ...], name: str) -> Interface:
+    function = kernel.py_func
+    if inspect.ismethod(function) and any(isinstance(each.value, Spec) for each in leaves(function.__self__)):
+        return _traced(Kernel(function.__func__, kernel._settings), (function.__self__, *specs), name)
     bound = kernel._bind(specs, {})
+    arguments: list[Argument] = []
+    given: list[Given] = []
     for value, label in zip(bound.values, bound.spelling.labels, strict=True):
-        if is_swapped(value):  # a call from Python converts it, and nothing would in C
+        _require_native_order(value, label)
+        tree, placeholders = skeleton(value, label, dense=True)
+        pattern = exact_pattern(tree, label)
+        arguments.append(
+            argument_for(replace(pattern, layout="C") if isinstance(pattern, ArrayPattern) else pattern)
+        )
+        given += [*placeholders, arguments[-1]]
+    with COMPILER_LOCK, keeping_interrupts():
+        traced = trace(function, *bound.spelling.split(arguments), None)
+    if traced.structure.bindings:
+        key = traced.structure.bindings[0].operands[1].which
+        raise UnsupportedError(
+            f"{function.__name__} binds {key!r} anew, and C has no object to keep it in. "
+            "Pass the state as an array, and write it in place: `self.h[...] = new`."
+        )
+    report(traced.warnings, strict=kernel._settings.strict)
+    return Interface(name, inspect.getdoc(function) or "", traced, given)
+
+
+def _require_native_order(tree: Any, label: str) -> None:
+    """A call from Python converts the bytes, and nothing would in C."""
+    for leaf in leaves(tree, label.strip("`")):
+        if not leaf.in_object and is_swapped(normalised(leaf.value)):
             raise ArgumentError(
-                f"{label} is in the other byte order, and a library reads only its machine's. "
+                f"`{leaf.label}` is in the other byte order, and a library reads only its machine's. "
                 'Export for dtype.newbyteorder("="), and swap the bytes before the call.'
             )
-    patterns = map(exact_pattern, bound.values, bound.spelling.labels)
-    arguments = [argument_for(replace(p, layout="C") if isinstance(p, ArrayPattern) else p) for p in patterns]
-    with COMPILER_LOCK, keeping_interrupts():
-        traced = trace(kernel.py_func, *bound.spelling.split(arguments), None)
-    report(traced.warnings, strict=kernel._settings.strict)
-    return Interface(name, inspect.getdoc(kernel.py_func) or "", traced, arguments)

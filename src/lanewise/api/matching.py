@@ -28,6 +28,8 @@ def exact_pattern(value: Any, label: str) -> Pattern:
             pattern = ArrayPattern.of(value, constant=isinstance(value, Constant))
             require_element_type(pattern.dtype, label)
             return pattern
+        case Spec(is_int=True):
+            return IntPattern(Size(label, None))  # no size in a shape has such a name
         case Spec(shape, dtype, constant):
             sizes = tuple(Size(size, 0) if isinstance(size, str) else size for size in shape)
             return ArrayPattern(dtype, sizes, "C", constant)
@@ -80,5 +82,7 @@ def describe(pattern: Pattern) -> str:
             return str(pattern)
         case ScalarPattern(dtype, weak):
             return f"a Python {'float' if dtype == float64 else 'complex'}" if weak else f"a {dtype} scalar"
+        case IntPattern(Size()):
+            return "a Python int of 64 bits"
         case IntPattern(value) | StaticPattern(value):
             return reprlib.repr(value)

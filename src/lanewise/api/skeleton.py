@@ -9,12 +9,13 @@ from lanewise.api.arguments import normalised
 from lanewise.api.matching import exact_pattern
 from lanewise.api.spec import Spec, is_supported
 from lanewise.api.trees import Leaf, is_leaf, mapped
+from lanewise.errors import ArgumentError
 from lanewise.ir.index import Size
 from lanewise.runtime.constant import Constant
 from lanewise.trace.patterns import ArrayPattern, Extent, Placeholder
 
 
-def skeleton(tree: Any, label: str) -> tuple[Any, list[Placeholder]]:
+def skeleton(tree: Any, label: str, *, dense: bool = False) -> tuple[Any, list[Placeholder]]:
     """For each Spec, and each array that only containers lead to. An object's own arrays are its state."""
     placeholders: list[Placeholder] = []
 
@@ -27,7 +28,9 @@ def skeleton(tree: Any, label: str) -> tuple[Any, list[Placeholder]]:
             if is_odd or (leaf.in_object and not isinstance(value, Spec)):
                 return value
             pattern = exact_pattern(normalised(value, f"`{leaf.label}`"), f"`{leaf.label}`")
-            assert isinstance(pattern, ArrayPattern)
+            if not isinstance(pattern, ArrayPattern):
+                raise ArgumentError(f"`{leaf.label}` is a run-time int. Make it an argument of its own.")
+            pattern = replace(pattern, layout="C") if dense else pattern
             kind = Constant if pattern.constant else np.ndarray
             value = Placeholder(leaf.label, with_open_strides(pattern, leaf.label), kind)
         placeholders.append(value)

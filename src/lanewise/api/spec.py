@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,15 @@ MAX_RANK = 64  # NumPy's
 
 @dataclass(frozen=True, init=False)
 class Spec:
-    """A C-contiguous array to compile for. A string in `shape` names a size that is known at run time."""
+    """A C-contiguous array to compile for. A string in `shape` names a size that is known at run time.
+
+    `Spec((), int)` is a Python int that is known at run time.
+    """
 
     shape: tuple[int | str, ...]
     dtype: DType
     constant: bool
+    is_int: bool = field(default=False, repr=False)
 
     def __init__(self, shape: Iterable[int | str] | int, dtype: DTypeLike, constant: bool = False) -> None:
         sizes = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
@@ -31,6 +35,7 @@ class Spec:
         except (TypeError, ValueError, SyntaxError):
             raise ArgumentError(f"A Spec needs a NumPy dtype, and {dtype!r} isn't one.") from None
         object.__setattr__(self, "constant", checked_flag("constant", constant))
+        object.__setattr__(self, "is_int", dtype is int and not self.shape and not self.constant)
         require_element_type(self.dtype, "A Spec")
         known_bytes = math.prod(size for size in self.shape if isinstance(size, int)) * self.dtype.itemsize
         if len(self.shape) > MAX_RANK or known_bytes >= 2**63:

@@ -15,7 +15,7 @@ enum {
     LW_ERROR_SIZE = 2,   /* A size is negative, too big, or not one that the kernel accepts. */
     LW_ERROR_MEMORY = 3, /* An allocation failed. */
     LW_ERROR_PACKED = 4, /* The buffer wasn't packed for this kernel, this variant and these sizes. */
-    LW_ERROR_INDEX = 5,  /* An index from an array is out of range, or Python's arithmetic would raise. */
+    LW_ERROR_INDEX = 5,  /* An index is out of range, or NumPy or Python's arithmetic would raise. */
     LW_ERROR_POINTER = 6 /* An array is null, or one that is written overlaps another. */
 };
 
@@ -35,5 +35,16 @@ typedef struct lw_context {
     void (*release)(void *user, void *memory);
     void *user;
 } lw_context;
+
+#endif
+
+/* Apart, since an older library's header may have defined the rest. */
+#ifndef LW_COMMON_2_DEFINED
+#define LW_COMMON_2_DEFINED
+
+enum {
+    LW_ERROR_CAPACITY = 7, /* A result is longer than its capacity. The lengths say how long each is. */
+    LW_ERROR_RAISED = 64   /* And up: the kernel has reached a `raise` of its own. */
+};
 
 #endif

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from lanewise.exporter.interface import Function, Interface, Operand
+from lanewise.exporter.interface import Function, Interface, Operand, Room, Status
 from lanewise.ir.index import Index, Size
 from lanewise.ir.types import CODED_TYPES, HALVES, DType
 from lanewise.runtime.llvm import packaged
 from lanewise.targets import Target
-from lanewise.trace.assumptions import spell, spell_shape
+from lanewise.trace.assumptions import spell
 
 LINE_LENGTH = 100
 
@@ -46,6 +46,10 @@ def _about_call(interface: Interface) -> list[str]:
         f"It needs {spell(_in_c(interface, condition.index))} {condition.relation} 0."
         for condition in interface.traced.conditions
     ]
+    lines += [
+        f"LW_ERROR_RAISED + {code - Status.RAISED} is {message.splitlines()[0].rstrip(': ')}"
+        for message, code in interface.raised.items()
+    ]
     return lines
 
 
@@ -53,14 +57,24 @@ def _table(interface: Interface, function: Function) -> list[str]:
     rows = {}
     for meaning, name, *_ in function.parameters:
         if isinstance(meaning, Operand):
-            shape = spell_shape(_in_c(interface, extent) for extent in meaning.shape)
+            shape = f"[{', '.join(_extent(interface, meaning, axis) for axis in range(len(meaning.shape)))}]"
             note = " as bits" if meaning.dtype in (*HALVES, *CODED_TYPES) else ""
+            note += ", updated in place" if meaning.role == "written" else ""
             rows[name] = _spelled(meaning.dtype) + (shape if meaning.role != "scalar" else "") + note
+        elif isinstance(meaning, Room) and meaning.part == "capacity":
+            lengths = (_extent(interface, meaning.result, axis) for axis in meaning.result.open_axes)
+            rows[name] = f"the most that {' * '.join(lengths)} may be"
         elif meaning == "packed" and function is interface.call:
             constants = ", ".join(interface.c_names[constant] for constant in interface.constants)
             rows[name] = f"{constants}, from {interface.pack.name}"
-    width = max(map(len, rows))
+    width = max(map(len, rows), default=0)
     return [f"  {name:{width}}  {text}" for name, text in rows.items()]
+
+
+def _extent(interface: Interface, operand: Operand, axis: int) -> str:
+    if axis in operand.open_axes:
+        return f"{interface.c_names[Room(operand, 'length')]}[{operand.open_axes.index(axis)}]"
+    return spell(_in_c(interface, operand.shape[axis]))
 
 
 def _in_c(interface: Interface, index: Index) -> Index:

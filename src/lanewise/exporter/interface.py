@@ -4,13 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-from lanewise.exporter.names import parameter_names
-from lanewise.ir.index import Index, Size, product
+from lanewise.errors import LanewiseError
+from lanewise.exporter.names import flattened, parameter_names
+from lanewise.ir.expr import Buffer
+from lanewise.ir.index import Index, Size, locals_in, product
+from lanewise.ir.steps import Raise
 from lanewise.ir.types import DType, bits, boolean, float32, float64
 from lanewise.trace.assumptions import sizes_in
-from lanewise.trace.signature import Argument, ArrayArgument, ScalarArgument, Traced
+from lanewise.trace.patterns import Placeholder
+from lanewise.trace.signature import Argument, ArrayArgument, IntArgument, ScalarArgument, Traced
+
+Given: TypeAlias = Argument | Placeholder  # an argument, or a leaf of one
+Role: TypeAlias = Literal["input", "written", "scalar", "constant", "output"]
 
 
 class Status(IntEnum):
@@ -23,22 +30,38 @@ class Status(IntEnum):
     PACKED = 4
     INDEX = 5
     POINTER = 6
+    CAPACITY = 7
+    RAISED = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Operand:
     name: str
-    role: Literal["input", "scalar", "constant", "output"]
+    role: Role
     dtype: DType
     shape: tuple[Index, ...] = ()
+    buffer: Buffer | None = None  # among the program's inputs
+
+    @property
+    def open_axes(self) -> list[int]:
+        """Those whose lengths the data decide."""
+        return [axis for axis, extent in enumerate(self.shape) if locals_in(extent)]
 
     @property
     def bytes(self) -> Index:
-        return product(self.shape) * self.dtype.itemsize
+        """With open axes, for each unit of its capacity."""
+        return product(extent for extent in self.shape if not locals_in(extent)) * self.dtype.itemsize
+
+
+class Room(NamedTuple):
+    """The two parameters that follow a result with open axes."""
+
+    result: Operand
+    part: Literal["capacity", "length"]
 
 
 class Parameter(NamedTuple):
-    meaning: Operand | Size | Literal["packed", "context"]
+    meaning: Operand | Size | Room | Literal["packed", "context"]
     name: str
     c_type: str
     ir_type: str = "ptr"
@@ -69,18 +92,36 @@ class Interface:
     name: str
     doc: str
     traced: Traced
-    arguments: Sequence[Argument]
+    given: Sequence[Given]
+
+    @cached_property
+    def passed(self) -> list[Operand | Size]:
+        """The arrays, scalars and run-time ints, in order. A leaf that is never read is among them."""
+        program = self.traced.program
+        flat, written = iter(program.inputs), set(program.written)
+        first = sum(isinstance(each, ArrayArgument | ScalarArgument) for each in self.given)
+        leaves = dict(zip(self.traced.captured.inputs, program.inputs[first:], strict=False))
+
+        def array(name: str, argument: ArrayArgument, buffer: Buffer | None) -> Operand:
+            role: Role = "constant" if argument.constant else "written" if buffer in written else "input"
+            return Operand(name, role, argument.dtype, argument.shape, buffer)
+
+        passed: list[Operand | Size] = []
+        for each in self.given:
+            match each:
+                case Placeholder(label, pattern):
+                    passed.append(array(label, ArrayArgument.of(pattern), leaves.get(each)))
+                case ArrayArgument():
+                    passed.append(array((buffer := next(flat)).name, each, buffer))
+                case ScalarArgument(dtype):
+                    passed.append(Operand((buffer := next(flat)).name, "scalar", dtype, (), buffer))
+                case IntArgument(size):
+                    passed.append(size)
+        return passed
 
     @cached_property
     def inputs(self) -> list[Operand]:
-        """One for each of the program's inputs that the caller passes."""
-        passed = [each for each in self.arguments if isinstance(each, ArrayArgument | ScalarArgument)]
-        return [
-            Operand(buffer.name, "scalar", each.dtype)
-            if isinstance(each, ScalarArgument)
-            else Operand(buffer.name, "constant" if each.constant else "input", each.dtype, each.shape)
-            for each, buffer in zip(passed, self.traced.program.inputs, strict=False)
-        ]
+        return [each for each in self.passed if isinstance(each, Operand)]
 
     @cached_property
     def outputs(self) -> list[Operand]:
@@ -91,22 +132,37 @@ class Interface:
         ]
 
     @cached_property
+    def sizes(self) -> tuple[Size, ...]:
+        return sizes_in(extent for operand in self.inputs for extent in operand.shape)
+
+    @cached_property
+    def raised(self) -> dict[str, int]:
+        """The result code for each `raise` of the kernel's own, by its message."""
+        messages = (step.message for step in self.traced.program.steps if isinstance(step, Raise))
+        own = [
+            message
+            for message in dict.fromkeys(messages)
+            if not isinstance(self.traced.raised.get(message), LanewiseError | None)
+        ]
+        return {message: code for code, message in enumerate(own, Status.RAISED)}
+
+    @cached_property
     def constants(self) -> list[Operand]:
         return [operand for operand in self.inputs if operand.role == "constant"]
 
     @cached_property
     def constant_sizes(self) -> list[Size]:
         mentioned = sizes_in(extent for operand in self.constants for extent in operand.shape)
-        return [size for size in self.traced.program.sizes if size in mentioned]
+        return [size for size in self.sizes if size in mentioned]
 
     @cached_property
     def call(self) -> Function:
         """One packed buffer stands for all the constants, since packing may combine them."""
         inputs = dict.fromkeys(
-            self._packed("const void *") if operand.role == "constant" else self._parameter(operand)
-            for operand in self.inputs
+            self._packed("const void *") if each in self.constants else self._parameter(each)
+            for each in self.passed
         )
-        rest = self._each([*self.outputs, *self.traced.program.sizes])
+        rest = self._each([*self._with_rooms, *self.sizes])
         return Function(self.name, "int", "i32", [*inputs, *rest, self._context()], Status.CPU)
 
     @cached_property
@@ -129,22 +185,36 @@ class Interface:
 
     @cached_property
     def c_names(self) -> dict[object, str]:
-        named: list[Operand | Size] = [*self.traced.program.sizes, *self.inputs, *self.outputs]
+        named: list[Operand | Size | Room] = [*self.sizes, *self.passed, *self._with_rooms]
         wishes: dict[object, str] = {"packed": "packed", "context": "context"}
-        wishes |= {each: each.name for each in named}
+        wishes |= {
+            each: f"{each.result.name}_{each.part}" if isinstance(each, Room) else flattened(each.name)
+            for each in named
+        }
         return dict(zip(wishes, parameter_names(wishes.values()), strict=True))
 
-    def _each(self, meanings: Iterable[Operand | Size]) -> list[Parameter]:
+    @cached_property
+    def _with_rooms(self) -> list[Operand | Room]:
+        return [
+            part
+            for each in self.outputs
+            for part in ([each, Room(each, "capacity"), Room(each, "length")] if each.open_axes else [each])
+        ]
+
+    def _each(self, meanings: Iterable[Operand | Size | Room]) -> list[Parameter]:
         return list(map(self._parameter, meanings))
 
-    def _parameter(self, meaning: Operand | Size) -> Parameter:
+    def _parameter(self, meaning: Operand | Size | Room) -> Parameter:
         name = self.c_names[meaning]
-        if isinstance(meaning, Size):
+        if isinstance(meaning, Room) and meaning.part == "length":
+            return Parameter(meaning, name, "int64_t *")
+        if isinstance(meaning, Size | Room):
             return Parameter(meaning, name, "int64_t", "i64")
         c_type, ir_type = _element_types(meaning.dtype)
         if meaning.role == "scalar":
             return Parameter(meaning, name, c_type, ir_type)
-        return Parameter(meaning, name, f"{c_type} *" if meaning.role == "output" else f"const {c_type} *")
+        is_written = meaning.role in ("written", "output")
+        return Parameter(meaning, name, f"{c_type} *" if is_written else f"const {c_type} *")
 
     def _packed(self, c_type: str) -> Parameter:
         return Parameter("packed", "packed", c_type)

@@ -18,7 +18,7 @@ def library(interface: Interface, builds: Sequence[Build]) -> bytes:
     baseline = Target(LADDERS[targets[0].arch][0])
     inputs = interface.traced.program.inputs
     public = [f"{name}_variant", *(function.name for function in functions)]
-    captured = [interface.captured_symbol(place) for place in range(len(interface.inputs), len(inputs))]
+    captured = [interface.captured_symbol(at) for at, each in enumerate(inputs) if each.data is not None]
     members = [Member(f"{name}.o", _compiled(dispatcher(interface, targets), baseline), public + captured)]
     for number, build in enumerate(builds, 1):
         code = _compiled(variant(interface, build, number), build.target)

@@ -69,6 +69,11 @@ def _is_the_c_librarys(symbol: str) -> bool:
     return symbol in _SYMBOLS or _FAMILIES.fullmatch(symbol) is not None
 
 
+def flattened(label: str) -> str:
+    """`params['layers'][0].w` is params_layers_0_w."""
+    return "_".join(filter(None, re.split(r"[][.'\"`\s]+", label)))
+
+
 def parameter_names(wishes: Iterable[str]) -> list[str]:
     """Distinct and valid names, as near to the wishes as they can be."""
     chosen: list[str] = []

@@ -4,15 +4,14 @@
 ; The three services, workers, poll, stopped, patience, and a copy of the caller's.
 %Context = type { ptr, ptr, ptr, i64, ptr, i64, i64, %Caller }
 %Job = type { ptr, ptr, i64, i64 } ; task, closure, count, next task
+%Span = type { i64, i64 } ; address, bytes
 
 @lw.defaults = private constant %Caller zeroinitializer
 
 declare ptr @malloc(i64)
 declare void @free(ptr)
 
-; Calls @run or @prepare, and gives a code from common.h.
-define internal i32 @lw.enter(ptr %function, ptr %buffers, ptr %sizes, ptr %given) alwaysinline nounwind {
-  %context = alloca %Context
+define internal void @lw.fill(ptr %context, ptr %given) alwaysinline nounwind {
   %absent = icmp eq ptr %given, null
   %source = select i1 %absent, ptr @lw.defaults, ptr %given
   %caller = load %Caller, ptr %source
@@ -27,13 +26,56 @@ define internal i32 @lw.enter(ptr %function, ptr %buffers, ptr %sizes, ptr %give
       ptr @lw.go_on, i64 0, i64 u0x7FFFFFFFFFFFFFFF, %Caller zeroinitializer }, i64 %workers, 3
   %whole = insertvalue %Context %counted, %Caller %caller, 7
   store %Context %whole, ptr %context
+  ret void
+}
 
-  %status = call i32 %function(ptr %buffers, ptr %sizes, ptr %context)
-  %no.memory = icmp slt i32 %status, 0
-  %error = select i1 %no.memory, i32 3, i32 5 ; LW_ERROR_MEMORY, LW_ERROR_INDEX
-  %failed = icmp ne i32 %status, 0
-  %code = select i1 %failed, i32 %error, i32 0
-  ret i32 %code
+; Whether no array is null, and the first %written overlap no other. An empty one may be anywhere.
+define internal i1 @lw.are_apart(ptr %arrays, i64 %written, i64 %count) nounwind {
+entry:
+  br label %next
+
+next:
+  %place = phi i64 [ 0, %entry ], [ %place.next, %array ], [ %place.next, %earlier ]
+  %more = icmp ult i64 %place, %count
+  br i1 %more, label %array, label %fine
+
+array:
+  %place.next = add i64 %place, 1
+  %entry.own = getelementptr %Span, ptr %arrays, i64 %place
+  %own = load %Span, ptr %entry.own
+  %start = extractvalue %Span %own, 0
+  %size = extractvalue %Span %own, 1
+  %end = add i64 %start, %size
+  %rivals = call i64 @llvm.umin(i64 %place, i64 %written)
+  %empty = icmp eq i64 %size, 0
+  br i1 %empty, label %next, label %present
+
+present:
+  %null = icmp eq i64 %start, 0
+  br i1 %null, label %wrong, label %earlier
+
+earlier:
+  %rival = phi i64 [ 0, %present ], [ %rival.next, %compare ]
+  %left = icmp ult i64 %rival, %rivals
+  br i1 %left, label %compare, label %next
+
+compare:
+  %rival.next = add i64 %rival, 1
+  %entry.other = getelementptr %Span, ptr %arrays, i64 %rival
+  %other = load %Span, ptr %entry.other
+  %other.start = extractvalue %Span %other, 0
+  %other.size = extractvalue %Span %other, 1
+  %other.end = add i64 %other.start, %other.size
+  %from = call i64 @llvm.umax(i64 %start, i64 %other.start)
+  %to = call i64 @llvm.umin(i64 %end, i64 %other.end)
+  %meet = icmp ult i64 %from, %to
+  br i1 %meet, label %wrong, label %earlier
+
+fine:
+  ret i1 true
+
+wrong:
+  ret i1 false
 }
 
 ; Nothing stops a call from C.

@@ -12,10 +12,11 @@ from itertools import accumulate
 
 from lanewise.alike import share
 from lanewise.exporter.interface import Function, Interface, Operand, Status
+from lanewise.exporter.results import Held, spans
 from lanewise.exporter.writer import Writer
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import VSCALE, WORKERS, ZERO, Atom, Index, Size, round_up, total
+from lanewise.ir.index import VSCALE, WORKERS, ZERO, Atom, Index, Size, locals_in, round_up, total
 from lanewise.ir.printer import format_program
 from lanewise.pipeline import Build
 from lanewise.runtime.cores import MAX_THREADS
@@ -37,7 +38,7 @@ class _Variant:
     def __init__(self, interface: Interface, build: Build, number: int) -> None:
         self.interface, self.build, self.number = interface, build, number
         self.module = module = build.module
-        self.operands = dict(zip(module.inputs, interface.inputs, strict=False))
+        self.operands = {each.buffer: each for each in interface.inputs if each.buffer is not None}
         self.operands |= zip(module.outputs, interface.outputs, strict=True)
 
         read = [module.inputs[position] for position in reads_of(module, module.run).positions]
@@ -107,10 +108,9 @@ class _Variant:
         start = out.let(f"add i64 {gap}, {label_end}")
         pieces = self.pieces(out, out.advanced(packed, start))
         for buffer in self.copied:
-            source, count = constants[self.operands[buffer]]
-            out.do(f"call void @llvm.memcpy(ptr {pieces[buffer]}, ptr {source}, i64 {count}, i1 false)")
+            out.copy(pieces[buffer], *constants[self.operands[buffer]])
         if self.module.prepare:
-            status = self.enter(out, "prepare", pieces)
+            status = self.enter(out, "prepare", pieces, out.context())
             out.leave_if(f"icmp ne i32 {status}, 0", status)
         for place, word in enumerate([*self.label(out), start]):
             out.do(f"store i64 {word}, ptr {out.slot(packed, place)}, align 1")
@@ -119,8 +119,12 @@ class _Variant:
     def call(self, heading: str) -> str:
         interface, out = self.interface, self.writer(self.interface.call)
         out.bounded(_temporaries(self.module.run))
-        sizes = {each: out.bounded(each.bytes) for each in self.operands.values()}
-        read = [(out.given[each], sizes[each]) for each in interface.inputs if each.role == "input"]
+        sizes = {each: out.bounded(each.bytes) for each in interface.inputs}
+        read, written = (
+            [(out.given[each], sizes[each]) for each in interface.inputs if each.role == role]
+            for role in ("input", "written")
+        )
+        written += [span for each in interface.outputs for span in spans(out, each)]
         packed = None
         if interface.constants:
             packed = out.given["packed"]
@@ -130,8 +134,13 @@ class _Variant:
             packed = out.let(f"call ptr @lw.packed_once(ptr {out.given['context']})")
             out.leave_if(f"icmp eq ptr {packed}, null", Status.MEMORY)
         pieces = self.pieces(out, self.checked_start(out, packed)) if packed else {}
-        out.check_pointers(read, [(out.given[each], sizes[each]) for each in interface.outputs])
-        return out.finish(heading, self.enter(out, "run", pieces))
+        out.check_pointers(read, written)
+        context = out.context()
+        if not self.module.handed:
+            return out.finish(heading, self.enter(out, "run", pieces, context))
+        held = Held(out, interface.outputs, context)
+        pieces |= {buffer: held.places[self.operands[buffer]] for buffer in self.module.outputs}
+        return out.finish(heading, held.delivered(self.enter(out, "run", pieces, context)))
 
     def writer(self, function: Function) -> Writer:
         """One that has checked the function's sizes."""
@@ -141,7 +150,8 @@ class _Variant:
         for size, value in out.given.items():
             if isinstance(size, Size):
                 out.bind(size, value)
-                out.bounded(size.index)
+                if size.least is not None:
+                    out.bounded(size.index)
         for condition in self.interface.traced.conditions:
             if all(size in out.given for size in sizes_in([condition.index])):
                 out.require_condition(condition)
@@ -170,8 +180,8 @@ class _Variant:
     def pieces(self, out: Writer, first: str) -> dict[Buffer, str]:
         return {buffer: out.advanced(first, out.evaluate(start)) for buffer, start in self.starts.items()}
 
-    def enter(self, out: Writer, entry_point: str, pieces: Mapping[Buffer, str]) -> str:
-        """Calls it with null for each buffer, and 0 for each size, that it has no use for."""
+    def enter(self, out: Writer, entry_point: str, pieces: Mapping[Buffer, str], context: str) -> str:
+        """Gives a `Status`. It gets null for each buffer, and 0 for each size, that it has no use for."""
 
         def pointer(position: int, buffer: Buffer) -> str:
             if buffer in pieces:
@@ -182,8 +192,17 @@ class _Variant:
 
         buffers = out.on_stack([f"ptr {pointer(*each)}" for each in enumerate(self.module.buffers)])
         sizes = out.on_stack([f"i64 {out.given.get(size, 0)}" for size in self.module.sizes])
-        context = out.given["context"]
-        return out.let(f"call i32 @lw.enter(ptr @{entry_point}, ptr {buffers}, ptr {sizes}, ptr {context})")
+        status = out.let(f"call i32 @{entry_point}(ptr {buffers}, ptr {sizes}, ptr {context})")
+        raised, codes = self.interface.raised, {0: Status.OK.value, loops.OUT_OF_MEMORY: Status.MEMORY.value}
+        codes |= {
+            number: raised[each] for number, each in enumerate(self.module.failures, 1) if each in raised
+        }
+        result = f"{Status.INDEX:d}"
+        for number, code in codes.items():
+            result = out.let(
+                f"select i1 {out.let(f'icmp eq i32 {status}, {number}')}, i32 {code}, i32 {result}"
+            )
+        return result
 
     def address(self, out: Writer, operand: Operand) -> str:
         if operand not in out.given:
@@ -196,7 +215,7 @@ class _Variant:
 
 def _temporaries(function: loops.Function) -> Index:
     """At least the bytes that it allocates, but for padding. The kernel doesn't watch for overflow itself."""
-    shared = [buffer for group in function.scratch for buffer in group]
+    shared = [function.room(buffer) for group in function.scratch for buffer in group]
     stages = [each for each in loops.statements(function.body) if isinstance(each, loops.Parallel)]
-    private = total(buffer.size or 0 for stage in stages for buffer in stage.private)
-    return total(buffer.size or 0 for buffer in shared) + private * WORKERS.index
+    private = [buffer.size or ZERO for stage in stages for buffer in stage.private]
+    return total(shared) + total(size for size in private if not locals_in(size)) * WORKERS.index

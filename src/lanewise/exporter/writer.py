@@ -1,7 +1,6 @@
 """Straight-line LLVM IR for a C function that checks its arguments."""
 
 from collections.abc import Iterable
-from itertools import combinations
 
 from lanewise.exporter.interface import Function, Status
 from lanewise.ir.index import Index
@@ -43,22 +42,26 @@ class Writer(GuardWriter):
 
     def check_pointers(self, read: Iterable[tuple[str, str]], written: Iterable[tuple[str, str]]) -> None:
         """Each array is a pointer and a number of bytes. An empty one may be anywhere."""
-        arrays = [(*array, False) for array in read] + [(*array, True) for array in written]
-        for start, size, _ in arrays:
-            self._refuse_if_all([f"icmp ne i64 {size}, 0", f"icmp eq ptr {start}, null"])
-        for (first, first_size, _), (second, second_size, is_written) in combinations(arrays, 2):
-            if is_written:
-                self._refuse_if_all(
-                    [
-                        f"icmp ne i64 {first_size}, 0",
-                        f"icmp ne i64 {second_size}, 0",
-                        f"icmp ult ptr {first}, {self.advanced(second, second_size)}",
-                        f"icmp ult ptr {second}, {self.advanced(first, first_size)}",
-                    ]
-                )
+        written = list(written)
+        arrays = [*written, *read]
+        table = self.on_stack([word for start, size in arrays for word in (f"ptr {start}", f"i64 {size}")])
+        fine = self.let(f"call i1 @lw.are_apart(ptr {table}, i64 {len(written)}, i64 {len(arrays)})")
+        self.leave_if(f"xor i1 {fine}, true", Status.POINTER)
 
-    def _refuse_if_all(self, conditions: list[str]) -> None:
-        whole = conditions[0]
-        for condition in conditions[1:]:
-            whole = f"and i1 {self.let(whole)}, {self.let(condition)}"
-        self.leave_if(whole, Status.POINTER)
+    def context(self) -> str:
+        """The kernel's, made from the caller's."""
+        self._allocas.append("%own.context = alloca %Context")
+        self.do(f"call void @lw.fill(ptr %own.context, ptr {self.given['context']})")
+        return "%own.context"
+
+    def copy(self, target: str, source: str, size: str) -> None:
+        self.do(f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {size}, i1 false)")
+
+    def product(self, *factors: str) -> str:
+        """Of numbers that may each be anything. It must be possible as a number of bytes."""
+        total = "1"
+        for factor in factors:
+            self.require(f"icmp sge i64 {factor}, 0")
+            total = self._checked("smul", total, factor)
+        self.require(f"icmp ule i64 {total}, {MOST_BYTES}")
+        return total

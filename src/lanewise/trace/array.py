@@ -87,7 +87,10 @@ class Twins(dict[int, tuple["Array", frozenset[Hashable]]]):
         return [array for array, _ in self.values()]
 
     def adding(self, array: Array, joins: frozenset[Hashable]) -> Twins:
-        return Twins(self | {id(array): (array, joins | self.get(id(array), (array, joins))[1])})
+        """In place, but for the empty one, which arrays share."""
+        twins = self or Twins()
+        twins[id(array)] = array, joins | self.get(id(array), (array, joins))[1]
+        return twins
 
 
 class Array(Traceable):

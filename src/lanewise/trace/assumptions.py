@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lanewise.errors import LanewiseError, ShapeError, UnsupportedError
@@ -290,11 +290,24 @@ class Assumptions:
         floors = (self.simplify(known.index) for known in self._facts if known.relation == ">=")
         if at_least(index, 0) or any(at_least(index, floor) for floor in floors):
             return True
+        if any(at_least(index, floor) for floor in self._about_remainders(index)):
+            return True
         own = set(locals_in(index))
         return any(
             how == ">=" and not own.isdisjoint(locals_in(floor)) and at_least(index, self.simplify(floor))
             for floor, how in self.path.facts
         )
+
+    def _about_remainders(self, index: Index) -> Iterator[Index]:
+        """What isn't negative, since `a % n` lies in 0 to `n - 1`. An index knows that only of numbers."""
+        for atom in dict.fromkeys(atom for atoms, _ in index.terms for atom in atoms):
+            if (
+                isinstance(atom, Quotient)
+                and atom.divisor.value is None
+                and self._is_natural(atom.divisor - 1)
+            ):
+                rest = atom.dividend - atom.divisor * atom.index
+                yield from (rest, atom.divisor - 1 - rest)
 
     def _assume(
         self, index: Index, relation: Relation, problem: str = "", error: type[LanewiseError] = ShapeError

@@ -95,16 +95,16 @@ def _span(key: slice, size: Index) -> Span:
     ends = [end if end is None or end.value is None else as_index(_literal(end.value, size)) for end in ends]
     lower, upper = ends if step > 0 else ends[::-1]
 
-    def resolved(end: Index | None, default: Index) -> Index:
+    def resolved(end: Index | None, *, is_lower: bool) -> Index:
         if end is None:
-            return default
+            return low if is_lower else high
         if end.value is None:
             return _bounded(end, size, high)
         # A literal is clamped only at its own end. Past the other, the slice is empty anyway.
         end = end + size if end.value < 0 else end
-        return greatest(end, low) if default is low else least(end, high)
+        return greatest(end, low) if is_lower else least(end, high)
 
-    first, last = resolved(lower, low), resolved(upper, high)
+    first, last = resolved(lower, is_lower=True), resolved(upper, is_lower=False)
     length = last - first
     if lower is not None and (lower.value or 0) < 0:  # so that x[-1:] is plainly at most 1 long
         length = least(last - (lower + size), last - low)
