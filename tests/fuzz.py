@@ -1,4 +1,4 @@
-"""`make fuzz`: random kernels, shapes, strides, targets and sequences of calls against NumPy."""
+"""`make fuzz`: random kernels, programs, shapes, strides, targets and sequences of calls against NumPy."""
 
 import argparse
 import multiprocessing
@@ -16,14 +16,17 @@ from multiprocessing.connection import wait
 import differential
 import kernelgen
 import lanewise as lw
+import programgen
 import random_calls
 import random_layers
+import random_programs
 from lanewise.cli.check import default_targets
 from lanewise.runtime.cores import usable_cores
 
 CASE_SECONDS = 120
 REPORT_SECONDS = 30
-KINDS = [random_layers, *[differential] * 5, random_calls, random_calls]  # taken in turn, by seed
+# Taken in turn, by seed.
+KINDS = [random_layers, *[differential] * 5, random_calls, random_calls, *[random_programs] * 8]
 MOST_FAILURES = 20  # more are likely the same fault again
 # Loaded once, and not again in each case.
 PRELOADED = ("api.kernel", "pipeline", "gpu_pipeline", "runtime.qemu", "runtime.cuda.emulator")
@@ -45,7 +48,8 @@ def report_failure(seed, target, status):
     if status < 0:
         cause = "Timed out" if -status == signal.SIGALRM else f"Died of {signal.Signals(-status).name}"
         kind = KINDS[seed % len(KINDS)]
-        print(f"\n{cause}:\n{kernelgen.generate(seed) if kind is differential else kind.__name__}")
+        generator = {differential: kernelgen, random_programs: programgen}.get(kind)
+        print(f"\n{cause}:\n{generator.generate(seed) if generator else kind.__name__}")
     print(f"FAILED. Repeat it with: make fuzz SEED={seed} CASES=1 TARGETS={target}", flush=True)
 
 

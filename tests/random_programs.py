@@ -55,7 +55,11 @@ class Evaluator:
         return [(each.tobytes(), each.shape) for each in evaluate(program, inputs, call.sizes)]
 
     def run(self, call):
-        for place, (data, shape) in enumerate(self.results(call)):
+        try:
+            results = self.results(call)
+        except lw.LanewiseError as error:
+            raise self.member.traced.raised.get(str(error), error) from None
+        for place, (data, shape) in enumerate(results):
             output = call.outputs[place]
             if place in self.member.traced.program.handed:
                 output[2:], call.handed[place] = shape, np.frombuffer(bytearray(data), np.uint8)
@@ -150,6 +154,7 @@ def finding(program, seed, target):
 
 def check(seed, target):
     program = programgen.generate(seed)
+    target = target if lw.Target(target).arch in ("x86_64", "aarch64") else "native"  # GPUs run none
     if error := finding(program, seed, target):
         error.add_note(f"for {target}:\n{program}")
         raise error

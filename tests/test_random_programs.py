@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from random_programs import assert_same
+from random_programs import Evaluator, assert_same, run_by
 
 
 def assert_like_python(function, *makers):
@@ -43,3 +43,32 @@ def test_a_remainder_by_a_run_time_size_is_an_index():
     kernel, x = lw.jit(lambda x: x[5 % len(x)] + x[7 % len(x) - len(x)]), np.arange(9) ** 2
     compiled = kernel.compile(lw.Spec("N", x.dtype))
     assert [compiled(x[:n]) for n in (1, 3, 9)] == [kernel.py_func(x[:n]) for n in (1, 3, 9)]
+
+
+def appends_on_one_side(x):
+    x, kept = x + 1, []
+    if x[0] > 5:
+        return []
+    if x[1] > 0:
+        kept.append(x[1])
+    return kept
+
+
+def test_a_list_that_was_there_before_the_paths_parted():
+    assert_like_python(appends_on_one_side, *(lambda n=n: [np.full(2, n)] for n in (-1, 1, 9)))
+    compiled = lw.jit(appends_on_one_side).compile(np.full(2, -1))
+    assert run_by(Evaluator, compiled, [np.full(2, -1)]) == []
+
+
+def steps_by_data(x):
+    total = int(np.arange(len(x)).sum())
+    for i in range(1, len(x), int(x[0])):
+        if i < len(x) - 2:
+            total += x[i]
+    return total, isinstance(max(x[0], 0.5), np.ndarray)
+
+
+def test_a_step_from_data_fixes_no_size():
+    compiled = lw.jit(steps_by_data).compile(lw.Spec("N", np.int64))
+    for x in np.arange(1, 30), np.arange(3, 12), np.arange(50, 52):
+        assert_same(compiled(x), steps_by_data(x))

@@ -74,6 +74,8 @@ class State(Generic[T]):
         self.arguments = dict(zip(buffers, map(np.asarray, inputs), strict=True))
         self.sizes: dict[Atom, int] = dict(sizes.items())
         self.computed: dict[Tensor, T] = {}
+        # No element is read of memory that this path hasn't reserved.
+        self.arguments |= {step.buffer: poisoned(0) for step in program.steps if isinstance(step, Reserve)}
 
     def __getitem__(self, tensor: Tensor) -> T:
         return self.computed[tensor]
@@ -171,7 +173,7 @@ class _Run(State[Values]):
             case Raise(message):
                 raise failure(message)
             case Reserve(buffer, size):
-                old = self.arguments.get(buffer, poisoned(0))
+                old = self.arguments[buffer]
                 self.arguments[buffer] = np.append(
                     old, poisoned(max(size.evaluate(self.sizes) - old.size, 0))
                 )

@@ -142,7 +142,9 @@ def is_known(item: Any) -> bool:
     """When compiling, if need be by fixing the call's sizes."""
     if isinstance(item, Number):
         return item.hint is not None
-    return not item.depends_on_arguments if isinstance(item, Array) else not isinstance(item, Traceable)
+    if isinstance(item, Array):
+        return not item.depends_on_arguments and bool(sizes().hints or not item.origins)
+    return not isinstance(item, Traceable)
 
 
 @implements(int)

@@ -11,12 +11,14 @@ from types import GeneratorType
 from typing import Any
 
 from lanewise.errors import UnsupportedError
+from lanewise.ir import expr
 from lanewise.ir.expr import unravel
 from lanewise.ir.failures import DomainError
 from lanewise.ir.index import ONE, ZERO, Index, as_index, ceil_div, greatest, least, locals_in, product
 from lanewise.ir.node import node
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LARGEST_INDEX, LONGEST_AXIS, USUAL_INT
+from lanewise.trace.binding import bind
 from lanewise.trace.flow.lists import Growing
 from lanewise.trace.flow.tests import is_steering
 from lanewise.trace.recording import recording, sizes
@@ -166,6 +168,8 @@ def _of_range(start: Index, stop: Index, step: Index) -> Items:
 
     def at(position: Index) -> Any:
         item = start + position * step
+        if locals_in(position) and step.value is None and sizes().reach(item) > LARGEST_INDEX // 2:
+            return from_index(bind(expr.position(item), *((start, stop - 1), (stop + 1, start))[sign < 0]))
         if step != sign and locals_in(position):  # which no bound on a quotient shows
             sizes().note((stop - item) * sign - 1, ">=")
         return from_index(item)

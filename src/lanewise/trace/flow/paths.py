@@ -11,6 +11,7 @@ from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Expr
 from lanewise.ir.node import node
 from lanewise.ir.steps import Jump, Label, Land
+from lanewise.trace.array import Array
 from lanewise.trace.assumptions import Known, negated
 from lanewise.trace.flow.cursors import Cursor
 from lanewise.trace.flow.differences import Comparer, MismatchError, Needs
@@ -49,6 +50,8 @@ class Paths:
         self.rolling = 0  # the loops round this point that run at run time
         self.first_local = next(recording().numbers)
         held = (item for slot, item in pause.slots.items() if slot in code.callers_slots)
+        if frame.f_back and frame.f_back.f_globals.get("__name__") == "lanewise.trace.tracer":
+            held = (item for item in held if isinstance(item, Array) and item.owner.key is not None)
         self._held = [item for item in held if not isinstance(item, Cursor) and not is_atom(item)]
 
     def point_at(self, point: int) -> None:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lanewise.trace.choices import Choice
 from lanewise.trace.flow.lists import is_growing, is_moving, picked
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry, is_atom
@@ -50,6 +51,11 @@ def _type(item: Any, /, *others: Any, **keywords: Any) -> type:
 
 @replaces(isinstance)
 def is_instance(item: Any, kinds: Any, /) -> bool:
+    if (
+        isinstance(item, Choice)
+        and len(answers := {is_instance(each, kinds) for _, each in item.options}) == 1
+    ):
+        return answers.pop()
     lend_to_methods(type(kinds), ["__instancecheck__"])
     active, real = reader(), example(item)
     for kind in use(kinds) if type(kinds) is tuple else [kinds]:
