@@ -28,3 +28,135 @@ def test_a_program_gives_and_writes_what_python_does(function, maker):
     ours, theirs = maker(), maker()
     assert_same(lw.jit(function)(*ours), function(*theirs))
     assert_same(ours, theirs)
+
+
+class TooLargeError(ArithmeticError):
+    pass
+
+
+def guarded(x, limit):
+    for i in range(len(x)):
+        assert x[i] >= 0, "negative"
+        if x[i] > limit:
+            raise TooLargeError(f"x[{i}] is {x[i]:.1f}")
+        x[i] += 1
+    return x.sum()
+
+
+def test_an_error_that_the_data_decide_has_its_class_and_follows_the_earlier_writes():
+    kernel = lw.jit(guarded)
+    for _ in range(3):  # the later calls are warm
+        assert kernel(np.zeros(200), 5.0) == 200
+        x = np.arange(200.0)
+        with pytest.raises(TooLargeError):
+            kernel(x, 5.0)
+        assert x[:8].tolist() == [1, 2, 3, 4, 5, 6, 6, 7]
+        with pytest.raises(AssertionError, match="negative"):
+            kernel(-x, 5.0)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        *(lambda n, d: n + d, lambda n, d: n - d, lambda n, d: n * d, lambda n, d: -n - d),
+        *(lambda n, d: n * 3, lambda n, d: n << 2, lambda n, d: n + 2**61, lambda n, d: n - 2**61),
+    ],
+)
+@pytest.mark.parametrize("first", [1, -1])
+def test_a_carried_int_is_pythons_until_it_leaves_64_bits(step, first):
+    def repeated(start, operand, turns):
+        n = int(start[0])
+        for _ in range(int(turns[0])):
+            n = step(n, int(operand[0]))
+        return n
+
+    kernel, exact = lw.jit(repeated), first
+    arguments = np.array([first]), np.array([2**61 + 5])
+    for turns in range(1, 70):
+        exact = step(exact, 2**61 + 5)
+        if not -(2**63) <= exact < 2**63:
+            with pytest.raises(OverflowError, match="beyond 64 bits"):
+                kernel(*arguments, np.array([turns]))
+            break
+        assert kernel(*arguments, np.array([turns])) == exact
+
+
+def test_an_index_from_data_touches_nothing_outside_its_array():
+    def count(counts, keys):
+        for key in keys:
+            counts[key] += 1
+
+    memory, kernel = np.zeros(30, np.int64), lw.jit(count)
+    for key in 10, -11, 2**62, -(2**63):
+        with pytest.raises(IndexError):
+            kernel(memory[10:20], np.full(200, key))
+    kernel(memory[10:20], np.full(200, -10))
+    assert memory.tolist() == [0] * 10 + [200] + [0] * 19
+
+
+def test_a_long_loop_is_the_same_code_whatever_its_count():
+    def relax(u, steps):
+        for _ in range(steps):
+            u = (u + u[::-1]) / 3
+        return u
+
+    lengths = {
+        len(lw.jit(relax).compile(np.ones(50), steps)._listing("trace").split("\n"))
+        for steps in (10**3, 10**9)
+    }
+    assert len(lengths) == 1
+
+
+def test_sizes_and_counts_that_change_stop_compiling():
+    def smooth(x, steps):
+        i = 0
+        while i < steps:
+            for j in range(1, len(x)):
+                x[j] = (x[j] + x[j - 1]) % 7
+            i += 1
+
+    kernel = lw.jit(smooth)
+    for size in range(2, 30):
+        ours, theirs = np.arange(size * 1.0), np.arange(size * 1.0)
+        kernel(ours, size + 3), smooth(theirs, size + 3)
+        assert_same(ours, theirs)
+    assert len(kernel._specialisations) <= 3
+
+
+def test_a_function_without_source_has_its_loops_compiled():
+    namespace = {}
+    exec("def halve(x):\n while x.sum() > 1:\n  x = x / 2\n return x", namespace)
+    assert_same(lw.jit(namespace["halve"])(np.full(4, 100.0)), namespace["halve"](np.full(4, 100.0)))
+
+
+def keeps_an_iterator(x):
+    numbers = iter([1, 2, 3])
+    if x[0] > 0:
+        next(numbers)
+    return x * next(numbers)
+
+
+def appends_what_it_then_writes(x):
+    states = []
+    for _ in range(200):
+        x *= 2
+        states.append(x)
+    return np.stack(states)
+
+
+def never_ends(x):
+    while True:
+        x += 1
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [(keeps_an_iterator, "iterator"), (never_ends, "never ends")],
+)
+def test_what_paths_cannot_share_is_refused_with_the_line(function, cause):
+    with pytest.raises(lw.UnsupportedError, match=rf"{cause}.*\n  test_control_flow.py:\d+"):
+        lw.jit(function)(np.ones(3))
+
+
+def test_a_list_holds_an_array_and_not_a_copy_of_it():
+    assert_same(lw.jit(appends_what_it_then_writes)(np.ones(3)), appends_what_it_then_writes(np.ones(3)))

@@ -8,14 +8,16 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from lanewise.errors import UnsupportedError
+from lanewise.ir.expr import Expr, op
 from lanewise.ir.failures import DivisionError, DomainError, RangeError, kind_of
-from lanewise.ir.types import DType, boolean, float64, int64
+from lanewise.ir.types import DType, boolean, float64, int64, limits
 from lanewise.trace.assumptions import USUAL_INT
+from lanewise.trace.checks import check_not
 from lanewise.trace.polynomials import BY_SMALL_COUNT, BY_ZERO, COMPARISONS, on_indices
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import (
@@ -34,7 +36,7 @@ from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import Function, Traceable, call
 
 EXACT_IN_FLOAT = 2**53
-_TOO_LARGE = "A Python int beyond 64 bits that depends on run-time values"
+TOO_LARGE = "A Python int beyond 64 bits that depends on run-time values"
 _USE_NUMPY = "Use a float, or NumPy's integers, which wrap."
 
 
@@ -115,7 +117,7 @@ def require_int64(estimate: Any) -> None:
     """Refuse the calls in which a float is at or beyond an int64's ends. It may be a little out."""
     if not reach_of(estimate) < 2**62:
         fault = abs(estimate) >= 2.0**63 - 2**16
-        forbid(fault, UnsupportedError, f"{_TOO_LARGE} can't be compiled.", _USE_NUMPY)
+        forbid(fault, RangeError, f"{TOO_LARGE} can't be compiled.", _USE_NUMPY)
 
 
 def _plain(item: Any) -> Any:
@@ -152,7 +154,7 @@ def _on_numbers(ufunc: Function, operands: Sequence[Any]) -> Any:
     if not any(isinstance(operand, Number) for operand in fixed):
         return in_python(meaning, fixed)
     if all(new is old for new, old in zip(fixed, operands, strict=True)):
-        raise unsupported(_TOO_LARGE, _USE_NUMPY)
+        raise unsupported(TOO_LARGE, _USE_NUMPY)
     return operate(ufunc, fixed)
 
 
@@ -264,8 +266,38 @@ def _int_result(ufunc: Function, operands: Sequence[Any], hint: Any) -> Number |
     if reach >= 2**63 and ufunc in _ESTIMATES:
         if hint is not None:
             return None
-        require_int64(_ESTIMATES[ufunc](*(computed(np.positive, [each], float64) for each in operands)))
+        result = computed(ufunc, operands, int64, hint, reach)
+        if (fault := _overflows(ufunc, operands, result)) is None:
+            require_int64(_ESTIMATES[ufunc](*(computed(np.positive, [each], float64) for each in operands)))
+        elif fault is not False:
+            check_not(fault, f"{TOO_LARGE} can't be compiled.", RangeError, _USE_NUMPY)
+        return result
     return computed(ufunc, operands, int64, hint, reach)
+
+
+def _overflows(ufunc: Function, operands: Sequence[Any], result: Number) -> Expr | Literal[False] | None:
+    """Whether the result has wrapped. None if no test of ints is as cheap as an estimate."""
+    a, b, wrapped = (
+        each.expr.cast(int64) if isinstance(each, Number) else int(each)
+        for each in (operands[0], operands[-1], result)
+    )
+    low, high = limits(int64)
+    if isinstance(a, int) and ufunc in (np.add, np.multiply):
+        a, b = b, a
+    if ufunc in (np.negative, np.absolute):
+        return op("eq", a, low)
+    if isinstance(b, int) and isinstance(a, Expr):
+        if ufunc in (np.add, np.subtract):
+            step = b if ufunc is np.add else -b
+            return a > high - step if step >= 0 else a < low - step
+        if ufunc is np.floor_divide:
+            return b == -1 and op("eq", a, low)
+        if (factor := {np.multiply: b, np.left_shift: 1 << min(abs(b), 64)}.get(ufunc, 0)) > 0:
+            return (a > high // factor) | (a < -(-low // factor))
+    if ufunc in (np.add, np.subtract):
+        changed = op("xor", b, wrapped) if ufunc is np.add else op("xor", a, b)
+        return (op("xor", a, wrapped) & changed) < 0
+    return None
 
 
 def _usual_reach(number: Any, limits: Sequence[int]) -> int:

@@ -25,8 +25,9 @@ HOOKED = object()  # the last constant of code that has hooks
 class _Editor:
     """A hook is a constant. Subscripted by a tuple of operands, it gives their replacements, last first."""
 
-    def __init__(self, code: CodeType, make_hook: Callable[[str, Any], object]) -> None:
-        self.code, self.make_hook = code, make_hook
+    def __init__(self, listing: Listing, make_hook: Callable[[str, Any], object]) -> None:
+        code = listing.code
+        self.code, self.make_hook, self._raised = code, make_hook, _part_of_a_raise(listing)
         self._decorating = False  # a `def` has made a function, and only calls have followed
         self.constants = [
             with_hooks(each, make_hook) if isinstance(each, CodeType) else each for each in code.co_consts
@@ -57,8 +58,9 @@ class _Editor:
             return self.hook(*opcodes.BEFORE[name], detail), []
         if name == "LOAD_COMMON_CONSTANT" and following.name == "IS_OP" and this.argrepr in opcodes.INLINED:
             return [], [new_op("BUILD_TUPLE", 1)]  # which fails the test, so that the call is made and seen
-        if name == "FORMAT_VALUE":
-            return self.hook("values", 2 if argument & 4 else 1), []
+        if name in opcodes.FORMATS:
+            count = opcodes.FORMATS[name] + (name == "FORMAT_VALUE" and argument & 4 > 0)
+            return self.hook("formatted", count, this.offset in self._raised), []
         if name == "LOAD_GLOBAL":
             is_callee = argument & 1
             return self.hook("name", 0, this.argval), [] if is_callee else self.hook("loaded", 1)
@@ -86,11 +88,24 @@ class _Editor:
         return [], []
 
 
+def _part_of_a_raise(listing: Listing) -> set[int]:
+    """The offsets of the instructions whose results can go only into an error that leaves the function."""
+    found, is_raised = set(), False
+    for point, each in reversed(list(enumerate(listing.instructions))):
+        if each.opname == "RAISE_VARARGS":
+            is_raised = not any(row.start <= point < row.start + row.length for row in listing.handlers)
+        elif point in listing.targets or each.opname.startswith(("STORE", "POP", "RETURN", "RERAISE")):
+            is_raised = False
+        elif is_raised:
+            found.add(each.offset)
+    return found
+
+
 def with_hooks(code: CodeType, make_hook: Callable[[str, Any], object]) -> CodeType:
     """`make_hook` takes a hook's name, and what the instruction's argument means."""
     listing = Listing(code)
     _require_known(code, listing.instructions)
-    editor, new, ops = _Editor(code, make_hook), Assembler(listing), listing.ops
+    editor, new, ops = _Editor(listing, make_hook), Assembler(listing), listing.ops
     for number, instruction in enumerate(listing.instructions):
         before, after = editor.around(instruction, ops[number - 1], ops[min(number + 1, len(ops) - 1)])
         new.label(number)

@@ -15,6 +15,7 @@ from lanewise.ir.failures import failure
 from lanewise.ir.index import Size
 from lanewise.ir.steps import Check
 from lanewise.ir.types import COMPLEX_TYPES, ELEMENT_TYPES, DType
+from lanewise.trace.arithmetic import TOO_LARGE
 from lanewise.trace.array import READ_ONLY, Array, buffers_read
 from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.inputs import new_input
@@ -104,7 +105,11 @@ def has_own_meaning(kind: type) -> bool:
 
 def refusals(checks: Iterable[Check]) -> list[Check]:
     """Those that stop a call which Python would finish."""
-    return [check for check in checks if type(failure(check.message)) is UnsupportedError]
+    return [
+        check
+        for check in checks
+        if type(failure(check.message)) is UnsupportedError or TOO_LARGE in check.message
+    ]
 
 
 def require_plain(array: object) -> None:

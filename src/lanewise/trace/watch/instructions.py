@@ -9,6 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from lanewise.errors import LanewiseError, UnsupportedError
 from lanewise.trace.flow.lists import in_memory, is_growing, is_moving
+from lanewise.trace.flow.tests import is_steering
+from lanewise.trace.python import is_known
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry
@@ -78,6 +80,21 @@ def _on_truth(_: object, item: Any) -> Operands:
 @hook
 def _on_values(_: object, *operands: Any) -> Operands:
     return tuple(each if hasattr(type(each), "__next__") else value(each) for each in map(use, operands))
+
+
+@hook
+def _on_formatted(only_for_an_error: bool, item: Any, *style: Any) -> Operands:
+    """An error that only some data raise is made while tracing, and can't quote them."""
+    item, *others = _on_values(None, item, *style)
+    if only_for_an_error and is_steering() and not recording().is_pure and _needs_a_run(item):
+        return "?", *[""] * len(others)
+    return item, *others
+
+
+def _needs_a_run(item: Any) -> bool:
+    if isinstance(item, tuple | list):
+        return any(map(_needs_a_run, item))
+    return isinstance(item, Traceable) and not is_known(item)
 
 
 @hook

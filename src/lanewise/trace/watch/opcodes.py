@@ -69,8 +69,6 @@ _BEFORE = {
     "MATCH_CLASS": ("match_class", 3),
     "GET_ITER": ("iterable", 1),
     "MATCH_KEYS": ("uses", 2),
-    "FORMAT_SIMPLE CONVERT_VALUE": ("values", 1),
-    "FORMAT_WITH_SPEC": ("values", 2),
     "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_LEN GET_YIELD_FROM_ITER UNPACK_SEQUENCE "
     "UNPACK_EX LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE BEFORE_WITH LOAD_SPECIAL BEFORE_ASYNC_WITH "
     "GET_AITER GET_AWAITABLE CALL_INTRINSIC_1(UNARY_POSITIVE)": ("uses", 1),
@@ -79,6 +77,7 @@ _BEFORE = {
     "POP_JUMP_BACKWARD_IF_FALSE": ("truth", 1),
 }
 BEFORE = {name: hook for names, hook in _BEFORE.items() for name in names.split()}
+FORMATS = {"FORMAT_VALUE": 1, "FORMAT_SIMPLE": 1, "CONVERT_VALUE": 1, "FORMAT_WITH_SPEC": 2}  # operands
 CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 
 # From 3.14, a call of one of these on a generator is a loop, if the name `is` the built-in.
