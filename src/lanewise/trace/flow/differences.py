@@ -121,7 +121,7 @@ class Comparer:
                     [*mark.twins.arrays, *(part.owner for part in parts if isinstance(part, Array))],
                 )
             ):
-                mark.contents = mark.contents._replace(spoiled=frozenset([first[0].storage]))
+                mark.contents = mark.contents._replace(spoiled=frozenset([first[0].storage.key]))
         return True
 
     def _leaves(self, first: Any, other: Any, address: Address) -> None:

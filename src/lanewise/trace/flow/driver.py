@@ -12,8 +12,9 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
+from lanewise.errors import UnsupportedError
 from lanewise.ir.steps import Raise
-from lanewise.trace.flow.errors import is_the_kernels, message_for
+from lanewise.trace.flow.errors import error_ahead, is_the_kernels, message_for
 from lanewise.trace.flow.graph import Loop
 from lanewise.trace.flow.loops import repeated
 from lanewise.trace.flow.paths import RAISED, RESULT, RETURNED, Path, Paths
@@ -34,9 +35,13 @@ def drive(code: Pausable, frame: FrameType, pause: Pause) -> Any:
 
 
 class Driver(Paths):
+    _is_failing = False
+
     def run(self, path: Path) -> list[Path]:
         """To its next pause."""
         self.activate(path)
+        if path.point in self.graph.doomed and self.parked and not self._is_failing:
+            return self._failed(path)
         try:
             outcome = self.code.resume(self.frame.f_globals, path.point, path.slots)
         except Exception as error:
@@ -48,6 +53,19 @@ class Driver(Paths):
             if isinstance(outcome, Pause)
             else [self.continued(RETURNED, {RESULT: outcome})]
         )
+
+    def _failed(self, path: Path) -> list[Path]:
+        """An error whose message can't be traced is still raised, without it."""
+        undo, self._is_failing = self.checkpoint(), True
+        try:
+            return self.through(None, [path])[1]
+        except UnsupportedError:
+            if (error := error_ahead(self.code, path.point, self.frame)) is None:
+                raise
+            undo()
+            return [self.continued(RAISED, {RESULT: error})]
+        finally:
+            self._is_failing = False
 
     def after(self, pause: Pause) -> list[Path]:
         point, at_test, slots = pause

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from types import FrameType
+
 from lanewise.errors import LanewiseError, UnsupportedError
 from lanewise.ir.failures import marked
+from lanewise.trace.flow.pauses import Pausable
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.source import Line, is_users_frame, unsupported
 from lanewise.trace.table import Traceable
@@ -29,6 +32,20 @@ def is_the_kernels(error: Exception, *, parted: bool) -> bool:
     ):
         return True
     raise unsupported(f"A {type(error).__name__} ({error}) on a path that depends on data") from error
+
+
+def error_ahead(code: Pausable, point: int, frame: FrameType) -> Exception | None:
+    """One of the class that is named before the next `raise`, with the line as its message."""
+    for instruction in code.listing.instructions[point:]:
+        if instruction.opname == "RAISE_VARARGS":
+            break
+        is_assert = instruction.opname == "LOAD_ASSERTION_ERROR" or instruction.argrepr == "AssertionError"
+        name = instruction.argval if instruction.opname == "LOAD_GLOBAL" else None
+        kind = AssertionError if is_assert else frame.f_globals.get(name, frame.f_builtins.get(name))  # type: ignore[arg-type]
+        if isinstance(kind, type) and issubclass(kind, Exception):
+            line = Line(frame.f_code.co_filename, code.line(point))
+            return kind.__new__(kind, f"{line}    {line.text}")
+    return None
 
 
 def message_for(error: Exception) -> str:

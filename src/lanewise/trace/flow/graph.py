@@ -100,6 +100,19 @@ class Graph:
         )
 
     @cached_property
+    def doomed(self) -> set[int]:
+        """The points from which the function can only raise, as the failing side of an `assert` does."""
+        ops = self.listing.ops
+        pending = [point for point in self.order if ops[point].name in ("RETURN_VALUE", "RETURN_CONST")]
+        pending += [loop.header for loop in self.loops] + list(self.handling)
+        doomed = set(self.order)
+        while pending:
+            if (point := pending.pop()) in doomed:
+                doomed.remove(point)
+                pending += self.predecessors[point]
+        return doomed
+
+    @cached_property
     def accesses(self) -> list[tuple[int, int]]:
         """For each point, the slots that it reads and those that it then sets, as bits."""
         return [opcodes.accesses(op.name, op.argument) for op in self.listing.ops]
@@ -108,7 +121,12 @@ class Graph:
     def live(self) -> dict[int, int]:
         """The slots whose values before each point may still be read, as bits."""
         code = self.listing.code
-        always = -1 if {"locals", "vars"} & set(code.co_names) else int("__class__" in code.co_freevars)
+        names = {
+            each.argval
+            for at, each in enumerate(self.listing.instructions)
+            if each.opcode in dis.hasname and at not in self.doomed
+        }
+        always = -1 if names & {"locals", "vars"} else int("__class__" in code.co_freevars)
         live, changed = dict.fromkeys(self.order, always), True
         while changed:
             changed = False

@@ -49,6 +49,7 @@ class Storage:
 
     def __init__(self, key: Hashable, samples: Sequence[Any], first_local: int) -> None:
         """Locals from `first_local` on may differ from item to item."""
+        self.key = key
         self.kind: Any = type(samples[0]) if isinstance(samples[0], tuple | list) else None
         self.columns: list[Column] = []
         for number, parts in enumerate(zip(*map(parts_of, samples), strict=False)):
@@ -71,7 +72,7 @@ class Storage:
             if first.storage is not self:
                 if (first.storage.kind, len(first.storage.columns)) != (self.kind, len(self.columns)):
                     raise misfit()
-                self.mark.pair_with(first.storage.mark, self)
+                self.mark.pair_with(first.storage.mark, self.key)
                 for column, other, own in zip(self.columns, first.storage.columns, rows, strict=True):
                     moves += column.copied(other, count, own)
         for item in items:
@@ -86,7 +87,7 @@ class Storage:
             count, rows = count + 1, tuple(own for _, own in added)
             for part in parts:
                 if isinstance(part, Array) and not part.scalar:
-                    self.mark.pair_with(part.owner, self)
+                    self.mark.pair_with(part.owner, self.key)
         return moves, Length(count, rows)
 
 
