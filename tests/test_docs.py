@@ -31,6 +31,13 @@ def test_the_tutorial(tmp_path, capsys):
     assert "np.roots can't be compiled" in printed
 
 
+def test_the_page_on_whole_programs(tmp_path, capsys):
+    script = run_page("programs.md", tmp_path)
+    printed = capsys.readouterr().out.split()
+    exec(script.replace("@lw.jit", ""), {})
+    assert capsys.readouterr().out.split() == printed
+
+
 def test_the_cookbook(tmp_path, monkeypatch):
     checked, jit = set(), lw.jit
 
