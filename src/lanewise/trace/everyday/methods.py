@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.types import int64, is_float
+from lanewise.ir.types import float16, float32, int64, is_float
 from lanewise.trace.array import Array
 from lanewise.trace.checks import check_none
 from lanewise.trace.elements import unsigned
@@ -67,15 +67,17 @@ def _in_order(ufunc: np.ufunc, terms: Any, reduction: Reduction, initial: Any, w
         moved = xp.moveaxis(xp.broadcast_to(array, shape), axes, range(len(axes)))
         return moved.reshape(math.prod(moved.shape[: len(axes)]), *kept)
 
-    rows, mask = as_rows(terms), mask_of(where)
+    # NumPy keeps a float16 total wide while it runs along a row.
+    is_wide = terms.dtype == float16 and ufunc in (np.subtract, np.divide) and terms.ndim - 1 in axes
+    rows, mask = as_rows(terms.astype(float32) if is_wide else terms), mask_of(where)
     if initial is None and ufunc.identity is None:
         if mask is not None:
             raise ValueError("With `where` it needs `initial` too.")
         reduction.require_elements(ufunc.__name__)
         total, rows = rows[0].copy(), rows[1:]
     else:
-        total = unwrapped(xp.full(kept, ufunc.identity if initial is None else initial, terms.dtype))
-    total = _taken_in_turn(ufunc, total, rows, None if mask is None else as_rows(mask))
+        total = unwrapped(xp.full(kept, ufunc.identity if initial is None else initial, terms.dtype).astype(rows.dtype))
+    total = _taken_in_turn(ufunc, total, rows, None if mask is None else as_rows(mask)).astype(terms.dtype)
     return xp.expand_dims(total, axes) if reduction.keepdims and axes else total
 
 
