@@ -113,6 +113,12 @@ def test_gamma(function):
     assert_like_python(lambda x: math.gamma(x), zip(map(float, range(24))))
 
 
+def test_known_exponents_and_bases():
+    for exponent in (0.5, -0.5, 2, -1, 0, 1.5):
+        assert_like_python(lambda x, exponent=exponent: math.pow(x, exponent), zip(EDGES), 4)
+    assert_like_python(lambda x: (math.pow(2, x), math.log(abs(x), 2), math.copysign(1, x)), zip(EDGES), 8)
+
+
 def test_lengths():
     assert_like_python(
         lambda x: (math.dist(x, (1, 2, 3)), math.hypot(*x), math.hypot(x[0])), [[np.float32([-3, 4, 9])]], 4

@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.ir.failures import DomainError
 from lanewise.ir.types import int64
 from lanewise.trace.checks import check_none
-from lanewise.trace.everyday.library import defines, unwrapped, weak
+from lanewise.trace.everyday.library import cycled, defines, unwrapped, weak
 from lanewise.trace.flow import steered, xp
 from lanewise.trace.operands import as_array, deliver, sample
 from lanewise.trace.scalars import Number, is_python_number
@@ -46,7 +46,7 @@ def _putmask(a: Any, /, mask: Any, values: Any) -> None:
     fill = xp.asarray(values, array.dtype) if is_python_number(values) else as_array(values)
     chosen = as_array(mask).astype(bool).reshape(array.shape)
     casting = "safe" if getattr(values, "ndim", 0) else "unsafe"
-    xp.copyto(array, xp.resize(fill, array.shape) if fill.ndim else fill, casting, chosen)
+    xp.copyto(array, cycled(fill, array.shape), casting, chosen)
 
 
 @defines(np.isclose)

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import UnsupportedError
+from lanewise.ir.index import product
 from lanewise.ir.types import DType, is_float
 from lanewise.trace.array import Array
 from lanewise.trace.operands import as_array, sample
 from lanewise.trace.python import to_int
-from lanewise.trace.recording import recording
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import is_python_number
-from lanewise.trace.table import FUNCTIONS, F, Function, constants_of
+from lanewise.trace.table import FUNCTIONS, F, Function, call, constants_of
 
 
 def defines(*functions: Function) -> Callable[[F], F]:
@@ -52,6 +53,15 @@ def whole(item: Any) -> Any:
     if np.asarray(sample(item)).dtype.kind not in "biu":
         raise TypeError("It takes integers.")
     return to_int(item)
+
+
+def cycled(values: Any, shape: Any) -> Any:
+    """What a flat assignment stores: a scalar as it is, and an array over and over."""
+    if not is_sequence(values):
+        return values
+    array = as_array(values)
+    sizes().require(product(array.extents) - 1, ">=", "There are no values to repeat.")
+    return call(np.resize, array, shape)
 
 
 def along(axis: int, key: Any) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from lanewise.ir.expr import Expr, op, position
 from lanewise.ir.index import Index, greatest, least
 from lanewise.trace.array import Array
 from lanewise.trace.creation import ALWAYS_TRACED
-from lanewise.trace.everyday.library import defines
+from lanewise.trace.everyday.library import cycled, defines
 from lanewise.trace.flow import xp
 from lanewise.trace.indexing import stored
 from lanewise.trace.operands import as_array, same_size
@@ -106,8 +106,7 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     view = array.viewed(
         lambda value: value.remap([length], lambda at: at * array.ndim), written, strided=True
     )
-    values = xp.resize(val, view.shape) if xp.ndim(val) else val
-    view.assign(stored(values, view.extents, array.dtype))
+    view.assign(stored(cycled(val, view.shape), view.extents, array.dtype))
 
 
 @defines(np.diag_indices)

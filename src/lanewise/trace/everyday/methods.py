@@ -76,7 +76,9 @@ def _in_order(ufunc: np.ufunc, terms: Any, reduction: Reduction, initial: Any, w
         reduction.require_elements(ufunc.__name__)
         total, rows = rows[0].copy(), rows[1:]
     else:
-        total = unwrapped(xp.full(kept, ufunc.identity if initial is None else initial, terms.dtype).astype(rows.dtype))
+        total = unwrapped(
+            xp.full(kept, ufunc.identity if initial is None else initial, terms.dtype).astype(rows.dtype)
+        )
     total = _taken_in_turn(ufunc, total, rows, None if mask is None else as_rows(mask)).astype(terms.dtype)
     return xp.expand_dims(total, axes) if reduction.keepdims and axes else total
 
