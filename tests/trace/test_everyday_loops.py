@@ -172,13 +172,56 @@ KERNELS += map(
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("dynamic", [None, {0: ["M", ""], 1: ["M", ""]}])
-def test_numpys_bits(kernel, dynamic):
+def test_numpys_bits(kernel):
+    with np.errstate(all="ignore"):
+        assert disagreement(lw.jit(kernel)(X, N), kernel(X, N)) is None
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_run_time_sizes(kernel):
+    dynamic, given = {0: ["M", ""], 1: ["M", ""]}, (X, N)
     with np.errstate(all="ignore"):
         assert (
-            disagreement(run(traced(kernel, X, N, dynamic=dynamic), X, N, dynamic=dynamic), kernel(X, N))
+            disagreement(
+                run(traced(kernel, *given, dynamic=dynamic), *given, dynamic=dynamic), kernel(*given)
+            )
             is None
         )
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda z: (
+            z.prod(),
+            np.prod(z, 1),
+            z.cumprod(0),
+            np.nanprod(z),
+            np.nanmean(z),
+            np.vander(z[0]),
+            np.subtract.reduce(z),
+        ),
+        lambda z: (
+            np.cov(z),
+            np.correlate(z[0, :2], z[1], "same"),
+            np.convolve(z[0], z[1]),
+            np.vecmat(z[0], z.T),
+            np.matvec(z, z[0]),
+        ),
+        lambda z: (
+            np.r_[z[0], 1j],
+            z.trace(),
+            z * z.item(2),
+            np.polyder(z[0]),
+            np.sinc(z),
+            np.vectorize(lambda a: a * a)(z),
+        ),
+    ],
+)
+def test_complex_operands(kernel):
+    z = X[:4] + 1j * X[4:8]
+    for got, expected in zip(lw.jit(kernel)(z), kernel(z), strict=True):
+        np.testing.assert_allclose(got, expected, 1e-13, strict=True)
 
 
 def reshapes_an_argument(x):

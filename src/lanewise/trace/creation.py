@@ -19,6 +19,8 @@ from lanewise.ir.types import (
     HALVES,
     DType,
     float32,
+    float64,
+    is_float,
     int64,
     is_integer,
     uint8,
@@ -142,7 +144,10 @@ def _stepped(start: Any, stop: Any, step: Any, dtype: Any) -> Any:
     places = _arange(call(math.ceil, ratio) + vanishes)
     first, second = (as_array(each).astype(kind) for each in (start, start + step))
     wide = float32 if kind in HALVES else kind
-    rest = first.astype(wide) + places.astype(wide) * (second.astype(wide) - first.astype(wide))
+    counted = (places | 0x4330 << 48).view(float64) - 2.0**52  # few chips convert int64 in vectors
+    rest = first.astype(wide) + (counted if is_float(kind) else places).astype(wide) * (
+        second.astype(wide) - first.astype(wide)
+    )
     return call(np.where, places == 0, first, call(np.where, places == 1, second, rest.astype(kind)))
 
 

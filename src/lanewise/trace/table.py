@@ -39,6 +39,8 @@ def name_of(function: Function) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"np.{owner.__name__}.{function.__name__}"
+    if function is np.vectorize.__call__:
+        return "np.vectorize"
     module = getattr(function, "__module__", None) or "numpy"
     name = getattr(function, "__qualname__", function.__name__)
     return f"{module.replace('numpy', 'np', 1)}.{name}".removeprefix("_operator.")

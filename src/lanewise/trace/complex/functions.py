@@ -75,6 +75,8 @@ _ALIKE = """
     linalg.cross add.reduce add.accumulate add.reduceat logical_and.reduce logical_or.reduce
     correlate vecmat cov nancumsum nanprod nancumprod nanmean vander polyder polynomial.polynomial.polyval
     sinc ndarray.choose ndarray.diagonal ndarray.trace ndarray.item ndarray.tolist
+    subtract.reduce subtract.accumulate polyint polyadd polysub trim_zeros piecewise apply_along_axis
+    vectorize.__call__
 """
 
 

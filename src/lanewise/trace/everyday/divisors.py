@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir.failures import DomainError
+from lanewise.ir.types import uint32
 from lanewise.trace.arithmetic import in_python
 from lanewise.trace.array import Array
 from lanewise.trace.elements import unsigned
@@ -21,29 +22,36 @@ from lanewise.trace.scalars import forbid
 from lanewise.trace.table import FUNCTIONS, Function, call, implements
 from lanewise.trace.ufuncs import deliver_where, loop_types, mask_of, outputs_of
 
-STEPS_A_PASS = 2
+STEPS_A_PASS = 4
 
 
 @steered
 def _euclid(a: Any, b: Any) -> Any:
-    while b != 0:
-        a, b = b, a % b
-    return a
+    while a != 0:
+        a, b = b % a, a
+    return b
 
 
-def _steps(a: Any, b: Any) -> tuple[Any, Any]:
-    """One of a pair that is done is 0, and stays so."""
+def _trailing_zeros(x: Any) -> Any:
+    return xp.bitwise_count(~x & (x - 1)).astype(x.dtype)
+
+
+def _steps(x: Any, y: Any) -> tuple[Any, Any]:
     for _ in range(STEPS_A_PASS):
-        a = xp.where(b == 0, a, a % b)
-        b = xp.where(a == 0, b, b % a)
-    return a, b
+        y, larger = xp.minimum(x, y), xp.maximum(x, y)
+        gap = xp.where(larger == y, y, larger - y)
+        x = gap >> _trailing_zeros(gap)
+    return x, y
 
 
 @steered
-def _euclid_in_lanes(a: Any, b: Any) -> Any:
-    while ((a != 0) & (b != 0)).any():
-        a, b = _steps(a, b)
-    return a | b
+def _stein(a: Any, b: Any) -> Any:
+    """It needs no division, and so fills vectors. Both numbers stay odd, and are done when they are equal."""
+    x, y = xp.where(a == 0, b, a), xp.where(b == 0, a, b)
+    x, y = x >> _trailing_zeros(x), y >> _trailing_zeros(y)
+    while (x != y).any():
+        x, y = _steps(x, y)
+    return x << _trailing_zeros(a | b)
 
 
 def _common(
@@ -60,7 +68,11 @@ def _common(
         abs(each).astype(unsigned(kind))
         for each in xp.broadcast_arrays(*(xp.asarray(each, kind) for each in items))
     )
-    divisor = _euclid_in_lanes(a, b) if a.ndim else _euclid(a, b)
+    divisor = (
+        _stein(*(each.astype(np.promote_types(a.dtype, uint32)) for each in (a, b)))
+        if a.ndim
+        else _euclid(a, b)
+    )
     result = divisor if ufunc is np.gcd else a // divisor * b
     return deliver_where(result.astype(kind), target, mask_of(where), casting)
 
