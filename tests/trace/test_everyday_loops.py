@@ -56,6 +56,20 @@ KERNELS = [
     shapes_are_assigned,
     flat,
     lambda x, n: (
+        np.interp(x, np.arange(150) / 50 - 1, x[:, 0]),
+        np.interp(n, [0, 1, 1, 9], x[:4, 1], -1, 7),
+        np.interp(x[0, 0], [1], [2]),
+    ),
+    lambda x, n: (
+        np.interp(1 / (n % 5), [0.25, 0.4, 0.6, 1], [np.inf, np.inf, 1, -np.inf]),
+        np.interp(x, x[:9, 0], x[:9, 1], period=2),
+    ),
+    lambda x, n: (
+        np.piecewise(x, [x < -1, n > 9, x > 99], [lambda a: a - a.max(), 1, np.min, np.abs]),
+        np.delete(x, x[:, 0] > 0, 0),
+        np.delete(x, n[3:9, 0], 0),
+    ),
+    lambda x, n: (
         np.gcd(n, n[::-1]),
         np.lcm(n.astype(np.int8), 12),
         np.gcd(n[4, 0], n[5, 1]),

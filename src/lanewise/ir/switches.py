@@ -33,7 +33,7 @@ def switched_axes(expr: Expr) -> list[Axis]:
     while isinstance(expr, Op) and expr.name == "select" and expr.operands[0] is _test(axis, len(cases)):
         cases.append(expr.operands[1])
         expr = expr.operands[2]
-    if axis.extent != len(cases) + 1:
+    if not cases or axis.extent != len(cases) + 1:
         return []
     return list(dict.fromkeys([axis, *(inner for case in (*cases, expr) for inner in switched_axes(case))]))
 

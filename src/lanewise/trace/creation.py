@@ -20,8 +20,8 @@ from lanewise.ir.types import (
     DType,
     float32,
     float64,
-    is_float,
     int64,
+    is_float,
     is_integer,
     uint8,
 )

@@ -29,15 +29,14 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         knots = np.concatenate([knots[-1:] - period, knots, knots[:1] + period])
         heights = np.concatenate([heights[-1:], heights, heights[:1]])
     ends, tops = (np.concatenate([each[1:], each[-1:]]) for each in (knots, heights))
-    piece = np.maximum(np.searchsorted(knots, at, "right") - 1, 0)
-    x0, y0, x1, y1, slope = (
-        each.take(piece, mode="clip")
-        for each in (knots, heights, ends, tops, (tops - heights) / (ends - knots))
-    )
+    slopes = (tops - heights) / (ends - knots)
+    # An infinity can make a piece NaN. The line from its other end may still have a value, which is constant.
+    spares = tops - slopes
+    spares = np.where((spares != spares) & (heights == tops), heights, spares)
+    piece = np.searchsorted(knots[1:], at, "right")
+    x0, y0, slope, spare = (each.take(piece, mode="clip") for each in (knots, heights, slopes, spares))
     result = slope * (at - x0) + y0
-    # With an infinity, the line from the other end may still have a value.
-    other = slope * (at - x1) + y1
-    result = np.where(result == result, result, np.where((other != other) & (y0 == y1), y0, other))
+    result = np.where(result == result, result, spare)
     result = np.where(at == x0, y0, result)
     below = heights[0] if left is None else as_array(left).astype(float64)
     above = heights[-1] if right is None else as_array(right).astype(float64)
