@@ -343,6 +343,7 @@ def every_place(axes: Sequence[Axis]) -> list[dict[Axis, Index]]:
     return [dict(zip(axes, place, strict=True)) for place in places]
 
 
+@lru_cache(maxsize=1024)  # each layer of a model asks the same of its sizes
 def at_least(left: IndexLike, right: IndexLike) -> bool:
     """True if `left >= right` is proved for every position and size. False only means unproved."""
     margin = as_index(left) - right
