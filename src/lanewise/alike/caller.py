@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from lanewise.alike.forms import Operand, Piece, byte_offset, whole
+from lanewise.alike.forms import Operand, Piece, byte_offset, bytes_of, whole
 from lanewise.alike.routines import Copy, Use, outlined
 from lanewise.alike.timeline import Item, Timeline
 from lanewise.ir.expr import Buffer, Read, Tensor
-from lanewise.ir.index import Index, product
+from lanewise.ir.index import Index
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Bind, Call, Calls, Land, Reserve, Routine, Update
 
@@ -108,7 +108,7 @@ class _Caller(Copy):
         return operand if isinstance(operand, Buffer) else self._homes[operand]
 
     def _house(self, tensor: Tensor) -> Buffer:
-        size = product(tensor.shape) * tensor.dtype.itemsize
+        size = bytes_of(tensor)
         is_read = tensor in self._read
         if self._free[size] and not is_read:
             home = self._free[size].pop()

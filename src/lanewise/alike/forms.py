@@ -9,7 +9,8 @@ from typing import Any
 
 from lanewise.alike.timeline import Item, Timeline, field_names
 from lanewise.ir.expr import Buffer, Computed, Const, Expr, Load, Op, Read, Tensor, dense_strides, offset_of
-from lanewise.ir.index import Atom, Axis, Index, Local, Size, locals_in
+from lanewise.ir.index import Atom, Axis, Index, Local, Size, interval, locals_in, product
+from lanewise.ir.loops import LARGEST_BOUND
 from lanewise.ir.node import by_age
 from lanewise.ir.program import Layout
 from lanewise.ir.steps import Bind, Jump, Label, Land, Reserve, Step, Update
@@ -27,6 +28,10 @@ class InseparableError(Exception):
 
 def byte_offset(load: Load) -> Index:
     return offset_of(load.place, dense_strides(load.tensor.shape, load.dtype.itemsize))
+
+
+def bytes_of(tensor: Tensor) -> Index:
+    return product(tensor.shape) * tensor.dtype.itemsize
 
 
 def whole(tensor: Tensor) -> Load:
@@ -94,7 +99,7 @@ class Piece:
                 continue
             if self.holds(timeline.spans[step.buffer]) and (not in_loop or self._starts_afresh(step)):
                 self.own.add(step.buffer)
-            elif any(map(self.binds, locals_in(step.size))) or not self.is_always_run(step):
+            elif any(map(self.binds, locals_in(step.size))) or not self._is_harmless(step):
                 raise InseparableError
             else:
                 self.hoisted.append(step)
@@ -103,10 +108,16 @@ class Piece:
         """Otherwise it may keep something from one turn of a loop to the next."""
         uses = (self.timeline.items[place] for place in self.timeline.spans[reserve.buffer][1:])
         first = next((item for item in uses if reserve.buffer in self.timeline.changing(item)), None)
-        if not isinstance(first, Update):
-            return False
-        size = first.value.dtype.itemsize * dense_strides([reserve.size, *first.value.shape])[0]
-        return size == reserve.size
+        return isinstance(first, Update) and bytes_of(first.value) == reserve.size
+
+    def _is_harmless(self, reserve: Reserve) -> bool:
+        """A size in a branch that isn't taken may be absurd."""
+        if self.is_always_run(reserve) or interval(reserve.size)[1] <= LARGEST_BOUND:
+            return True
+        made = (
+            item for item in self.timeline.items[self.span.start : self.span.stop] if isinstance(item, Tensor)
+        )
+        return any(bytes_of(each) == reserve.size and self.is_always_run(each) for each in made)
 
     def is_always_run(self, item: Item) -> bool:
         return self.timeline.dominates(self.timeline.places[item], self.span.stop - 1)

@@ -15,7 +15,7 @@ from lanewise.alike.timeline import Item, Timeline
 from lanewise.ir.expr import Expr, Op, Scan, Tensor
 from lanewise.ir.index import Index, interval
 from lanewise.ir.ops import OPERATIONS
-from lanewise.ir.steps import Check, Jump, Land, Update
+from lanewise.ir.steps import Bind, Check, Jump, Land, Reserve, Update
 
 PHRASES = (1, 4, 16, 64)  # items; some phrase of one of these lengths comes just once in each repeat
 MOST_PERIODS = 48
@@ -25,7 +25,9 @@ TYPICAL_SIZE = 1024
 STORED = 80
 ROW_PASS = 20  # the cost of a reduction that isn't a product
 SMALLEST_PRODUCT, LEAST_WORK = 256, 1024  # operations on elements; less doesn't pay for a call
+LONG = 20  # items; even two of this are worth sharing
 FEWEST_PRODUCTS, FEWEST_UNRELATED = 3, 8
+NEVER = 1 << 200  # the width of a cut through a branch, a loop or a local's life
 MUCH_NARROWER = 16  # a cut that is, is worth one repeat
 
 
@@ -42,7 +44,7 @@ class Run(NamedTuple):
 def repeats(timeline: Timeline) -> list[list[range]]:
     """Lists of neighbouring stretches, of which no two overlap."""
     numbers: dict[Hashable, int] = {}
-    words = np.array([numbers.setdefault(_word(timeline, item), len(numbers)) for item in timeline.items])
+    words = np.array([numbers.setdefault(word(timeline, item), len(numbers)) for item in timeline.items])
     if len(numbers) == len(words):
         return []
     runs = [run for period in _periods(words) for run in _runs(words[:-period] == words[period:], period)]
@@ -56,7 +58,7 @@ def repeats(timeline: Timeline) -> list[list[range]]:
     return found
 
 
-def _word(timeline: Timeline, item: Item) -> Hashable:
+def word(timeline: Timeline, item: Item) -> Hashable:
     if isinstance(item, Tensor):
         return item.name, item.dtype, len(timeline.parts[item]), *[axis.extent.value for axis in item.axes]
     return type(item).__name__
@@ -111,7 +113,11 @@ def _widths(timeline: Timeline, run: Run) -> list[tuple[int, bool]]:
             case Tensor() as tensor:
                 width, last = _count(*tensor.shape) * tensor.dtype.itemsize, timeline.last_use[tensor]
             case Jump(label) | Land(label) if (span := timeline.spans[label]).start == place:
-                width, last = 1 << 200, span[-1]
+                width, last = NEVER, span[-1]
+            case Bind(sizes):
+                width, last = NEVER, max(timeline.spans[size][-1] for size in sizes)
+            case Reserve(buffer, size) if (span := timeline.spans[buffer]).start == place:
+                width, last = _count(size), span[-1]
             case _:
                 continue
         if max(place + 1, first) <= last < first + run.period + (place >= first) * run.period:
@@ -142,7 +148,7 @@ def _length(timeline: Timeline, run: Run) -> int | None:
     growth = ends[1] - ends[0]
     if max(costs[item][1] for item in items) > 1:
         growth = STORED
-    elif products and count * products < FEWEST_PRODUCTS:
+    elif products and count * products < FEWEST_PRODUCTS and run.period < LONG:
         return None
     elif products and not growth and count >= FEWEST_UNRELATED:
         # A bare product may be one tap of a sum, and those become one deeper product.

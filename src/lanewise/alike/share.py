@@ -10,6 +10,7 @@ from itertools import pairwise
 from lanewise.alike.caller import with_calls
 from lanewise.alike.forms import InseparableError, Piece
 from lanewise.alike.repeats import repeats
+from lanewise.alike.tidying import raising_in_place, with_first_repeats_whole
 from lanewise.alike.timeline import Item, Timeline
 from lanewise.collector import collecting_seldom
 from lanewise.ir.expr import Buffer, Op, Scan, Tensor
@@ -34,8 +35,11 @@ def share(program: Program) -> Program:
 def _shared(program: Program) -> Program | None:
     if any(isinstance(step, Calls) for step in program.steps):
         return None
-    timeline, codes = Timeline(program), dict[Hashable, int]()
-    pieces = _pieces(timeline, [span for spans in repeats(timeline) for span in spans], codes)
+    timeline, codes = Timeline(raising_in_place(program)), dict[Hashable, int]()
+    runs = repeats(timeline)
+    if (tidied := with_first_repeats_whole(timeline, runs)) is not timeline:
+        timeline, runs = tidied, repeats(tidied)
+    pieces = _pieces(timeline, [span for spans in runs for span in spans], codes)
     inside = {timeline.items[place] for piece in pieces for place in piece.span}
     pieces = [piece for group in _groups(pieces) for piece in _with_cheap_operands(group, inside, codes)]
     groups = [group for group in _groups(pieces) if len(group) > 1 and _can_return(group)]

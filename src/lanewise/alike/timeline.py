@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ Name: TypeAlias = Buffer | Local | Label  # what ties items together, besides th
 class Timeline:
     """A place is a position in `items`. Constant tensors are `floating`: they go wherever they are used."""
 
-    def __init__(self, program: Program, *, floating: bool = True) -> None:
+    def __init__(self, program: Program, *, floating: bool = True, order: Sequence[Item] = ()) -> None:
         self.program = program
         self._layouts = dict(zip(program.inputs, program.layouts, strict=False))
         self.parts: dict[Item, list[Expr]] = {}
@@ -38,13 +38,14 @@ class Timeline:
                 self.constants.add(item)
             else:
                 self.items.append(item)
+        self.items[: len(order)] = order
         self.places = {item: place for place, item in enumerate(self.items)}
         self.last_use = {
             source: place for place, item in enumerate(self.items) for source in self.sources[item]
         }
         self.last_use |= dict.fromkeys(program.results, len(self.items))
 
-        self._has_ranges = False
+        self._has_ranges = self._binds = False
         self.spans: dict[Name, range] = {}  # from the first mention to the last, of all that changes
         self.writes: dict[Buffer | Local, list[int]] = defaultdict(list)
         self.reserved: set[Buffer] = set()
@@ -90,6 +91,9 @@ class Timeline:
                     ends = [end for end in (name.low, name.high) if end is not None]
                     found += [size for size in sizes_named(ends) if size not in found]
         return [name for name in found if name in self.writes]
+
+    def changed_at(self, place: int) -> list[Buffer | Local]:
+        return [name for name, places in self.writes.items() if place in places]
 
     def _find_writes(self) -> None:
         for place, item in enumerate(self.items):

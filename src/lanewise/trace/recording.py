@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lanewise.trace.selections import Selection
     from lanewise.trace.value import Value
 
-MAX_OPERATIONS = 5_000
+MAX_OPERATIONS = 100_000  # a Llama of 126 layers makes 35,000
 
 
 @dataclass
