@@ -120,13 +120,11 @@ class Piece:
         return any(bytes_of(each) == reserve.size and self.is_always_run(each) for each in made)
 
     def is_always_run(self, item: Item) -> bool:
-        return self.timeline.dominates(self.timeline.places[item], self.span.stop - 1)
+        return self.timeline.dominates(item, self.span.stop)
 
     def can_pass(self, tensor: Tensor) -> bool:
         """As an operand or a result."""
-        timeline = self.timeline
-        is_made_first = timeline.dominates(timeline.places[tensor], timeline.last_use[tensor])
-        return is_made_first and not any(map(self.binds, locals_in(*tensor.shape)))
+        return self.timeline.dominates_its_uses(tensor) and not any(map(self.binds, locals_in(*tensor.shape)))
 
     def _bring(self, tensor: Tensor) -> None:
         found, pending = set(), [tensor]

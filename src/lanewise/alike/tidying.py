@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from lanewise.alike.repeats import word
 from lanewise.alike.timeline import Item, Timeline
-from lanewise.ir.expr import Tensor
+from lanewise.errors import UnsupportedError
+from lanewise.ir.expr import Expr, Load, Read, Tensor
+from lanewise.ir.failures import failure
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Bind, Check, Jump, Label, Land, Raise, Step
 
@@ -70,14 +72,23 @@ def _is_scalar(timeline: Timeline, item: Item) -> bool:
 
 def _may_come_first(timeline: Timeline, extra: set[int], start: int) -> bool:
     changed: set[object] = set()  # by what they would pass
+    may_have_raised = False  # one of Python's own errors, which must stay the first
     for place in range(start, max(extra) + 1):
         item = timeline.items[place]
         if place not in extra:
-            if isinstance(item, Check | Jump | Land | Raise):
+            if isinstance(item, Jump | Land | Raise):
                 return False
+            may_have_raised |= isinstance(item, Check) and type(failure(item.message)) is not UnsupportedError
             changed.update([item] if isinstance(item, Tensor) else timeline.changed_at(place))
-        elif not changed.isdisjoint([*timeline.sources[item], *timeline.changing(item)]) or (
-            isinstance(item, Bind) and any(len(timeline.writes[size]) > 1 for size in item.sizes)
+        elif (
+            not changed.isdisjoint([*timeline.sources[item], *timeline.changing(item)])
+            or (isinstance(item, Check) and may_have_raised)
+            or (isinstance(item, Bind) and any(len(timeline.writes[size]) > 1 for size in item.sizes))
+            or any(map(_needs_a_check, timeline.parts[item]))
         ):
             return False
     return True
+
+
+def _needs_a_check(expr: Expr) -> bool:
+    return isinstance(expr, Read | Load) and any(index.value is None for index in expr.indices)

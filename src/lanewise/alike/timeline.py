@@ -3,14 +3,15 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from heapq import heappop, heappush
+from itertools import accumulate, compress
 from typing import Any, TypeAlias
 
+from lanewise.ir.control import Graph
 from lanewise.ir.expr import Buffer, Expr, Load, Read, Tensor
 from lanewise.ir.index import ONE, ZERO, Index, Local, Size
 from lanewise.ir.node import by_age
 from lanewise.ir.program import Layout, Program
-from lanewise.ir.steps import Bind, Jump, Label, Land, Reserve, Step, Update
+from lanewise.ir.steps import Bind, Jump, Label, Land, Raise, Reserve, Step, Update
 from lanewise.ir.types import uint8
 from lanewise.ir.walk import parts_of
 
@@ -50,11 +51,12 @@ class Timeline:
         self.writes: dict[Buffer | Local, list[int]] = defaultdict(list)
         self.reserved: set[Buffer] = set()
         self.loops: list[range] = []
-        self._reach = [len(self.items) + 1] * len(self.items)
+        self._graph, self._blocks = Graph(()), [0] * (len(self.items) + 1)
+        self._used_in: dict[Tensor, set[int]] = defaultdict(set)
         if not program.is_pure:
             self._find_writes()
             self._find_spans()
-            self._find_reach()
+            self._find_blocks()
 
     def _scan(self, item: Item) -> None:
         if isinstance(item, Tensor):
@@ -119,16 +121,16 @@ class Timeline:
         labels = (span for name, span in self.spans.items() if isinstance(name, Label))
         self.loops = [span for span in labels if isinstance(self.items[span[-1]], Jump)]
 
-    def _find_reach(self) -> None:
-        """For each place, the first after it that can be reached without passing it."""
-        landings = {item.label: place for place, item in enumerate(self.items) if isinstance(item, Land)}
-        ahead = [len(self.items) + 1]
-        for place, item in enumerate(self.items):
-            while ahead[0] <= place:
-                heappop(ahead)
-            self._reach[place] = ahead[0]
-            if isinstance(item, Jump) and landings[item.label] > place:
-                heappush(ahead, landings[item.label])
+    def _find_blocks(self) -> None:
+        """Of those between jumps and labels."""
+        is_turn = [isinstance(item, Jump | Land | Raise) for item in self.items]
+        self._graph = Graph([item for item in compress(self.items, is_turn) if isinstance(item, Step)])
+        self._blocks = list(accumulate(is_turn, initial=0))
+        for block, sources in zip(
+            self._blocks, [*map(self.sources.get, self.items), self.program.results], strict=True
+        ):
+            for source in sources or ():
+                self._used_in[source].add(block)
 
     def layout(self, buffer: Buffer) -> Layout:
         return self._layouts.get(buffer) or Layout(uint8, (buffer.size or ZERO,), (ONE,))
@@ -143,8 +145,15 @@ class Timeline:
             self._has_ranges = True
         return value_range(expr)
 
-    def dominates(self, earlier: int, later: int) -> bool:
-        return later < self._reach[earlier]
+    def dominates(self, item: Item, place: int) -> bool:
+        return self._dominates(item, self._blocks[place])
+
+    def dominates_its_uses(self, tensor: Tensor) -> bool:
+        return all(self._dominates(tensor, block) for block in self._used_in[tensor])
+
+    def _dominates(self, item: Item, block: int) -> bool:
+        graph = self._graph
+        return block in graph.dominator and graph.dominates(self._blocks[self.places[item]], block)
 
     def holds_until(self, tensor: Tensor, place: int) -> bool:
         """Whether its body would still give the same values at that place."""
