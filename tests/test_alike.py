@@ -8,12 +8,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise as lw
+from c_library import CLibrary
 from differential import interpreted
 from emulators import marks_for
 from lanewise import pipeline
 from lanewise.ir.printer import format_program
 from lanewise.options import Options
 from lanewise.runtime.native import NativeExecutor
+from lanewise.trace import recording
 
 WIDTH = 32
 
@@ -271,3 +273,46 @@ def test_thirty_two_layers_cost_little_more_than_one():
         return np.array([pstats.Stats(profile).total_calls, build.llvm.count("\n")])
 
     assert (cost(32) < 1.5 * cost(1)).all()
+
+
+def test_the_limit_on_operations_counts_every_place(monkeypatch):
+    monkeypatch.setattr(recording, "MOST_AT_ONE_PLACE", 20)
+    monkeypatch.setattr(recording, "MAX_OPERATIONS", 70)
+    assert calls(agreeing(layers, X, *weights(12))) == "routine 1 (12 times)"
+    with pytest.raises(lw.UnsupportedError, match=r"more than 70 array operations.*\n  test_alike.py"):
+        lw.jit(layers)(X, *weights(20))
+
+
+def test_only_what_does_not_repeat_counts_against_the_compilers_limit(monkeypatch):
+    monkeypatch.setattr(pipeline, "MOST_COMPILED", 10)
+    assert calls(agreeing(layers, X, *weights(7))) == "routine 1 (7 times)"
+    with pytest.raises(lw.UnsupportedError, match=r"that don't repeat.*\n  test_alike.py"):
+        lw.jit(layers)(X, *(normal(WIDTH + at, WIDTH + at + 1) for at in range(7)))
+
+
+def test_an_exported_library_shares_its_code():
+    ws, out = weights(4), np.zeros_like(X)
+    specs = [lw.Spec(w.shape, w.dtype, constant=True) for w in ws]
+    library = CLibrary(scaled, lw.Spec(("M", WIDTH), np.float32), *specs)
+    assert library(X, library.packed(ws), out, len(X), None) == 0
+    assert_allclose(out, scaled(X, *ws), atol=1e-5)
+    captured = CLibrary(lambda x: scaled(x, *ws), X)
+    assert captured(X, again := np.zeros_like(X), None) == 0
+    assert_allclose(again, out, atol=1e-6)
+
+
+def test_rows_too_long_for_a_routine_are_refused_before_anything_is_written():
+    def network(x, counts):
+        for count in counts:
+            count += 1
+            x = np.tanh(x - x.max(1, keepdims=True) / 2)
+        return x
+
+    kernel, counts = lw.jit(network), list(np.zeros((3, 1)))
+    compiled, x = kernel.compile(lw.Spec(("M", "N"), np.float32), counts), normal(2, 3000)
+    executor = compiled._specialisation.executor
+    executor.context.patience = 100
+    assert_allclose(compiled(x, counts), network(x, list(np.zeros((3, 1)))), atol=1e-5)
+    assert calls(compiled) == "routine 1 (3 times)"
+    assert "for_long_rows" in vars(executor)
+    assert_array_equal(counts, 1)

@@ -27,7 +27,7 @@ from lanewise.targets import Target
 if TYPE_CHECKING:
     from lanewise.gpu_pipeline import GpuBuild
 
-MOST_COMPILED = 20_000  # tensors
+MOST_COMPILED = 10_000  # tensors
 
 
 @frozen

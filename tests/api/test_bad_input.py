@@ -38,8 +38,8 @@ def test_a_refusal_shows_the_users_line_at_every_call(function, cause):
 def test_a_loop_unrolled_100000_times_is_refused_long_before_its_end():
     @lw.jit
     def unrolled(x):
-        for turn in range(100_000):
-            assert turn < 10_000
+        for turn in list(range(100_000)):
+            assert turn < 11_000
             x = x + turn
         return x
 

@@ -151,6 +151,7 @@ class CpuBody(Body):
 
     def read_arguments(self, buffers: str, sizes: str, context: str, block: loops.Block) -> None:
         module, self.context, named = self.unit.module, context, buffers_named(block, in_calls=False)
+        self._named = named
         self.pointers |= {
             buffer: self.field(buffers, place)
             for place, buffer in enumerate(module.buffers)
@@ -168,7 +169,7 @@ class CpuBody(Body):
     def place_scratch(self, workspace: str, block: loops.Block) -> None:
         """Only the buffers that `block` names, so that a stage's code doesn't grow with the others."""
         starts = self.unit.scratch[self.function.name].starts
-        for buffer in buffers_named(block):
+        for buffer in self._named | buffers_named([each for each in block if isinstance(each, loops.Calls)]):
             if buffer in starts and buffer not in self.pointers:
                 self.pointers[buffer] = self.advanced(workspace, self.index(starts[buffer]))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,13 +16,14 @@ from lanewise.ir.steps import Check, Jump, Land, Step
 from lanewise.trace.assumptions import Assumptions, Known
 from lanewise.trace.lessons import Lessons
 from lanewise.trace.signature import Reinterpretation
-from lanewise.trace.source import located, unsupported
+from lanewise.trace.source import call_path, located, unsupported
 
 if TYPE_CHECKING:
     from lanewise.trace.selections import Selection
     from lanewise.trace.value import Value
 
 MAX_OPERATIONS = 100_000  # a Llama of 126 layers makes 35,000
+MOST_AT_ONE_PLACE = 5_000  # so that an endless loop is refused long before that
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Recording:
     warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
     views: list[Reinterpretation] = field(default_factory=list)
     operations: int = 0
+    places: Counter[int] = field(default_factory=Counter)  # of the operations after the first few thousand
     patches: int = 0  # writes to a part of an array that isn't in memory
     effects: int = 0  # the steps that aren't checks
     partings: int = 0  # the jumps, and the places that the trace may go back to
@@ -88,11 +91,14 @@ class Recording:
 
     def count_operation(self) -> None:
         self.operations += 1
+        if self.operations <= MOST_AT_ONE_PLACE:
+            return
+        fix = "Loops over lists and iterators are unrolled. Loop over a range or an array instead."
         if self.operations > MAX_OPERATIONS:
-            raise unsupported(
-                f"A kernel of more than {MAX_OPERATIONS:,} array operations",
-                "Python loops are unrolled. Work on whole arrays, or move the loop out of the kernel.",
-            )
+            raise unsupported(f"A kernel of more than {MAX_OPERATIONS:,} array operations", fix)
+        self.places[place := call_path()] += 1
+        if self.places[place] > MOST_AT_ONE_PLACE:
+            raise unsupported(f"Unrolling more than {MOST_AT_ONE_PLACE:,} array operations at one place", fix)
 
     def warn(self, trap: str, fix: str) -> None:
         self.warnings[located(trap, fix)] = None

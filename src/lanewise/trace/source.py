@@ -57,6 +57,15 @@ def is_users_frame(frame: FrameType) -> bool:
     return not is_ours and not _is_out_of_sight(frame.f_code.co_filename)
 
 
+def call_path() -> int:
+    """A hash of where each function is, from here out to the kernel."""
+    frame, places = inspect.currentframe(), []
+    while frame and frame.f_globals.get("__name__") != "lanewise.trace.tracer":
+        places.append((frame.f_code.co_name, frame.f_lasti))
+        frame = frame.f_back
+    return hash(tuple(places))
+
+
 def _is_out_of_sight(path: str) -> bool:
     """Installed or generated code, unless the kernel is such code too."""
     own = DEFINITION.get(Line(path, 0)).path
