@@ -296,8 +296,8 @@ def test_an_exported_library_shares_its_code():
     library = CLibrary(scaled, lw.Spec(("M", WIDTH), np.float32), *specs)
     assert library(X, library.packed(ws), out, len(X), None) == 0
     assert_allclose(out, scaled(X, *ws), atol=1e-5)
-    captured = CLibrary(lambda x: scaled(x, *ws), X)
-    assert captured(X, again := np.zeros_like(X), None) == 0
+    captured, again = CLibrary(lambda x: scaled(x, *ws), X), np.zeros_like(X)
+    assert captured(X, again, None) == 0
     assert_allclose(again, out, atol=1e-6)
 
 

@@ -45,7 +45,8 @@ def program(seed):
     around = choose.choice(AROUND[:2] if "kept" in str(blocks) else AROUND)
     lines = [
         "def network(x, state, log, layers):",
-        f"    pos, kept = int(state[0]), [x[0]]; early = {choose.choice(['x * 2', 'log[1] + 0', 'np.sin(x @ x.T @ x)'])}",
+        "    pos, kept = int(state[0]), [x[0]]",
+        f"    early = {choose.choice(['x * 2', 'log[1] + 0', 'np.sin(x @ x.T @ x)'])}",
         f"    {around}",
         "        for n, (w, cache) in enumerate(layers):",
         *(" " * 12 + line for block in blocks for line in block.splitlines()),
