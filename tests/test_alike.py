@@ -145,6 +145,16 @@ def test_one_cache_for_all_layers_and_a_position_from_data():
     assert calls(compiled) == "routine 1 (3 times)"
 
 
+def test_a_routine_takes_several_sizes_from_data():
+    def network(x, ends, *ws):
+        first, second = x[: ends[0]].shape[0], x[: ends[1]].shape[0]
+        for w in ws:
+            x = layer(x + x[:first].sum(0) - x[:second].sum(0) / 2, w)
+        return x
+
+    assert calls(agreeing(network, X, np.array([2, 7]), *weights(4))) == "routine 1 (4 times)"
+
+
 def test_each_use_fails_with_its_own_line_and_leaves_out_alone():
     def lookups(x, w, a, b, c):
         x = layer(x[a], w)

@@ -5,6 +5,7 @@ A form leaves out what a call can pass: which arrays, where in them, which sizes
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
+from itertools import count
 from typing import Any
 
 from lanewise.alike.timeline import Item, Timeline, field_names
@@ -141,15 +142,15 @@ class Piece:
         for source in self.timeline.sources[item]:
             if source not in self._numbers and source in self.timeline.constants:
                 self._bring(source)
-        parts, self._exprs = self.timeline.parts[item], {}
+        parts, note = self.timeline.parts[item], self._form.append
         axes = item.axes if isinstance(item, Tensor) else item.value.axes if isinstance(item, Update) else ()
-        if len(parts) > 1:
-            axes = (*axes, *[axis for part in parts for axis in part.binds])
-        self._atoms = {axis: ~number for number, axis in enumerate(axes)}
-        self._form.append(tuple([self._index(axis.extent) for axis in axes]))
         for part in parts:
-            self._form.append(self._expr(item, part))
-            self._exprs[part] = len(self._exprs)
+            axes += part.binds
+        self._atoms = dict(zip(axes, count(-1, -1)))
+        self._exprs = dict(zip(parts, count()))
+        note(tuple([axis.extent.value or self._index(axis.extent) for axis in axes]))
+        for part in parts:
+            note(self._expr(item, part))
         self._form.append(len(item.axes) if isinstance(item, Tensor) else self._fields(item))
         self._numbers[item] = len(self._numbers)
         self.members.append(item)
@@ -158,10 +159,10 @@ class Piece:
         if type(expr) is Op:
             last = expr.operands[-1]
             known = last if type(last) is Const and expr.name in BY_KNOWN_NUMBER else None
-            return expr.name, expr.dtype, known, *[self._exprs[operand] for operand in expr.operands]
+            return expr.name, expr.dtype, known, *map(self._exprs.get, expr.operands)
         if type(expr) is Load:
             if expr.tensor in self._numbers and expr.tensor not in self.operands:
-                return self._numbers[expr.tensor], *[self._index(index) for index in expr.place]
+                return self._numbers[expr.tensor], *map(self._index, expr.place)
             return self._read(expr.tensor, byte_offset(expr), expr)
         if type(expr) is Read:
             return self._read(expr.buffer, expr.offset, expr)
@@ -214,6 +215,8 @@ class Piece:
         if index.value is not None:
             return index.value
         known = self._atoms
+        if len(index.terms) == 1 and len(atoms := index.terms[0][0]) == 1:  # as most are
+            return index.terms[0][1], known[atoms[0]] if atoms[0] in known else self._atom(atoms[0])
         terms = [
             (factor, *sorted([known[atom] if atom in known else self._atom(atom) for atom in atoms]))
             for atoms, factor in index.terms

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +70,8 @@ def outlined(pieces: Sequence[Piece], needed: Collection[Tensor]) -> tuple[Progr
                 use.operands.append((table, as_index(number * dtype.itemsize)))
 
     # A local stays one, so that it keeps its bounds.
-    given = {size: Size(f"given {size.name}", None) for size in first.sizes if isinstance(size, Local)}
+    unused = (size for number in count() if (size := Size(f"given{number}", None)) not in program.sizes)
+    given = {size: next(unused) for size in first.sizes if isinstance(size, Local)}
     if given:
         values_of = tuple(Tensor("given", (), position(size.index)) for size in given.values())
         copy.steps.append(Bind(tuple(given), values_of))

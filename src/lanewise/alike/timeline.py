@@ -13,7 +13,7 @@ from lanewise.ir.node import by_age
 from lanewise.ir.program import Layout, Program
 from lanewise.ir.steps import Bind, Jump, Label, Land, Raise, Reserve, Step, Update
 from lanewise.ir.types import uint8
-from lanewise.ir.walk import parts_of
+from lanewise.ir.walk import nodes, parts_of
 
 Item: TypeAlias = Tensor | Step
 Name: TypeAlias = Buffer | Local | Label  # what ties items together, besides their values
@@ -63,7 +63,7 @@ class Timeline:
             parts = self.parts[item] = parts_of(item)
             self.sources[item] = tuple([part.tensor for part in parts if type(part) is Load])
         else:
-            self.parts[item] = [item.target] if isinstance(item, Update) else []
+            self.parts[item] = nodes(item.target) if isinstance(item, Update) else []
             self.sources[item] = item.tensors
 
     def _is_constant(self, tensor: Tensor) -> bool:
