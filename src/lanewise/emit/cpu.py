@@ -37,6 +37,7 @@ from lanewise.targets import Target
 
 ROUTINE = "routine"  # starts the name of a function that only calls.ll calls
 FIXED_WORDS = 4  # of a closure: the buffers, the sizes, the context and the workspace
+OWN_MEMORY = "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)"
 PRIVATE = Buffer("private")  # stands for the block of the workers' private buffers, where it must grow
 
 
@@ -101,6 +102,8 @@ class _EntryBody(CpuBody):
         header = (
             f"define {linkage}i32 @{function.name}(ptr %buffers, ptr %sizes, ptr %context{more}) {ATTRIBUTES}"
         )
+        if any(isinstance(each, loops.Spend) for each in function.body):
+            header += ' "has-jumps"'  # see runtime/codegen.py
         super().__init__(unit, function, header)
         self.closure_words = FIXED_WORDS
         self.grown: dict[Buffer, Growing] = {}
@@ -204,7 +207,7 @@ class _EntryBody(CpuBody):
                 f"br i1 {text.value(f'icmp slt i64 {left}, 0')}, label %{poll}, label %{fuelled}, {RARELY}"
             )
             text.label(poll)
-            text.do(f"call void {self.field('%context', POLL)}(ptr %context)")
+            text.do(f"call void {self.field('%context', POLL)}(ptr %context) {OWN_MEMORY}")
             text.do(f"store i64 {RATION}, ptr {self._fuel}")
             self.leave_if_stopped()
             text.do(f"br label %{fuelled}")

@@ -14,6 +14,8 @@ import llvmlite.binding as binding
 
 Machine = tuple[str, ...]  # the triple, the CPU and the features
 
+HAS_JUMPS = b'"has-jumps"'  # marks a function with loops of the user's, which come as they were written
+
 
 def generate(ir: str, machine: Machine, optimise: bool, as_text: bool) -> bytes:
     with _prepared(ir, machine, optimise) as (module, generator):
@@ -59,6 +61,10 @@ def _optimise(module: Any, generator: Any) -> None:
         passes = builder.getModulePassManager() if module.triple.startswith("nvptx") else _tidying_passes()
         with passes:
             passes.run(module, builder)
+        for function in module.functions:
+            if any(HAS_JUMPS in attribute for attribute in function.attributes):
+                with builder.getFunctionPassManager() as thorough:
+                    thorough.run(function, builder)
 
 
 def _tidying_passes() -> Any:
