@@ -45,6 +45,64 @@ def counter_afterwards(a, b):
     a[i - 5] = 7
 
 
+def either_side(a, b):
+    for i in range(len(a)):
+        for j in range(len(a)):
+            if b[i, j] > 2:
+                a[i, j] = 7
+            elif a[i, j] > 1 and b[j, i] > 0:
+                a[i, j] += 1
+            else:
+                if b[i, j] == 0:
+                    continue
+                a[i, j] = -a[i, j]
+
+
+def set_then_corrected(a, b):
+    for i in range(len(a)):
+        a[i, 0] = 5
+        if b[i, 0] > 1:
+            a[i, 0] = 6
+        a[i, 1] = a[i, 0]
+        if b[i, 1] > 1:
+            a[i, 0] = 8
+
+
+def accumulators(a, b):
+    count, total, most = 0, np.int64(3), np.int32(-1)
+    for i in range(len(a)):
+        whole = a[1, i].astype(np.int32)
+        if b[0, i] > 1:
+            count += 1
+            total -= whole
+        else:
+            total += 2
+        if whole > most:
+            most = whole
+    return count, total, most
+
+
+def place_of_the_largest(a, b):
+    most, place = np.int32(-1), np.int64(0)
+    for i in range(len(a)):
+        if (whole := a[1, i].astype(np.int32)) > most:
+            most, place = whole, np.int64(i)
+    return most, place
+
+
+def sum_in_order(a, b):
+    total = np.float32(0)
+    for i in range(len(a)):
+        total += a[0, i] / 3
+    return total
+
+
+def guarded_by_its_index(a, b):
+    for i in range(len(a)):
+        if i + 1 < len(a):
+            a[-1, i] = b[-1, i + 1]
+
+
 def recurrence(a, b):
     for i in range(1, len(a)):
         a[i] += a[i - 1]
@@ -116,8 +174,14 @@ INDEPENDENT = [
     looked_up,
     appended,
     counter_afterwards,
+    either_side,
+    set_then_corrected,
+    accumulators,
 ]
 DEPENDENT = [
+    place_of_the_largest,
+    sum_in_order,
+    guarded_by_its_index,
     recurrence,
     read_ahead,
     overlapping_windows,

@@ -102,13 +102,14 @@ class _EntryBody(CpuBody):
         header = (
             f"define {linkage}i32 @{function.name}(ptr %buffers, ptr %sizes, ptr %context{more}) {ATTRIBUTES}"
         )
-        if any(isinstance(each, loops.Spend) for each in function.body):
+        if any(isinstance(each, loops.Land) and each.work for each in function.body):
             header += ' "has-jumps"'  # see runtime/codegen.py
         super().__init__(unit, function, header)
         self.closure_words = FIXED_WORDS
         self.grown: dict[Buffer, Growing] = {}
         self._stack: dict[Local, str] = {}
         self._labels: dict[Label, str] = {}
+        self._turns: dict[Label, tuple[str, Index]] = {}  # where each loop's turn starts, and its work
         self._fuel = ""
         self.spare = ""  # the block that it lends to routines, and its size
 
@@ -167,15 +168,15 @@ class _EntryBody(CpuBody):
                 )
                 text.label(onward)
                 self.leave_if_stopped()
-            case loops.Land(label):
-                text.do(f"br label %{self._labels[label]}")
-                text.label(self._labels[label])
-                self.read_locals_from_here()
+            case loops.Land(label, work):
+                self._land(label, work)
             case loops.Jump(label, condition):
-                there, onward = f"label %{self._labels[label]}", text.name("onward")
+                taken, onward = text.name("taken"), text.name("onward")
                 text.do(
-                    f"br {self.typed(condition)}, {there}, label %{onward}" if condition else f"br {there}"
+                    f"br {self.typed(condition) if condition else 'i1 true'}, label %{taken}, label %{onward}"
                 )
+                text.label(taken)
+                self._go_to(label)
                 text.label(onward)
                 self.read_locals_from_here()
             case loops.Bind(local, value):
@@ -184,8 +185,8 @@ class _EntryBody(CpuBody):
             case loops.Reserve(buffer, size, keeps):
                 if buffer in self.grown:
                     self.grown[buffer].reserve(size, keeps=keeps)
-            case loops.Spend():
-                self._spend(statement)
+            case loops.Spend(work):
+                self._spend(work)
             case loops.Hand(descriptor, contents, words):
                 typed = [f"ptr {self.pointer(contents)}", *(f"i64 {self.index(word)}" for word in words)]
                 for place, word in enumerate(typed):
@@ -197,21 +198,36 @@ class _EntryBody(CpuBody):
     def put(self, table: str, place: int, typed: str) -> None:
         self.text.do(f"store {typed}, ptr {self.text.value(f'getelementptr ptr, ptr {table}, i64 {place}')}")
 
-    def _spend(self, spend: loops.Spend) -> None:
+    def _spend(self, work: Index) -> str:
+        """Gives whether the fuel has run out."""
         text = self.text
-        left = text.value(f"sub i64 {text.value(f'load i64, ptr {self._fuel}')}, {self.index(spend.work)}")
+        left = text.value(f"sub i64 {text.value(f'load i64, ptr {self._fuel}')}, {self.index(work)}")
         text.do(f"store i64 {left}, ptr {self._fuel}")
-        if spend.polls:
-            poll, fuelled = text.name("poll"), text.name("fuelled")
-            text.do(
-                f"br i1 {text.value(f'icmp slt i64 {left}, 0')}, label %{poll}, label %{fuelled}, {RARELY}"
-            )
+        return text.value(f"icmp slt i64 {left}, 0")
+
+    def _land(self, label: Label, work: Index | None) -> None:
+        """The poll is in a loop of its own round the turns, so that LLVM sees no call in theirs."""
+        text = self.text
+        text.do(f"br label %{self._labels[label]}")
+        text.label(self._labels[label])
+        if work is not None:
+            poll, turn = text.name("poll"), text.name("turn")
+            text.do(f"br i1 {self._spend(work)}, label %{poll}, label %{turn}, {RARELY}")
             text.label(poll)
             text.do(f"call void {self.field('%context', POLL)}(ptr %context) {OWN_MEMORY}")
             text.do(f"store i64 {RATION}, ptr {self._fuel}")
             self.leave_if_stopped()
-            text.do(f"br label %{fuelled}")
-            text.label(fuelled)
+            text.do(f"br label %{turn}")
+            text.label(turn)
+            self._turns[label] = turn, work
+        self.read_locals_from_here()
+
+    def _go_to(self, label: Label) -> None:
+        if label not in self._turns:
+            self.text.do(f"br label %{self._labels[label]}")
+            return
+        turn, work = self._turns[label]
+        self.text.do(f"br i1 {self._spend(work)}, label %{self._labels[label]}, label %{turn}, {RARELY}")
 
     def _parallel(self, parallel: loops.Parallel) -> None:
         text, task = self.text, _task(self.unit, self.function, parallel)

@@ -80,16 +80,16 @@ class LoopPrinter(Printer):
                 return "\n".join(map(self._call_of_function, calls))
             case loops.Fail(code):
                 return f"fail {code}"
-            case loops.Land(label):
-                return f"{self._label(label)}:"
+            case loops.Land(label, work):
+                return f"{self._label(label)}:" + (f" spend {self.index(work)}, and poll" if work else "")
             case loops.Jump(label, condition):
                 return f"go to {self._label(label)}" + (f" if {self.value(condition)}" if condition else "")
             case loops.Bind(local, value):
                 return f"{self.name(local)} = {self.value(value)}"
             case loops.Reserve(buffer, size, keeps):
                 return f"reserve {self.name(buffer)}[{self.index(size)} bytes]" + ("" if keeps else " afresh")
-            case loops.Spend(work, polls):
-                return f"spend {self.index(work)}" + (", and poll" if polls else "")
+            case loops.Spend(work):
+                return f"spend {self.index(work)}"
             case loops.Hand(descriptor, contents, words):
                 return (
                     f"{self.name(descriptor)} = {', '.join([self.name(contents), *map(self.index, words)])}"

@@ -348,9 +348,13 @@ class Fail(Statement):
 
 @node
 class Land(Statement):
-    """Where jumps to `label` go. No value is seen past it. This and the next two are inside nothing."""
+    """Where jumps to `label` go. No value is seen past it. This and the next two are inside nothing.
+
+    At a loop's label, each turn spends `work`, and asks the context whether to stop if no fuel is left.
+    """
 
     label: Label
+    work: Index | None = None
 
 
 @node
@@ -376,10 +380,9 @@ class Reserve(Statement):
 
 @node
 class Spend(Statement):
-    """Counts `work` against the fuel. If it `polls` and none is left, asks the context whether to stop."""
+    """Counts `work` against the fuel."""
 
     work: Index
-    polls: bool = False
 
 
 @node

@@ -73,9 +73,7 @@ class Course:
             case Jump(label):
                 build.add(loops.Jump(label, *values))
             case Land(label):
-                build.add(loops.Land(label))
-                if label in self.loops:
-                    build.add(loops.Spend(self._light_work(label), polls=True))
+                build.add(loops.Land(label, self._light_work(label) if label in self.loops else None))
             case Calls() as calls:
                 build.add(self._linker.lowered(calls, failures))
             case Hand(results):

@@ -6,16 +6,17 @@ from lanewise.combine import simplify
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Computed, Const, Expr, Op, Position, Tensor
 from lanewise.ir.index import Axis, Index, Local, Size, as_index, at_least, locals_in
-from lanewise.ir.steps import Bind, Jump, Label, Land, Step
+from lanewise.ir.steps import Bind, Jump, Label, Reserve, Step, Update
 from lanewise.regions.resources import changed_by
 
 
 @frozen
 class Counted:
-    """Its steps are a `Land`, the body, a jump to `exit` after the last turn, `advance`, and a jump back."""
+    """Its steps are a `Land`, the body, a jump to `exit` after the last turn, and then what leads back."""
 
     body: Sequence[Step]
     exit: Label
+    carries: Sequence[Step]  # `Reserve`s and `Update`s
     advance: Bind
     counters: dict[Local, tuple[Index, Index]]  # the first value, and what each turn adds
     turns: Index
@@ -26,8 +27,10 @@ class Counted:
 
 def counted(before: Sequence[Step], loop: Sequence[Step]) -> Counted | None:
     """`loop` goes from the `Land` to the only jump back."""
-    match loop:
-        case [Land(), *body, Jump(exit, Tensor() as when), Bind() as advance, Jump(_, None)]:
+    test = max(at for at, step in enumerate(loop[:-2] or loop) if not isinstance(step, Reserve | Update))
+    body, carries = loop[1:test], loop[test + 1 : -2]
+    match loop[test], *loop[-2:]:
+        case Jump(exit, Tensor() as when), Bind() as advance, Jump(_, None):
             margin = _margin(when.body)
         case _:
             return None
@@ -47,7 +50,7 @@ def counted(before: Sequence[Step], loop: Sequence[Step]) -> Counted | None:
         margin, {local: first + turn.index * step for local, (first, step) in counters.items()}
     )
     turns = turn.index + 1 - margin
-    return None if turns.axes else Counted(body, exit, advance, counters, turns)
+    return None if turns.axes else Counted(body, exit, carries, advance, counters, turns)
 
 
 def with_locals(index: Index, values: dict[Local, Index]) -> Index:

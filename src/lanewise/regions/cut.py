@@ -14,6 +14,7 @@ from lanewise.ir.types import is_float
 from lanewise.ir.walk import inlined, loads, move, rewrite
 from lanewise.regions.hoisting import hoisted
 from lanewise.regions.placement import Placement
+from lanewise.regions.tallies import without_needless_checks
 from lanewise.regions.widening import widened
 
 
@@ -46,7 +47,7 @@ class Cut:
 
 
 def cut(program: Program) -> Cut:
-    cutter = _Cutter(widened(hoisted(program)))
+    cutter = _Cutter(widened(hoisted(without_needless_checks(program))))
     graph, regions = cutter.graph, list[Region]()
     for block, end in enumerate(graph.ends):
         if block in graph.dominator:

@@ -11,7 +11,8 @@ from dataclasses import replace
 from lanewise.ir.expr import Buffer
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Jump, Land, Reserve, Step, Update
-from lanewise.ir.walk import reads, tensors
+from lanewise.ir.walk import reads
+from lanewise.regions.rewriting import all_tensors, in_place_of
 
 
 def hoisted(program: Program) -> Program:
@@ -20,7 +21,7 @@ def hoisted(program: Program) -> Program:
     if not jumps:
         return program
     loaded: defaultdict[Buffer, list[int]] = defaultdict(list)  # the serials of its load tensors, in order
-    for tensor in tensors([*program.results, *(each for step in steps for each in step.tensors)]):
+    for tensor in all_tensors(program):
         for read in reads(tensor.body):
             loaded[read.buffer].append(tensor.serial)
 
@@ -39,10 +40,8 @@ def hoisted(program: Program) -> Program:
             first, second = steps[at + 1], steps[there + 1]
             if not (_are_alike(first, second) and may_pass(first, jump) and may_pass(second, land)):
                 break
-            earlier = copy(first)
-            earlier.serial = jump.serial
             del steps[there + 1]
-            steps[at : at + 2] = earlier, jump
+            steps[at : at + 2] = in_place_of(jump, copy(first)), jump
             at += 1
     return replace(program, steps=tuple(steps))
 
