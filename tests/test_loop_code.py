@@ -60,12 +60,12 @@ def either_side(a, b):
 
 def set_then_corrected(a, b):
     for i in range(len(a)):
-        a[i, 0] = 5
+        a[0, i] = 5
         if b[i, 0] > 1:
-            a[i, 0] = 6
-        a[i, 1] = a[i, 0]
+            a[0, i] = 6
+        a[1, i] = a[0, i]
         if b[i, 1] > 1:
-            a[i, 0] = 8
+            a[0, i] = 8
 
 
 def accumulators(a, b):
@@ -199,7 +199,7 @@ DEPENDENT = [
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("function", INDEPENDENT + DEPENDENT)
 def test_only_independent_turns_become_array_code(function, dynamic):
-    side = 13 if dynamic else 80  # a short loop of known length is unrolled
+    side = 13 if dynamic else 130  # a short loop of known length is unrolled
     a, b = whole(side, side), whole(side, side, seed=1)
     explanation = agrees(function, a, b, dynamic=dynamic, interpreting=dynamic).explain()
     assert ("a loop" in explanation) == (function in DEPENDENT)
