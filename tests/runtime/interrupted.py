@@ -49,6 +49,29 @@ def ones(*shape, dtype=np.float32):
 TABLE = np.arange(1000, dtype=np.float32)
 ROW = np.ones(10**6, np.float32)
 
+
+def scalar_loop(a):
+    total = np.float32(0)
+    for value in a:
+        total = total / 2 + value
+    return total
+
+
+def loop_of_rows(a):
+    row = ROW[:20_000]
+    for value in a:
+        row = np.sin(row + value)
+    return row
+
+
+def short_inner_loops(a):
+    total = np.float32(0)
+    for value in a:
+        for _ in range(int(value)):
+            total = np.sin(ROW[:500] + total).max()
+    return total
+
+
 # A function, and its arguments for a size.
 LONG = {
     "outer": (lambda a: np.sin(a[:, None] * a).sum(), lambda n: [ones(min(n, 10**7))]),
@@ -59,6 +82,7 @@ LONG = {
     "argmax": (lambda a: np.argmax(a, -1), lambda n: [ones(2, n)]),
     "product": (lambda a, b: (a @ b.T).max(-1), lambda n: [ones(min(n, 10**4), min(n, 10**5) + 1)] * 2),
     "gather": (lambda i: TABLE[i].max(), lambda n: [ones(n, dtype=np.int32)]),
+    **{loop.__name__: (loop, lambda n: [ones(n)]) for loop in (scalar_loop, loop_of_rows, short_inner_loops)},
 }
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from lanewise.combine.ranges import value_range
 from lanewise.frozen import frozen
 from lanewise.ir.control import Graph
-from lanewise.ir.expr import Buffer, Expr, Load, Read, Tensor, const, dense_strides, flat, offset_of
+from lanewise.ir.expr import Buffer, Expr, Load, Read, Reorder, Tensor, const, dense_strides, flat, offset_of
 from lanewise.ir.index import ZERO, Index, as_index, locals_in, product
 from lanewise.ir.node import by_age, node
 from lanewise.ir.program import Program
@@ -154,6 +154,7 @@ class _Cutter:
             """Younger than those that are stored, so that it is computed after them."""
             own = copies[tensor]
             is_new = own not in results and tensor not in failures and own.serial > youngest
+            is_new &= not (isinstance(end, Update) and isinstance(own.body, Reorder))  # it needs a dense row
             results.append(own if is_new else replace(tensor, body=_whole(own)))
             outputs.append(self._buffer(own, name))
             return outputs[-1]

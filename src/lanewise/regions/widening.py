@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from lanewise.combine.inline import cost
+from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.ir.expr import Computed, Expr, Load, Position, Read, Scan, Tensor, op, position, reduce
 from lanewise.ir.failures import failure
 from lanewise.ir.footprints import meet_only_in_step
@@ -119,7 +119,6 @@ class _Widener:
             else:
                 steps += [in_place_of(item, step) for step in self._step(item)]
         self._require_independent()
-        self._require_small(made)
         lasts = loop.at_turn(loop.turns - 1)
         values = (
             in_place_of(old, Tensor(old.name, (), position(lasts[local])))
@@ -128,6 +127,7 @@ class _Widener:
         steps.append(in_place_of(loop.advance, Bind(loop.advance.sizes, tuple(values))))
         steps.append(in_place_of(self.back, Jump(loop.exit)))
         totals = self._totals([tensor for tensor in later if tensor not in outlasting], outlasting)
+        self._require_small(made, len(totals))
         return with_bodies(replace(self.old, steps=(*self.before, *steps, *self.after)), totals)
 
     def _made_inside(self, pending: list[Tensor]) -> set[Tensor]:
@@ -181,6 +181,7 @@ class _Widener:
         atoms = (atom for index in indices_of(tensor) for atom in index.atoms())
         extents += (atom.extent for atom in atoms if isinstance(atom, Computed))
         _require(not self._varies(*extents))
+        _require(not (isinstance(tensor.body, Scan) and tensor.body.operation == "find"))  # it has one row
         if not self.paths.is_certain:
             self.speculated += cost(tensor.body)
             _require(not extents and self.speculated <= MOST_SPECULATED)
@@ -301,16 +302,26 @@ class _Widener:
                     _require(other.buffer is target.buffer)
                     _require(meet_only_in_step(other, target, self.turn))
 
-    def _require_small(self, made: set[Tensor]) -> None:
-        """Of the tensors that may be stored, now for every turn."""
+    def _require_small(self, made: set[Tensor], totals: int) -> None:
+        """Of the tensors that may be stored, now for every turn. The arrays that it walks are a fair size."""
         readers = Counter(load.tensor for tensor in made for load in loads(tensor.body))
         sizes = [product(step.value.shape) for step in self.loop.body if isinstance(step, Update)]
+        walks = bool(self.targets) or any(
+            wide.axes[0] in read.axes and not read.parts and read.offset.stride(wide.axes[0]) is not None
+            for wide in self.wide.values()
+            for read in reads(wide.body)
+        )
+        is_fused = totals <= 1 and not any(isinstance(step, Check) for step in self.steps)
+        costs: dict[Tensor, int] = {}
         for tensor, wide in self.wide.items():
+            behind = sum(costs.get(load.tensor, 0) for load in loads(tensor.body))
+            costs[tensor] = min(cost(tensor.body) + behind, WORTH_STORING)
             loops = any(part.binds or isinstance(part, Scan) for part in nodes(tensor.body))
-            if loops or (readers[tensor] > 1 and cost(tensor.body)):
+            is_shared = readers[tensor] > 1 and costs[tensor] >= (1 if self.targets else WORTH_STORING)
+            if loops or is_shared or not (walks or is_fused):
                 size = product(tensor.shape)
-                is_written = bool(self.targets) and any(size == 1 or at_least(each, size) for each in sizes)
-                _require(is_written or interval(product(wide.shape))[1] <= LARGEST_TEMPORARY)
+                is_fair = walks and (size == 1 or any(at_least(each, size) for each in sizes))
+                _require(is_fair or interval(product(wide.shape))[1] <= LARGEST_TEMPORARY)
 
     def _totals(self, others: list[Tensor], outlasting: set[Tensor]) -> dict[Tensor, Expr]:
         """Of what the turns compute, only the counters and the accumulators are there afterwards."""
