@@ -215,7 +215,7 @@ class _Widener:
             case Jump(label, when) if self.predicating:
                 # What the tracer learnt from a test of sizes may be why an index needs no check.
                 _require(when is None or not any(isinstance(part, Position) for part in nodes(when.body)))
-                paths.jump(label, when and self._element(when))
+                paths.jump(label, None if when is None else self._element(when))
             case Reserve(buffer, size) if buffer in self.carried:
                 _require(size == self.carried[buffer].dtype.itemsize)
                 yield step
