@@ -55,6 +55,9 @@ def flat(x, n):
 KERNELS = [
     shapes_are_assigned,
     flat,
+    lambda x, n: [
+        np.interp(at, [-1, 0, 0, 0.5, 1], x[:5, 0], right=3) for at in (x[:, 1], np.sort(x[:, 1].round(1)))
+    ],
     lambda x, n: (
         np.interp(x, np.arange(150) / 50 - 1, x[:, 0]),
         np.interp(n, [0, 1, 1, 9], x[:4, 1], -1, 7),
