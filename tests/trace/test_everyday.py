@@ -33,6 +33,13 @@ def filled(x, v, n):
 # These have NumPy's bits.
 EXACT = [
     filled,
+    lambda x, v, n: (
+        np.linalg.trace(n[None]),
+        np.linalg.diagonal(x, offset=1),
+        np.linalg.outer(v, v),
+        np.linalg.cross(v[:3], x[:, :3]),
+    ),
+    lambda x, v, n: (np.linalg.tensordot(w := n.astype(int), w), np.linalg.multi_dot([w, w.T, w, w[0]])),
     lambda x, v, n: (np.polyint(v, 2, [1, 2]), np.polyint(n[0]), np.polyadd(v, [1]), np.polysub(n[0, :2], v)),
     lambda x, v, n: (
         np.asfortranarray(x),

@@ -98,6 +98,8 @@ class _Cutter:
 
     def _memory_of(self, result: Tensor) -> Buffer | Tensor | None:
         """The own buffer or stored tensor that it is the whole of. No error may find an output written."""
+        if not result.axes:  # a loop had better carry a scalar in a register
+            return None
         graph, size = self.graph, _bytes(result)
         expr: Expr = _whole(result)
         while isinstance(expr, Load) and graph.last in self.placement.computed_in[expr.tensor]:

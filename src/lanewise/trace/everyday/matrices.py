@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lanewise.ir.expr import Expr, op, position
-from lanewise.ir.index import Index, greatest, least
+from lanewise.ir.index import Index, as_index, greatest, least
 from lanewise.trace.array import Array
 from lanewise.trace.creation import ALWAYS_TRACED
 from lanewise.trace.everyday.library import cycled, defines
 from lanewise.trace.flow import xp
 from lanewise.trace.indexing import stored
-from lanewise.trace.operands import as_array, same_size
+from lanewise.trace.operands import as_array, deliver, same_size
+from lanewise.trace.products import ASSUMED_SIZE
 from lanewise.trace.scalars import from_index, to_index, to_size
 from lanewise.trace.shapes import with_rank
 from lanewise.trace.table import implements
@@ -189,3 +191,52 @@ def _matvec(x1: Any, x2: Any, /, out: Any = None, **keywords: Any) -> Any:
 @defines(np.vecmat)
 def _vecmat(x1: Any, x2: Any, /, out: Any = None, **keywords: Any) -> Any:
     return xp.vecdot(as_array(x1)[..., None, :], as_array(x2).mT, out, **keywords)
+
+
+@defines(np.linalg.diagonal)
+def _last_diagonal(x: Any, /, *, offset: Any = 0) -> Any:
+    return _diagonal(x, offset, -2, -1)
+
+
+@defines(np.linalg.trace)
+def _last_trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+    return _trace(x, offset, -2, -1, dtype)
+
+
+@defines(np.linalg.cross)
+def _cross_of_triples(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    for array in map(as_array, (x1, x2)):
+        same_size(array.extents[normalize_axis_index(axis, array.ndim)], as_index(3), "It takes triples.")
+    return _cross(x1, x2, axis=axis)
+
+
+@defines(np.linalg.outer)
+def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+    if xp.ndim(x1) != 1 or xp.ndim(x2) != 1:
+        raise ValueError("It takes two vectors.")
+    return xp.outer(x1, x2)
+
+
+@defines(np.linalg.tensordot)
+def _tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+    return xp.tensordot(x1, x2, axes)
+
+
+@defines(np.linalg.multi_dot)
+def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
+    """It takes the smallest product first."""
+    factors = list(map(as_array, arrays))
+    ranks = [factor.ndim for factor in factors]
+    if len(ranks) == 2:
+        return xp.dot(*factors, out)
+    if len(ranks) < 2 or set(ranks[1:-1]) != {2} or not {ranks[0], ranks[-1]} <= {1, 2}:
+        raise ValueError("It takes two matrices or more, of which the first and the last may be vectors.")
+
+    def elements(at: int) -> int:
+        outer = *factors[at].extents[:-1], *factors[at + 1].extents[1:]
+        return math.prod(size.value or ASSUMED_SIZE for size in outer)
+
+    while len(factors) > 1:
+        at = min(range(len(factors) - 1), key=elements)
+        factors[at : at + 2] = [xp.dot(factors[at], factors[at + 1])]
+    return deliver(factors[0], out, "no")
