@@ -2,7 +2,10 @@
 
 # ruff: noqa: SIM108, B007  (these forms are what is tested)
 
+import bisect
+import heapq
 import itertools
+from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -543,3 +546,77 @@ def folds_generators(x):
         max((each for each in x if each > 100), default=x[0]),
         bool(x[0]),
     )
+
+
+@case(vector, lambda: (floats(150, seed=3),))
+def list_methods(x):
+    kept = [int(each) for each in x if each > 2]
+    both = kept[:-1] + kept[::-3] + [7]
+    both.reverse()
+    both.insert(2, 100)
+    both.remove(kept[4])
+    del both[1]
+    both.extend(kept)
+    return both, both.pop(3), both.pop(0), both.index(100), both.count(5), 4 in both, -4 in both, kept.copy()
+
+
+@case(vector)
+def sorts_lists(x):
+    pairs = [(x[i], i) for i in range(len(x)) if x[i] > 3]
+    by_value = sorted(pairs, key=lambda pair: pair[0], reverse=True)
+    pairs.sort()
+    return (
+        pairs,
+        by_value[:5],
+        sorted([x[0], x[1], x[2]]),
+        sorted(range(len(x)), key=lambda i: -x[i]),
+        pairs[0] < pairs[1],
+    )
+
+
+@case(lambda: (ints(40, 3, high=40), abs(floats(40, 3))))
+def shortest_paths(edges, lengths):
+    distance, heap, order = np.full(len(edges), np.inf), [(0.0, 0)], []
+    while heap:
+        so_far, node = heapq.heappop(heap)
+        if so_far < distance[node]:
+            distance[node] = so_far
+            order.append(int(node))
+            for other, length in zip(edges[node], lengths[node], strict=True):
+                heapq.heappush(heap, (so_far + length, other))
+    return distance, order
+
+
+@case(vector)
+def keeps_the_largest(x):
+    heap, tails = [float(each) for each in x[:6]], []
+    heapq.heapify(heap)
+    for each in x[6:]:
+        heapq.heappushpop(heap, float(each))
+        at = bisect.bisect_left(tails, each)
+        if at == len(tails):
+            tails.append(each)
+        else:
+            tails[at] = each
+    return heap, tails
+
+
+@case(lambda: (ints(30, 2, high=30),))
+def breadth_first(edges):
+    depth, queue = np.full(len(edges), -1), deque([(0, 0)])
+    while queue:
+        node, level = queue.popleft()
+        if depth[node] < 0:
+            depth[node] = level
+            for other in edges[node]:
+                queue.append((other, level + 1))
+    return depth
+
+
+@case(vector)
+def moving_window(x):
+    window, out = deque(maxlen=9), []
+    for each in x:
+        window.append(each)
+        out.append(sum(window) - window[0])
+    return np.array(out), list(window)

@@ -32,6 +32,7 @@ ITEM = "an item of a list whose length changes while the kernel runs"
 class Length(NamedTuple):
     items: Index
     rows: tuple[Index, ...]  # for each column, how many its arrays have together
+    gone: Index = ZERO  # from the front of a queue
 
 
 def misfit() -> UnsupportedError:
@@ -95,6 +96,7 @@ class Numbers(Column):
     def __init__(self, key: Hashable, kinds: Sequence[Kind]) -> None:
         super().__init__(key)
         self.scalars = Scalars([*kinds, *recording().lessons.columns[key]])
+        self.dtype = np.result_type(*(kind.dtype for kind in self.scalars.kinds))
 
     def _take(self, kinds: Sequence[Kind]) -> None:
         if not kinds:
@@ -123,7 +125,7 @@ class Numbers(Column):
 
     def stacked(self, count: Index, rows: Index, dtype: DType | None) -> Array:
         own, arrays = self.scalars, self.as_result(count, rows)[1]
-        common = np.result_type(*(kind.dtype for kind in own.kinds))
+        common = self.dtype
         tests = [arrays[-1] == tag for tag in range(len(own.kinds))] if len(own.kinds) > 1 else []
         if dtype is None:
             self._require_type(common, count, tests)

@@ -12,7 +12,7 @@ from lanewise.ir.index import ZERO, Index
 from lanewise.trace.array import Array
 from lanewise.trace.flow.lists import can_be_item, is_growing
 from lanewise.trace.flow.scalars import kinds_of
-from lanewise.trace.flow.states import Address, Entry, State
+from lanewise.trace.flow.states import Address, Entry, Resizable, State
 from lanewise.trace.memory import laid_out
 from lanewise.trace.recording import recording
 from lanewise.trace.scalars import Integer
@@ -92,7 +92,7 @@ class Comparer:
             raise MismatchError(address)
         if first.form is None:
             self._leaves(first.item, other.item, address)
-        elif first.form is list and self._grows(
+        elif isinstance(first.form, Resizable) and self._grows(
             *([part.item for part in each.parts] for each in (first, other)), address=address
         ):
             self._needs.at[address].add(GROWS)

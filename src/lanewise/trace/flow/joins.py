@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise.ir.expr import Buffer, Expr, offset_of, position
-from lanewise.ir.index import Local, product
+from lanewise.ir.index import ZERO, Local, product
 from lanewise.trace.array import Array, Contents
 from lanewise.trace.binding import new_local, set_locals
 from lanewise.trace.flow import differences as need
 from lanewise.trace.flow.columns import Length
 from lanewise.trace.flow.differences import Needs, strides_of
-from lanewise.trace.flow.lists import Prefix, Storage, is_growing
+from lanewise.trace.flow.lists import Prefix, Storage, is_growing, refill
 from lanewise.trace.flow.scalars import Kind, Scalars, kinds_of
 from lanewise.trace.flow.states import Address, Entry, State, closed
 from lanewise.trace.memory import Move, laid_out, make
@@ -111,16 +111,19 @@ class _List(Carrier):
         growing = next((each[0] for each in (items, samples) if is_growing(each)), None)
         self._holder = holder
         self._storage = Storage(key, samples, first_local) if growing is None else growing.storage
+        self._gone = new_local("gone", 0, None) if self._storage.is_queue else None
         self._locals = [new_local("count", 0, None) for _ in range(1 + len(self._storage.columns))]
 
     def moves(self, item: Any, binds: Binds) -> list[Move]:
-        moves, (count, rows) = self._storage.filled(item)
+        moves, (count, rows, gone) = self._storage.filled(list(item))
         binds |= dict(zip(self._locals, map(position, (count, *rows)), strict=True))
+        binds |= {self._gone: position(gone)} if self._gone else {}
         return moves
 
     def arrived(self) -> Any:
         count, *rows = (local.index for local in self._locals)
-        self._holder[:] = [Prefix(self._storage, Length(count, tuple(rows)))]
+        extent = Length(count, tuple(rows), self._gone.index if self._gone else ZERO)
+        refill(self._holder, [Prefix(self._storage, extent)])
         return self._holder
 
 

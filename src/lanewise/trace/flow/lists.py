@@ -7,6 +7,7 @@ The list stays the object that it was. Its first item is a `Prefix`, which stand
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -15,18 +16,22 @@ import numpy as np
 from lanewise.errors import BoundsError, UnsupportedError
 from lanewise.ir.expr import const, position
 from lanewise.ir.failures import DomainError
-from lanewise.ir.index import ZERO, Index, locals_in
+from lanewise.ir.index import ZERO, Index, as_index, locals_in
 from lanewise.ir.types import boolean
 from lanewise.trace.array import Array
 from lanewise.trace.binding import checked_position
-from lanewise.trace.flow.columns import Arrays, Column, Length, Numbers, misfit
+from lanewise.trace.flow.columns import ITEM, Arrays, Column, Length, Numbers, misfit
 from lanewise.trace.flow.scalars import kinds_of
+from lanewise.trace.lessons import Retrace
 from lanewise.trace.memory import Move, make
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Integer, Number, from_data, from_index, to_index
-from lanewise.trace.source import unsupported, user_line
+from lanewise.trace.source import located, unsupported, user_line
 from lanewise.trace.table import Function, Traceable, call
 from lanewise.trace.value import of_scalar
+
+QUEUE = "queue"
+FEW_ARRAYS = 1  # a longer list of arrays is unrolled over, rather than copied
 
 
 def _misuse() -> UnsupportedError:
@@ -49,7 +54,8 @@ class Storage:
 
     def __init__(self, key: Hashable, samples: Sequence[Any], first_local: int) -> None:
         """Locals from `first_local` on may differ from item to item."""
-        self.key = key
+        key = self.key = key, tuple(kinds_of(part) or part.dtype for part in parts_of(samples[0]))
+        self.is_queue = QUEUE in recording().lessons.columns[key]  # items leave from its front too
         self.kind: Any = type(samples[0]) if isinstance(samples[0], tuple | list) else None
         self.columns: list[Column] = []
         for number, parts in enumerate(zip(*map(parts_of, samples), strict=False)):
@@ -64,11 +70,25 @@ class Storage:
     def empty(self) -> Length:
         return Length(ZERO, (ZERO,) * len(self.columns))
 
+    def note_copies(self, parts: Sequence[Any]) -> None:
+        for part in parts:
+            if isinstance(part, Array) and not part.scalar and part.frozen != ITEM:
+                self.mark.pair_with(part.owner, self.key)
+
+    def become_queue(self) -> None:
+        if any(isinstance(column, Arrays) and column.is_ragged for column in self.columns):
+            raise misfit()
+        if not self.is_queue:
+            recording().lessons.columns[self.key].add(QUEUE)
+            raise Retrace
+
     def filled(self, items: Sequence[Any]) -> tuple[list[Move], Length]:
         """With the items of a list, whose first may be a `Prefix`."""
-        moves, (count, rows) = list[Move](), self.empty
+        moves, (count, rows, gone) = list[Move](), self.empty
         if items and isinstance(first := items[0], Prefix):
-            items, (count, rows) = items[1:], first.extent
+            items, (count, rows, gone) = items[1:], first.extent
+            if first.storage.is_queue:
+                self.become_queue()
             if first.storage is not self:
                 if (first.storage.kind, len(first.storage.columns)) != (self.kind, len(self.columns)):
                     raise misfit()
@@ -85,10 +105,8 @@ class Storage:
             ]
             moves += [move for some, _ in added for move in some]
             count, rows = count + 1, tuple(own for _, own in added)
-            for part in parts:
-                if isinstance(part, Array) and not part.scalar:
-                    self.mark.pair_with(part.owner, self.key)
-        return moves, Length(count, rows)
+            self.note_copies(parts)
+        return moves, Length(count, rows, gone)
 
 
 class Prefix(Traceable):
@@ -99,8 +117,13 @@ class Prefix(Traceable):
         raise _misuse()
 
 
-def is_growing(item: object) -> bool:
-    return type(item) is list and bool(item) and type(item[0]) is Prefix
+def is_growing(item: Any) -> bool:
+    return type(item) in (list, deque) and bool(item) and type(item[0]) is Prefix
+
+
+def refill(holder: Any, items: Sequence[Any]) -> None:
+    holder.clear()
+    holder.extend(items)
 
 
 def is_moving(key: Any) -> bool:
@@ -108,19 +131,11 @@ def is_moving(key: Any) -> bool:
     return bool(locals_in(key.index)) if isinstance(key, Integer) else from_data(key) is not None
 
 
-def in_memory(items: Sequence[Any]) -> Growing:
-    """For a run-time index. The kernel's own list of numbers moves there, and stays."""
-    holder = items if type(items) is list else list(items)
-    if not holder or not all(map(can_be_item, holder)) or not all(map(kinds_of, parts_of(holder[0]))):
-        raise unsupported(
-            "A run-time index into a list that doesn't hold numbers", "Stack them in one array."
-        )
-    storage = Storage(user_line(), holder, 0)
-    moves, extent = storage.filled(holder)
-    make(moves)
-    holder[:] = [Prefix(storage, extent)]
-    recording().lessons.has_choice = True
-    return Growing(holder)
+def in_memory(items: Any) -> Growing:
+    """For a run-time index. The kernel's own list moves there, and stays."""
+    growing = Growing(items if type(items) in (list, deque) else list(items))
+    growing.move_to_memory()
+    return growing
 
 
 def picked(items: Sequence[Any], key: Any) -> Any:
@@ -133,28 +148,52 @@ def picked(items: Sequence[Any], key: Any) -> Any:
 
 
 class Growing(Traceable):
-    """The stand-in for a list that `is_growing`."""
+    """The stand-in for a list or a deque that `is_growing`, or that may come to."""
 
-    def __init__(self, holder: list[Any]) -> None:
+    def __init__(self, holder: Any) -> None:
         self.holder = holder
-        self.storage: Storage = holder[0].storage
+
+    @property
+    def storage(self) -> Storage:
+        self.move_to_memory()
+        prefix: Prefix = self.holder[0]
+        return prefix.storage
+
+    def move_to_memory(self) -> None:
+        items = list(self.holder)
+        if is_growing(items):
+            storage = items[0].storage
+        elif not items:
+            raise BoundsError(located("The list is empty."))
+        elif all(map(can_be_item, items)) and not (
+            len(items) > FEW_ARRAYS and not kinds_of(parts_of(items[0])[0])
+        ):
+            storage, recording().lessons.has_choice = Storage(user_line(), items, 0), True
+        else:
+            raise unsupported(
+                "A run-time index into a list that doesn't hold numbers", "Stack them in one array."
+            )
+        if len(items) > is_growing(items):
+            moves, extent = storage.filled(items)
+            make(moves)
+            refill(self.holder, [Prefix(storage, extent)])
 
     @property
     def extent(self) -> Length:
-        if len(self.holder) > 1:
-            moves, extent = self.storage.filled(self.holder)
-            make(moves)
-            self._cut(extent)
+        self.move_to_memory()
         prefix: Prefix = self.holder[0]
         return prefix.extent
 
     @property
     def count(self) -> Index:
-        return self.extent.items
+        return self.extent.items - self.extent.gone if is_growing(self.holder) else as_index(len(self.holder))
 
     @property
     def length(self) -> Any:
-        return from_index(self.extent.items)
+        count = self.count
+        if locals_in(count):
+            sizes().note(count, ">=")
+        return from_index(count)
 
     def constant(self, use: str, fix: str) -> Any:
         raise _misuse()
@@ -162,12 +201,14 @@ class Growing(Traceable):
     def operate(self, ufunc: Function, *operands: Any) -> Any:
         if any(isinstance(operand, Array) for operand in operands):
             return call(ufunc, *operands)
-        raise _misuse()
+        if ufunc is not np.add or not all(type(getattr(each, "holder", each)) is list for each in operands):
+            raise _misuse()
+        return _methods().joined(*operands)
 
     def update(self, ufunc: Function, other: Any) -> Any:
-        if ufunc is not np.add or type(other) not in (list, tuple):
+        if ufunc is not np.add:
             raise _misuse()
-        self.holder += other
+        _methods().method(self, "extend")(other)
         return self.holder
 
     def __iter__(self) -> Iterator[Any]:
@@ -179,67 +220,91 @@ class Growing(Traceable):
     def __len__(self) -> int:
         raise _misuse()
 
+    def _is_plain(self, key: Any) -> bool:
+        return not is_growing(self.holder) and not is_moving(key)
+
     def _position(self, key: Any) -> Index:
-        if isinstance(key, slice):
-            raise _misuse()
-        count, value = self.count, from_data(key)
+        count, gone, value = self.count, self.extent.gone, from_data(key)
         if value is not None:
-            return checked_position(value, count)
+            return gone + checked_position(value, count)
         index = to_index(key)
         if index.value is None and not sizes().holds(index):
-            return checked_position(position(index), count)
+            return gone + checked_position(position(index), count)
         index += count if (index.value or 0) < 0 else 0
         for margin in index, count - 1 - index:
             sizes().require(margin, ">=", "A list index is out of range.", BoundsError)
-        return index
+        return gone + index
 
-    def __getitem__(self, key: Any) -> Any:
+    def copy_of(self, key: Any) -> Any:
+        """An item, which if it is a list isn't the one that Python would give."""
+        if self._is_plain(key):
+            return self.holder[key]
         at, kind = self._position(key), self.storage.kind
-        if kind is list:
-            raise unsupported("Taking a list from a list whose length changes", "Append tuples.")
         self.storage.mark.require_current()
         parts = [column.item(at) for column in self.storage.columns]
-        return parts[0] if kind is None else tuple.__new__(kind, parts)
+        return parts[0] if kind is None else getattr(kind, "_make", kind)(parts)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return _methods().sliced(self, key)
+        if not self._is_plain(key) and self.storage.kind is list:
+            raise unsupported("Taking a list from a list that is in memory", "Use tuples, or an array.")
+        return self.copy_of(key)
 
     def __setitem__(self, key: Any, item: Any) -> None:
+        if isinstance(key, slice):
+            raise _misuse()
+        if self._is_plain(key):
+            self.holder[key] = item
+            return
         at, columns, parts = self._position(key), self.storage.columns, parts_of(item)
-        if len(parts) != len(columns) or not all(isinstance(column, Numbers) for column in columns):
-            raise unsupported("Replacing an array in a list by a run-time index", "Use one array.")
+        if len(parts) != len(columns) or any(isinstance(each, Arrays) and each.is_ragged for each in columns):
+            raise misfit()
         make(
             [
                 move
-                for column, part in zip(columns, parts, strict=True)
-                for move in column.appended(part, at, ZERO)[0]
+                for pair in zip(columns, parts, strict=True)
+                for move in pair[0].appended(pair[1], at, ZERO)[0]
             ]
         )
+        self.storage.note_copies(parts)
 
-    def pop(self, key: Any = -1) -> Any:
-        if type(key) is not int or key != -1:
-            raise unsupported("Popping another item than the last of a list that changes", "Keep an index.")
-        item, count = self[-1], self.extent.items - 1
-        self._cut(Length(count, tuple(column.rows_before(count) for column in self.storage.columns)))
-        return item
+    def __delitem__(self, key: Any) -> None:
+        if isinstance(key, slice):
+            raise _misuse()
+        _methods().pop(self, key)
 
     def append(self, item: Any) -> None:
         self.holder.append(item)
 
-    def extend(self, items: Any) -> None:
-        self.holder.extend(items)
+    def drop_last(self) -> None:
+        if not is_growing(self.holder):
+            del self.holder[-1]
+            return
+        count = self.extent.items - 1
+        self._cut(
+            Length(count, tuple(each.rows_before(count) for each in self.storage.columns), self.extent.gone)
+        )
 
-    def method(self, name: str) -> Any:
-        if name not in ("append", "extend", "pop", "clear"):
-            raise _misuse()
-        return getattr(self, name)
+    def drop_first(self) -> None:
+        if not is_growing(self.holder):
+            del self.holder[0]
+            return
+        self.storage.become_queue()
+        self._cut(self.extent._replace(gone=self.extent.gone + 1))
 
     def clear(self) -> None:
-        self._cut(self.storage.empty)
+        self.holder.clear()
 
     def _cut(self, extent: Length) -> None:
-        self.holder[:] = [Prefix(self.storage, extent)]
+        refill(self.holder, [Prefix(self.storage, extent)])
+
+    def compact(self) -> Growing:
+        return Growing(self[:]) if self.storage.is_queue else self
 
     def as_array(self, dtype: Any = None) -> Array:
         self.storage.mark.require_current()
-        count, rows = self.extent
+        count, rows, _ = self.extent
         if self.storage.kind or isinstance(self.storage.columns[0], Arrays):
             problem = "An array of a list that turns out empty has another shape, and can't be compiled."
             sizes().require(count - 1, ">=", problem, UnsupportedError)
@@ -251,7 +316,7 @@ class Growing(Traceable):
     def as_result(self) -> list[tuple[Function, list[Array]]]:
         """For each column, what makes a sequence of some arrays once the kernel has run."""
         self.storage.mark.require_current()
-        count, rows = self.extent
+        count, rows, _ = self.extent
         return [column.as_result(count, own) for column, own in zip(self.storage.columns, rows, strict=True)]
 
     def intercept(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -259,6 +324,8 @@ class Growing(Traceable):
         is_first = bool(arguments) and arguments[0] is self
         if is_first and function is len:
             return self.length
+        if self.storage.is_queue:
+            return call(function, *_swapped(arguments, self, self.compact()), **keywords)
         if is_first and function in _JOINERS:
             sizes().require(self.extent.items - 1, ">=", "There is no array to join.", DomainError)
             return self._joined(function, *arguments[1:], **keywords)
@@ -269,17 +336,8 @@ class Growing(Traceable):
             given = arguments[1] if len(arguments) > 1 else keywords.get("dtype")
             dtype = None if given is None else np.dtype(given)
         array = self.as_array(dtype)
-
-        def swapped(part: Any) -> Any:
-            return (
-                type(part)(map(swapped, part))
-                if type(part) in (list, tuple)
-                else array
-                if part is self
-                else part
-            )
-
-        return call(function, *swapped(arguments), **{key: swapped(part) for key, part in keywords.items()})
+        keywords = {key: _swapped(part, self, array) for key, part in keywords.items()}
+        return call(function, *_swapped(arguments, self, array), **keywords)
 
     def _joined(self, function: Function, axis: Any = 0) -> Any:
         column = self.storage.columns[0]
@@ -301,3 +359,19 @@ class Growing(Traceable):
 
 
 _JOINERS = (np.stack, np.concatenate, np.vstack, np.hstack, np.column_stack)
+
+
+def _swapped(part: Any, old: Growing, new: Any) -> Any:
+    return (
+        type(part)(_swapped(each, old, new) for each in part)
+        if type(part) in (list, tuple)
+        else new
+        if part is old
+        else part
+    )
+
+
+def _methods() -> Any:
+    from lanewise.trace.flow import methods  # which are loops over this class
+
+    return methods

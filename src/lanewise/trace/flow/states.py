@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lanewise.trace.array import Array, Contents
 from lanewise.trace.flow.cursors import Counted, Cursor
-from lanewise.trace.flow.lists import Growing
+from lanewise.trace.flow.lists import Growing, refill
 from lanewise.trace.flow.scalars import kinds_of
 from lanewise.trace.state import MISSING, atom_key, is_atom
 from lanewise.trace.table import Traceable
@@ -37,6 +37,13 @@ class Alias(NamedTuple):
     first: Address
 
 
+class Resizable(NamedTuple):
+    """The form of a list or a deque."""
+
+    kind: type
+    longest: int | None
+
+
 class Owner(NamedTuple):
     array: Array
     contents: Contents
@@ -54,8 +61,8 @@ class State:
 
     def _entry(self, item: Any, address: Address) -> Entry:
         if type(item) is Growing:
-            item = item.holder
-        elif is_array(item) and isinstance(stand_in := use(item), Array):
+            return Entry(item, id(Growing), (self._entry(item.holder, (*address, 0)),))
+        if is_array(item) and isinstance(stand_in := use(item), Array):
             item = stand_in
         if isinstance(item, Array) and item.scalar and not item.dtype.names:
             self.scalars.append(item.contents.value)
@@ -126,8 +133,8 @@ def _opened(item: Any) -> tuple[Any, Sequence[Any]] | None:
     match item:
         case tuple() if len(item) <= LONG or not is_atom(item):
             return (kind, len(item)), list(tuple.__iter__(item))
-        case list() if kind is list:
-            return list, item
+        case list() | deque() if kind in (list, deque) and getattr(item, "maxlen", None) not in (0, 1):
+            return Resizable(kind, getattr(item, "maxlen", None)), list(item)
         case list() | deque():
             parts = list((list if isinstance(item, list) else deque).__iter__(item))  # type: ignore[arg-type]
             return (kind, len(parts)), [*parts, *own]
@@ -171,8 +178,10 @@ def closed(entry: Entry, parts: list[Any]) -> Any:
         case tuple(), _:
             is_same = all(new is old for new, old in zip(parts, tuple.__iter__(item), strict=True))
             return item if is_same else tuple.__new__(type(item), parts)
+        case _, Resizable():
+            refill(item, parts)
         case list(), _:
-            list.__setitem__(item, slice(None), parts if form is list else parts[: form[1]])  # type: ignore[index]
+            list.__setitem__(item, slice(None), parts[: form[1]])  # type: ignore[index]
         case deque(), (_, int(length)):
             deque.clear(item)
             deque.extend(item, parts[:length])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from lanewise.trace.array import Array
 from lanewise.trace.assumptions import negated
 from lanewise.trace.choices import Choice, is_scalar
 from lanewise.trace.elements import convert
+from lanewise.trace.flow.lists import Growing
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Comparison, Integer, Number
-from lanewise.trace.table import Traceable, call
+from lanewise.trace.table import Function, Traceable, call
 from lanewise.trace.watch.reader import READER
 
 
@@ -47,8 +49,8 @@ def truth(item: Any) -> Any:
             )
             sizes().require(product(item.extents) - 1, "==", problem, DomainError)
             return Number(convert(item.value.at([ZERO] * item.ndim), boolean))
-        case Traceable() if hasattr(type(item), "length") and not isinstance(item, Array):
-            return truth(item.length)  # type: ignore[attr-defined]
+        case Growing():
+            return truth(item.length)
     return bool(item)
 
 
@@ -71,15 +73,40 @@ def is_open(item: Any, *, driven: bool) -> bool:
 
 def contains(operands: tuple[Any, Any]) -> Any:
     item, container = operands
+    if isinstance(container, Growing):
+        from lanewise.trace.flow import methods  # which are loops
+
+        return methods.contains(container, item)
     if isinstance(container, Traceable) and is_steering():
         return truth(call(np.any, call(np.equal, container, item)))
-    if type(container) not in (tuple, list, set, frozenset, range) or not isinstance(item, Traceable):
+    if type(container) not in (tuple, list, set, frozenset, range) or not is_steering():
         return item in container
-    if not is_scalar(item) or not is_open(item, driven=False):
+    if not needs_a_run(item) and not needs_a_run(container):
         return item in container
     if type(container) is range:
         first, last = sorted([container[0], container[-1]]) if container else (0, -1)
         return truth(item >= first) & truth(item <= last) & truth((item - first) % abs(container.step) == 0)
-    return functools.reduce(
-        operator.or_, (truth(item == each) for each in container if is_scalar(each)), False
-    )
+    alike = (each for each in container if is_scalar(each) == is_scalar(item))
+    return functools.reduce(operator.or_, (compared(operator.eq, item, each) for each in alike), False)
+
+
+def needs_a_run(item: Any) -> bool:
+    """Whether it is, or holds, a number that only a run of the kernel tells."""
+    if isinstance(item, tuple | list | deque):
+        return any(map(needs_a_run, item))
+    if isinstance(item, Array):
+        return not item.ndim and item.depends_on_arguments
+    return item.hint is None if isinstance(item, Number) else isinstance(item, Traceable)
+
+
+def compared(relation: Function, first: Any, second: Any) -> Any:
+    """Python's comparison, of tuples too, with no branch."""
+    if not isinstance(first, tuple | list) or type(second) not in (tuple, list, type(first)):
+        return truth(relation(first, second))
+    if relation is operator.ne:
+        return negation(compared(operator.eq, first, second))
+    answer = relation(len(first), len(second))
+    for a, b in reversed(list(zip(first, second, strict=False))):
+        same = compared(operator.eq, a, b)
+        answer = same & answer | (relation is not operator.eq and negation(same) & compared(relation, a, b))
+    return answer

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lanewise.trace.choices import Choice
-from lanewise.trace.flow.lists import is_growing, is_moving, picked
+from lanewise.trace.flow.lists import in_memory, is_growing, is_moving, picked
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import SUBSCRIPTED, Function, Traceable, call, constants_of
@@ -220,10 +220,12 @@ def item_of(container: Any, key: Any, /) -> Any:
             active.require_own(container, "Adding a key to a defaultdict that outlives the call")
         lend_to_methods(kind, ["__missing__"])
         return container[key]
+    if is_growing(container):
+        return use(container)[value(key)]
     if kind in (list, tuple):
         key = value(key)
-        if is_growing(container):
-            return use(container)[key]
+        if type(key) is slice and kind is list and any(map(is_moving, (key.start, key.stop, key.step))):
+            return in_memory(list(current(container)))[key]
         if is_moving(key):
             return picked(current(container), key)
         if not active.is_outer(container):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import operator
@@ -21,9 +22,11 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import LanewiseError
+from lanewise.ir.index import locals_in
 from lanewise.trace.array import READ_ONLY, Array
 from lanewise.trace.creation import ALWAYS_TRACED
-from lanewise.trace.flow.lists import is_growing
+from lanewise.trace.flow.lists import Growing, is_growing, is_moving
+from lanewise.trace.flow.tests import is_steering, needs_a_run
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, is_atom
 from lanewise.trace.table import (
@@ -56,6 +59,7 @@ from lanewise.trace.watch.objects import (
     attributes_of,
     contents,
     current,
+    iterable,
     pairs,
     require_transparent,
     use,
@@ -212,12 +216,36 @@ def _name(function: Any) -> str:
     return name if module in ("builtins", "None") else f"{module.replace('numpy', 'np', 1)}.{name}"
 
 
+def _needs_memory(items: Any, name: str, arguments: Any) -> bool:
+    """Whether a method of a list has to run when the kernel does."""
+    if is_growing(items):
+        return True
+    if not is_steering() or name == "append":
+        return False
+    if name == "extend":
+        return any(
+            is_growing(each) or (isinstance(each, Array) and bool(locals_in(*each.extents)))
+            for each in arguments
+        )
+    if name in ("pop", "insert"):
+        return any(map(is_moving, arguments[:1]))
+    return name in ("index", "count", "remove", "sort") and needs_a_run([items, arguments])
+
+
 def _method(base: type, name: str, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """A method that is written in C."""
-    if is_growing(owner):
-        return use(owner).method(name)(
-            *(arguments if name == "append" else map(current, arguments)), **keywords
+    if type(owner) in (list, collections.deque) and _needs_memory(owner, name, arguments):
+        from lanewise.trace.flow.methods import method  # which few kernels need
+
+        if name not in libraries.READERS:
+            reader().require_own(owner, f"`{name}` on a {type(owner).__name__} that outlives the call")
+        given = (
+            arguments
+            if name == "append"
+            else [(iterable if name == "extend" else value)(each) for each in arguments]
         )
+        items = Growing(owner if is_growing(owner) else current(owner))
+        return method(items, name)(*given, **{key: _keyword(key, item) for key, item in keywords.items()})
     if replacement := METHOD_REPLACEMENTS.get((base, name)):
         return replacement(owner, *arguments, **keywords)
     if name in libraries.IMPURE_METHODS:

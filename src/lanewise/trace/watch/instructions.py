@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from inspect import CO_OPTIMIZED
 from types import CellType
 from typing import Any, TypeAlias, TypeVar
 
 from lanewise.errors import LanewiseError, UnsupportedError
-from lanewise.trace.flow.lists import in_memory, is_growing, is_moving
-from lanewise.trace.flow.tests import is_steering
-from lanewise.trace.python import is_known
+from lanewise.trace.flow.lists import Growing, in_memory, is_growing, is_moving
+from lanewise.trace.flow.tests import compared, is_steering, needs_a_run
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry
@@ -30,6 +30,14 @@ from lanewise.trace.watch.rebinding import Target, can_rebind, can_rebind_entry,
 F = TypeVar("F", bound=Function)
 Operands: TypeAlias = tuple[Any, ...]
 
+_RELATIONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 SEQUENCE_FLAG = 1 << 5  # Py_TPFLAGS_SEQUENCE
 
 _MOVERS = ("lanewise.trace.watch.attributes", "lanewise.trace.flow.cursors")  # they compute with nothing
@@ -53,6 +61,16 @@ class Answer:
         return object.__getattribute__(self, "answer")
 
     __getitem__ = __getattribute__
+
+
+class _Compared:
+    def __init__(self, answer: object) -> None:
+        self._answer = answer
+
+    def __eq__(self, _: object) -> Any:
+        return self._answer
+
+    __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__
 
 
 @hook
@@ -86,15 +104,19 @@ def _on_values(_: object, *operands: Any) -> Operands:
 def _on_formatted(only_for_an_error: bool, item: Any, *style: Any) -> Operands:
     """An error that only some data raise is made while tracing, and can't quote them."""
     item, *others = _on_values(None, item, *style)
-    if only_for_an_error and is_steering() and not recording().is_pure and _needs_a_run(item):
+    if only_for_an_error and is_steering() and not recording().is_pure and needs_a_run(item):
         return "?", *[""] * len(others)
     return item, *others
 
 
-def _needs_a_run(item: Any) -> bool:
-    if isinstance(item, tuple | list):
-        return any(map(_needs_a_run, item))
-    return isinstance(item, Traceable) and not is_known(item)
+@hook
+def _on_compared(symbol: str, *operands: Any) -> Operands:
+    """A tuple's own comparison would branch on each item."""
+    first, second = _on_values(None, *operands)
+    are_alike = any(isinstance(first, kind) and isinstance(second, kind) for kind in (tuple, list))
+    if are_alike and is_steering() and needs_a_run([first, second]):
+        return _Compared(compared(_RELATIONS[symbol], first, second)), None
+    return first, second
 
 
 @hook
@@ -205,6 +227,8 @@ def _on_set_item(_: object, new: Any, container: Any, key: Any) -> Operands:
         set_entry(container, key, new)
         return None, {}, None
     container = _to_change(container)
+    if type(container) is Growing:
+        return new, container, value(key)
     computes = isinstance(container, Traceable) or is_array(container)
     return value(new) if computes else current(new) if type(key) is slice else new, container, value(key)
 

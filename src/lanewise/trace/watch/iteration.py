@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import heapq
 import itertools
 from typing import Any
 
@@ -10,10 +12,13 @@ import numpy as np
 from lanewise.trace.array import Array
 from lanewise.trace.flow import cursors
 from lanewise.trace.flow.folds import FOLDS, is_foldable
-from lanewise.trace.flow.tests import is_steering, truth
+from lanewise.trace.flow.lists import Growing, is_growing
+from lanewise.trace.flow.tests import is_steering, needs_a_run, truth
 from lanewise.trace.table import Function
 from lanewise.trace.watch.calls import REPLACEMENTS, callback, foreign
-from lanewise.trace.watch.objects import contents, iterable, use, value
+from lanewise.trace.watch.captures import is_array
+from lanewise.trace.watch.objects import contents, current, iterable, use, value
+from lanewise.trace.watch.reader import reader
 
 
 def _counted_if_it_can_be(plain: Function, counted: Function) -> Function:
@@ -57,9 +62,53 @@ def _folding(function: Function) -> Function:
     return fold
 
 
+def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    """As Python sorts, unless that would branch on run-time values."""
+    from lanewise.trace.flow.methods import in_order
+
+    how: dict[str, Any] = {"key": key and callback(key), "reverse": reverse}
+    if not is_steering() or not (is_foldable(iterable(items)) or type(items) in (list, tuple)):
+        return foreign(sorted, items, key=key, reverse=reverse)
+    listed = FOLDS[list](value, iterable(items)) if is_foldable(iterable(items)) else list(current(items))
+    if not is_growing(listed) and not needs_a_run(list(map(how["key"], listed[:1])) if key else listed):
+        return foreign(sorted, listed, key=key, reverse=reverse)
+    return in_order(Growing(listed), **how)
+
+
+def _on_a_list(function: Function) -> Function:
+    """For `heapq` and `bisect`."""
+
+    def run(items: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        is_ours = (
+            is_steering() and "key" not in keywords and (type(items) is list or isinstance(use(items), Array))
+        )
+        if not is_ours or not (
+            needs_a_run([items, arguments]) or is_array(items) or isinstance(items, Array)
+        ):
+            return foreign(function, items, *arguments, **keywords)
+        from lanewise.trace.flow.methods import ON_LISTS, SEARCHES
+
+        if function in ON_LISTS:
+            reader().require_own(items, f"{function.__name__} on a list that outlives the call")
+            return ON_LISTS[function](Growing(items), *map(value, arguments), **keywords)
+        searched = (
+            Growing(items if is_growing(items) else list(current(items)))
+            if type(items) is list
+            else use(items)
+        )
+        return SEARCHES[function](searched, *map(value, arguments), **keywords)
+
+    return run
+
+
+_ON_LISTS = [getattr(heapq, f"heap{name}") for name in ("push", "pop", "replace", "pushpop", "ify")]
+_ON_LISTS += [bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right]
+
+REPLACEMENTS |= {function: _on_a_list(function) for function in _ON_LISTS}
 REPLACEMENTS |= {function: _folding(function) for function in FOLDS}
 REPLACEMENTS |= {
     bool: _bool,
+    sorted: _sorted,
     range: lambda *ends: cursors.new_range(*map(value, ends)),
     enumerate: _counted_if_it_can_be(enumerate, cursors.new_enumerate),
     reversed: _counted_if_it_can_be(reversed, cursors.new_reversed),

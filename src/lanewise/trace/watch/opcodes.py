@@ -63,7 +63,7 @@ _BEFORE = {
     "BINARY_SLICE": ("uses", 3),
     "STORE_SLICE": ("set_slice", 4),
     " ".join(f"BINARY_OP({each}) BINARY_OP({each}=)" for each in _OPERATORS): ("operator", 2),
-    "COMPARE_OP": ("values", 2),
+    "COMPARE_OP": ("compared", 2),
     "CONTAINS_OP": ("contains", 2),
     "IS_OP": ("identity", 2),
     "MATCH_CLASS": ("match_class", 3),

@@ -145,6 +145,9 @@ class _Parts:
         return self._node(item)
 
     def _growing(self, items: Growing) -> Operand:
+        if type(items.holder) is not list:
+            raise unsupported("Returning a deque whose length depends on data", "Return list() of it.")
+        items = items.compact()
         columns = [self._make(how, *map(self.operand, arrays)) for how, arrays in items.as_result()]
         self.leaves.append(Operand("value", None))  # so that `out` can't stand for it
         kind = items.storage.kind
