@@ -11,7 +11,7 @@ from lanewise.ir.expr import position
 from lanewise.ir.index import ZERO, Local, locals_in
 from lanewise.ir.steps import Jump, Label, Land
 from lanewise.trace.binding import new_local
-from lanewise.trace.flow.budgets import MOST_STAGES, Budget, divides_by_turn
+from lanewise.trace.flow.budgets import IF_NEED_BE, MOST_STAGES, Budget, divides_by_turn
 from lanewise.trace.flow.cursors import Counted, Cursor
 from lanewise.trace.flow.differences import Comparer, MismatchError, Needs
 from lanewise.trace.flow.graph import Loop
@@ -104,7 +104,7 @@ class _Loop:
             count = None if remaining is None else sizes().specialise(remaining)
             exits = self._unrolled(paths, Budget(count, driver, by_choice=False))
         except UnsupportedError:
-            if refusal is None or self.cursor:
+            if refusal is None or (self.cursor and recording().operations <= IF_NEED_BE):
                 raise
             exits = None
         if exits is None:
