@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.agreement import Reference, disagreement
 from norms import assert_close, assert_like_numpy, random, runs_natively
 
 TYPES = [np.complex64, np.complex128]
@@ -232,3 +233,28 @@ def test_pythons_errors(function, value, error):
 def test_what_has_no_complex_form_is_refused(function):
     with pytest.raises(lw.UnsupportedError, match=r"(?s)complex numbers.*test_complex\.py.*\.real"):
         lw.jit(function)(random(4))
+
+
+CHECKED = """
+import numpy as np
+
+def spectrum(z, c):
+    return np.fft.fft(np.exp(z) * c) / z.sum(), abs(z @ z.T), np.linalg.det(z[:, :3].real)
+"""
+
+
+def test_lanewise_check_judges_them_in_the_norm(lanewise, tmp_path):
+    (tmp_path / "kernels.py").write_text(CHECKED)
+    arguments = "--arg=complex64[3,12]", "--arg=complex64", "--target=native"
+    result = lanewise("check", f"{tmp_path}/kernels.py:spectrum", *arguments)
+    assert result.status == 0, result.out + result.err
+
+
+def test_a_wrong_part_disagrees():
+    def function(z):
+        return np.fft.fft(z * z)
+
+    reference, got = Reference(function, [z := random(12)]), lw.jit(function)(z)
+    assert disagreement(got, reference) is None
+    got[3] += 1e-11j
+    assert "imag part: 1 of 12" in disagreement(got, reference)

@@ -58,6 +58,8 @@ def operate(name: str, operands: Sequence[Interval], dtype: DType, liberties: Li
     if name == "select":
         condition, chosen, other = operands
         return hull(_selected(end, chosen, other) for end in _turning_points(name, condition))
+    if name == "muladd":
+        return operate("add", [_unrounded(operands[:2], dtype, liberties), operands[2]], dtype, liberties)
     error = _error(name, liberties) if is_float(dtype) else 0
 
     def at(values: Sequence[Values]) -> Interval:
@@ -71,6 +73,14 @@ def operate(name: str, operands: Sequence[Interval], dtype: DType, liberties: Li
     if is_float(dtype) and liberties.arithmetic and name in ("add", "sub", "mul", "div"):
         result = _approximated(name, operands, result, liberties.arithmetic)
     return result
+
+
+def _unrounded(factors: Sequence[Interval], dtype: DType, liberties: Liberties) -> Interval:
+    """A product that may be fused into a sum."""
+    product, far = operate("mul", factors, dtype, liberties), np.array(np.inf, dtype)
+    wider = between(np.nextafter(product.low, -far), np.nextafter(product.high, far), product.nan)
+    is_zero = (factors[0].magnitude == 0) | (factors[1].magnitude == 0)
+    return wider.unless(is_zero, product).unless(np.isinf(product.magnitude), anything(dtype))
 
 
 def flushed(x: Interval) -> Interval:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.agreement.analysis import float_types, intervals
-from lanewise.agreement.interval import Interval, anything, exactly, hull, same, ulp, widest
+from lanewise.agreement.interval import Interval, anything, exactly, hull, info, same, ulp, widest
 from lanewise.agreement.liberties import Liberties
 from lanewise.ir.evaluate import Values
 from lanewise.ir.index import as_index
 from lanewise.ir.program import Program
-from lanewise.ir.types import CODED_TYPES, DType, bfloat16, float16, float32, float64, is_float
+from lanewise.ir.types import CODED_TYPES, DType, bfloat16, float16, float32, float64, is_complex, is_float
 from lanewise.runtime.constant import Constant
-from lanewise.trace import ArrayArgument, ScalarArgument, StaticArgument, trace
+from lanewise.trace import ArrayArgument, ScalarArgument, StaticArgument, Traced, trace
 
 STRICT = Liberties()
 
@@ -52,7 +52,9 @@ class Reference:
         if liberties not in self._allowed:
             found, wanted = self._analysed(liberties), [array for _, array in _leaves(self.expected)]
             with np.errstate(all="ignore"):
-                if not all(
+                if self._traced.in_norm:
+                    found = list(map(_if_numpy_is_near, found, wanted))
+                elif not all(
                     each.holds(_plain(array)).all() for each, array in zip(found, wanted, strict=True)
                 ):
                     found = list(map(_if_numpy_fits, found, wanted, self._numpys(liberties)))
@@ -68,8 +70,12 @@ class Reference:
         return list(map(hull, zip(*own, strict=True)))
 
     @cached_property
+    def _traced(self) -> Traced:
+        return trace(self._function, list(map(_described, self._arguments)), {}, {})
+
+    @property
     def _program(self) -> Program:
-        return trace(self._function, list(map(_described, self._arguments)), {}, {}).program
+        return self._traced.program
 
     def _analysed(self, liberties: Liberties) -> list[Interval]:
         inputs = [each for each in self._arguments if not isinstance(_described(each), StaticArgument)]
@@ -89,8 +95,8 @@ def _described(value: Any) -> ArrayArgument | ScalarArgument | StaticArgument:
         return ArrayArgument(
             tuple(map(as_index, value.shape)), value.dtype, tuple(map(as_index, value.strides))
         )
-    if isinstance(value, np.generic | float):
-        return ScalarArgument(np.asarray(value).dtype, weak=type(value) is float)
+    if isinstance(value, np.generic | float | complex):
+        return ScalarArgument(np.asarray(value).dtype, weak=type(value) in (float, complex))
     return StaticArgument(value)
 
 
@@ -105,6 +111,8 @@ def _leaves(value: Any, label: str = "") -> Iterator[tuple[str, Values]]:
     elif names := (array := np.asarray(value)).dtype.names:
         for name in names:
             yield from _leaves(array[name], f"{label}field {name}: ")
+    elif is_complex(array.dtype):
+        yield from ((f"{label}{part} part: ", getattr(array, part)) for part in ("real", "imag"))
     else:
         yield label, array
 
@@ -115,7 +123,10 @@ def _plain(array: Values) -> Values:
 
 
 def _as_fields(found: Interval, dtype: DType) -> Iterator[Interval]:
-    """The program gives records and 8-bit floats as bytes."""
+    """The program gives records and 8-bit floats as bytes, and complex numbers as pairs."""
+    if is_complex(dtype):
+        yield from (found.moved(partial(np.take, indices=part, axis=-1)) for part in (0, 1))
+        return
     if not (dtype.names or dtype in CODED_TYPES):
         yield found
         return
@@ -131,6 +142,17 @@ def _as_fields(found: Interval, dtype: DType) -> Iterator[Interval]:
 
 def _if_numpy_fits(allowed: Interval, expected: Values, numpys: Interval) -> Interval:
     return allowed.unless(~numpys.holds(_plain(expected)), exactly(_plain(expected)))
+
+
+def _if_numpy_is_near(allowed: Interval, expected: Values) -> Interval:
+    """Its methods aren't ours, so it need only share half the digits of the largest element."""
+    wanted = _plain(expected)
+    if not is_float(wanted.dtype):
+        return _if_numpy_fits(allowed, expected, allowed)
+    sizes = np.maximum(np.abs(widest(wanted)), allowed.magnitude)
+    reach = np.maximum(sizes.max(initial=0) * np.sqrt(float(info(wanted.dtype).eps)), info(wanted.dtype).tiny)
+    is_far = (wanted < allowed.low - reach) | (wanted > allowed.high + reach)  # never, past an overflow
+    return allowed.unless(is_far, exactly(wanted))
 
 
 def _kinds(value: Any) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.cli.kernels import NamedKernel
 from lanewise.errors import ArgumentError
-from lanewise.ir.types import CODED_TYPES
+from lanewise.ir.types import CODED_TYPES, COMPLEX_TYPES
 
 # Only these names, because NumPy's short ones mislead: its "i8" is int64 and its "f16" is float128.
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -19,7 +19,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"{kind}{bits}": np.dtype(f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
     **{f"float{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{dtype.name: dtype for dtype in CODED_TYPES},
+    **{dtype.name: dtype for dtype in (*COMPLEX_TYPES, *CODED_TYPES)},
 }
 LARGEST_SIZE = 2**63 - 1
 

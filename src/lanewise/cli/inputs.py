@@ -10,7 +10,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.agreement.interval import info
 from lanewise.errors import ArgumentError
-from lanewise.ir.types import CODED_TYPES, DType, is_float, is_integer, limits
+from lanewise.ir.types import CODED_TYPES, DType, is_complex, is_float, is_integer, limits
 from lanewise.runtime.memory import Array
 
 LARGEST_BYTES = 1 << 30
@@ -129,6 +129,9 @@ def _fill(array: Array, style: Style, bounds: tuple[int, int] | None, random: np
     if array.dtype.names:
         for name in array.dtype.names:
             _fill(array[name], style, None, random)
+    elif is_complex(array.dtype):
+        for part in array.real, array.imag:
+            _fill(part, style, None, random)
     elif array.dtype in CODED_TYPES:
         numbers = np.arange(256, dtype=np.uint8).view(array.dtype).astype(np.float32)
         array[...] = random.choice(numbers[np.abs(numbers) <= 16], array.shape)  # whose sums stay finite

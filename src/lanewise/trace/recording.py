@@ -34,6 +34,7 @@ class Recording:
     steps: list[Step] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
     views: list[Reinterpretation] = field(default_factory=list)
+    in_norm: bool = False  # an operation is held only to a bound in the norm
     operations: int = 0
     places: Counter[int] = field(default_factory=Counter)  # of the operations after the first few thousand
     patches: int = 0  # writes to a part of an array that isn't in memory

@@ -87,3 +87,4 @@ class Traced:
     captured: Captured  # as the trace found it
     views: tuple[Reinterpretation, ...] = ()
     raised: Mapping[str, Exception] = field(default_factory=dict)  # the user's own, by the steps' messages
+    in_norm: bool = False  # an operation is held only to a bound in the norm, and isn't done as NumPy does it

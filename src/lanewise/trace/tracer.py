@@ -177,7 +177,7 @@ def _run(
     places = tuple(each.place for each in captured.values())
     outer = State(tuple(watching.steps), places, tuple(watching.captures.ints.items()))
     return Traced(
-        in_reals(program),
+        real := in_reals(program),
         tuple(state.sizes.conditions),
         structure,
         tuple(state.warnings),
@@ -185,6 +185,7 @@ def _run(
         outer.picked(watching.values),
         tuple(state.views),
         state.raised,
+        state.in_norm or real is not program,
     )
 
 

@@ -21,7 +21,7 @@ from lanewise.trace.fft import passes
 from lanewise.trace.fft.passes import Signal
 from lanewise.trace.indexing import WHOLE
 from lanewise.trace.operands import as_array, cast_value, deliver, same_size
-from lanewise.trace.recording import sizes
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import one_or_many, to_index
 from lanewise.trace.source import located
 from lanewise.trace.table import call, implements
@@ -66,7 +66,7 @@ def _transformed(array: Array, steps: Sequence[tuple[Kind, Any, Any]], norm: Any
     """Each step has an axis, and a length or None."""
     if not steps:
         return array
-    dtype = checked_dtype(array.dtype)
+    dtype, recording().in_norm = checked_dtype(array.dtype), True
     for kind, _, _ in steps:
         dtype = checked_dtype(getattr(np.fft, kind)(np.ones(2, dtype)).dtype)
     wide: DType = np.promote_types(dtype, complex64)

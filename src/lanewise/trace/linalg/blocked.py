@@ -86,10 +86,14 @@ def cholesky(matrix: Any) -> Any:
 
 @steered
 def _factor_panel(work: Planes, panel: Planes, pivots: Any, start: Any, width: int) -> None:
-    """`panel` holds some of the columns as its rows. The rows of `work` swap along with it."""
+    """`panel` holds some of the columns as its rows. The rows of `work` swap along with it.
+
+    As in Crout's order, each column and each row is brought up to date only when its turn comes.
+    """
     size, later = pivots.shape[0], slice(start + width, None)
     for own in range(width):
         at = start + own
+        panel.subtract((own, slice(at, None)), panel[own, start:at] @ panel[:own, at:])
         column = panel[own, at:]
         weights = abs(column.real) + abs(column.imag) if column.is_complex else abs(column)
         best = bounded(at + weights.argmax(), at, size - 1)
@@ -98,8 +102,7 @@ def _factor_panel(work: Planes, panel: Planes, pivots: Any, start: Any, width: i
         pivot = panel[own, at]
         pivots[at] = xp.where(best == at, pivot, -pivot)
         panel[own, at + 1 :] = panel[own, at + 1 :] / xp.where(pivot == 0, 1, pivot)
-        rest = slice(own + 1, None), slice(at + 1, None)
-        panel[rest] = panel[rest] - panel[own + 1 :, at][:, None] * panel[own, at + 1 :]
+        panel.subtract((slice(own + 1, None), at), panel[own + 1 :, start:at] @ panel[:own, at])
 
 
 @steered

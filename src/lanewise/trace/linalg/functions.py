@@ -19,7 +19,7 @@ from lanewise.trace.complex.functions import also_complex
 from lanewise.trace.flow import xp
 from lanewise.trace.linalg import blocked, unrolled
 from lanewise.trace.operands import as_array, broadcast_shapes, same_size
-from lanewise.trace.recording import sizes
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import from_index
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import call, constants_of
@@ -37,6 +37,7 @@ def _square(item: Any) -> Array:
 
 def _types(*arrays: Array) -> tuple[DType, DType]:
     """That of the result, and the one that it is computed in."""
+    recording().in_norm = True
     dtype = np.linalg.solve(*(np.ones((1, 1), array.dtype) for array in (arrays[0], arrays[-1]))).dtype
     return dtype, np.promote_types(dtype, float64)
 

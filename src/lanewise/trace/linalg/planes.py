@@ -14,8 +14,11 @@ from lanewise.trace.array import Array
 from lanewise.trace.complex.pairs import pair, part_of
 from lanewise.trace.indexing import WHOLE, stored
 from lanewise.trace.operands import as_array
+from lanewise.trace.scalars import to_index
 from lanewise.trace.table import call
 from lanewise.trace.value import Place, compute
+
+ALIASING, LINE = 64, 8  # rows of a multiple of the first would share few cache sets, and get a gap
 
 
 class Planes:
@@ -26,12 +29,15 @@ class Planes:
 
     def __init__(self, shape: Sequence[Any], dtype: DType) -> None:
         self.dtype = dtype
-        self._memory = call(np.empty, (shape[0], 1 + is_complex(dtype), shape[1]), part_type(dtype))
-        self._memory.move_to_memory()
+        rows, columns = shape
+        gap = LINE if (to_index(columns).value or 1) % ALIASING == 0 else 0
+        memory = call(np.empty, (rows, 1 + is_complex(dtype), columns + gap), part_type(dtype))
+        memory.move_to_memory()
+        self._planes = memory.swapaxes(0, 1)[..., :columns]
 
     def _part(self, key: tuple[Any, Any]) -> Array:
         """A view, with the axis of the parts in front."""
-        return as_array(self._memory.swapaxes(0, 1)[(WHOLE, *key)])
+        return as_array(self._planes[(WHOLE, *key)])
 
     def __getitem__(self, key: tuple[Any, Any]) -> Any:
         planes = self._part(key).value
