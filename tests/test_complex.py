@@ -121,7 +121,9 @@ def test_a_field_may_be_complex():
 def test_a_product_is_one_contraction_and_pairs_are_stored_interleaved():
     z = random((64, 64))
     assert lw.jit(lambda a, b: a @ b).compile(z, z)._listing("plan").count("contraction") == 1
-    assert "interleaving" in lw.jit(lambda a: np.exp(a) * a).compile(z)._listing("plan")
+    compiled = lw.jit(lambda a: np.exp(a) * a).compile(z)
+    assert "interleaving" in compiled._listing("plan")
+    assert "odd lanes" in compiled._listing("loops")
 
 
 FUNCTIONS = "sqrt exp log log2 log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
@@ -258,3 +260,67 @@ def test_a_wrong_part_disagrees():
     assert disagreement(got, reference) is None
     got[3] += 1e-11j
     assert "imag part: 1 of 12" in disagreement(got, reference)
+
+
+def escape_time(c, limit):
+    z, turns = 0j, 0
+    while abs(z) < 2 and turns < limit:
+        z, turns = z * z + c, turns + 1
+    return turns, z
+
+
+def escape_times(xs, limit):
+    counts = np.zeros((len(xs), len(xs)), np.int32)
+    for row in range(len(xs)):
+        for column in range(len(xs)):
+            counts[row, column] = escape_time(complex(xs[row], xs[column]), limit)[0]
+    return counts
+
+
+def resonator(z, pole):
+    total, best = 0, z[0]
+    for at in range(len(z)):
+        total = total * pole + z[at]
+        z[at] = total
+        if abs(total) > abs(best):
+            best = total.conjugate()
+    return total, best
+
+
+def newton(z, turns):
+    for _ in range(turns):
+        z = z - (z**3 - 1) / (3 * z**2)
+    return z
+
+
+def in_place(z, w):
+    z *= w
+    w.real += z.imag
+    w[1:] -= w[:-1]
+    z.imag = z.real
+    z[::2] = 1j * z[::2].conj()
+    w.view(w.real.dtype)[3] = 7
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (escape_time, (-0.75 + 0.05j, 500)),
+        (escape_times, (np.linspace(-1.5, 1, 40), 300)),
+        (resonator, (random(300, np.complex64), 0.9j)),
+        (newton, (random(37) + 2, 200)),
+        (in_place, (random(37), random(37, seed=1))),
+    ],
+)
+def test_loops_and_writes(function, arguments):
+    assert_like_numpy(function, *arguments, epsilons=32)
+
+
+def test_a_product_is_stored_in_place():
+    def scale(z, w):
+        z *= w
+
+    assert (
+        "in place"
+        in assert_like_numpy(scale, random(37), w := random(37, seed=1)).compile(w.copy(), w).explain()
+    )

@@ -54,9 +54,24 @@ class Scope:
         reductions = [part for part in needed if part.binds and part not in self.known]
         if reductions:
             self.known.update(zip(reductions, self.reduce(self, reductions), strict=True))
+        self._unzip([part for part in needed if isinstance(part, Read) and part not in self.known])
         for part in needed:
             if part not in self.known:
                 self.known[part] = self._compute(part)
+
+    def _unzip(self, reads: Sequence[Read]) -> None:
+        """Both members of pairs, such as a complex number's parts, come from the same two whole vectors."""
+        build, axis, count = self.builder, self.lanes.axis, self.lanes.count
+        if axis is None or count == 1 or self.lanes.mask is not None:
+            return
+        for first in reads:
+            size, buffer = first.dtype.itemsize, first.buffer
+            if size < 4 or first.parts or first in self.known or first.offset.stride(axis) != 2 * size:
+                continue
+            if (second := Read(buffer, first.offset + size, first.dtype)) in reads:
+                starts = (first.offset + (self.lanes.shift * 2 + count * half) * size for half in (0, 1))
+                low, high = (build.fetch(Type(first.dtype, count), Address(buffer, at)) for at in starts)
+                self.known.update({first: build.unzip(low, high, 0), second: build.unzip(low, high, 1)})
 
     def lift(self, exprs: Iterable[Expr], varying: Iterable[Axis]) -> None:
         """Compute now the largest parts that the loops over `varying` don't change."""

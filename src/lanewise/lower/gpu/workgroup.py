@@ -36,6 +36,9 @@ STEPS_IN_A_TURN = 4
 
 
 class AlignedScope(Scope):
+    def _unzip(self, reads: Sequence[Read]) -> None:
+        """A thread's lanes are separate registers already."""
+
     def address(self, read: Read) -> Address:
         plain, axis = super().address(read), self.lanes.axis
         whole = (
