@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from c_library import CLibrary
 from lanewise.agreement import Reference, disagreement
 from norms import assert_close, assert_like_numpy, random, runs_natively
 
@@ -324,3 +325,26 @@ def test_a_product_is_stored_in_place():
         "in place"
         in assert_like_numpy(scale, random(37), w := random(37, seed=1)).compile(w.copy(), w).explain()
     )
+
+
+def test_masks_and_scatters():
+    def keep(z, table, at):
+        picked = table[at]
+        picked.shape = -1
+        z[abs(z) > 1] **= 2
+        table[at[0]] = z[:3]
+        np.add.at(table, at[1], 1j)
+        return z[z.imag > 0], picked, np.nonzero(z.round())
+
+    assert_like_numpy(keep, random(50), random(9, seed=1), np.array([[4, 0, 8], [2, 2, -1]]))
+
+
+def test_c_takes_pairs_of_reals():
+    def function(z, c):
+        return np.fft.fft(z * c)
+
+    library = CLibrary(function, lw.Spec(12, np.complex64), 1j)
+    assert "const float *z, const double *c, float *out" in " ".join(library.header.split())
+    z, out = random(12, np.complex64), np.zeros(12, np.complex64)
+    assert library(z, np.array(2 - 1j), out, None) == 0
+    assert_close(out, function(z, 2 - 1j))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from lanewise.exporter.interface import Function, Interface, Operand, Room, Status
 from lanewise.ir.index import Index, Size
-from lanewise.ir.types import CODED_TYPES, HALVES, DType
+from lanewise.ir.types import CODED_TYPES, HALVES, DType, is_complex
 from lanewise.runtime.llvm import packaged
 from lanewise.targets import Target
 from lanewise.trace.assumptions import spell
@@ -59,6 +59,7 @@ def _table(interface: Interface, function: Function) -> list[str]:
         if isinstance(meaning, Operand):
             shape = f"[{', '.join(_extent(interface, meaning, axis) for axis in range(len(meaning.shape)))}]"
             note = " as bits" if meaning.dtype in (*HALVES, *CODED_TYPES) else ""
+            note += " as pairs of reals" * is_complex(meaning.dtype)
             note += ", updated in place" if meaning.role == "written" else ""
             rows[name] = _spelled(meaning.dtype) + (shape if meaning.role != "scalar" else "") + note
         elif isinstance(meaning, Room) and meaning.part == "capacity":

@@ -11,7 +11,7 @@ from lanewise.exporter.names import flattened, parameter_names
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Index, Size, locals_in, product
 from lanewise.ir.steps import Raise
-from lanewise.ir.types import DType, bits, boolean, float32, float64
+from lanewise.ir.types import DType, bits, boolean, float32, float64, is_complex, part_type
 from lanewise.trace.assumptions import sizes_in
 from lanewise.trace.patterns import Placeholder
 from lanewise.trace.signature import Argument, ArrayArgument, IntArgument, ScalarArgument, Traced
@@ -114,7 +114,8 @@ class Interface:
                 case ArrayArgument():
                     passed.append(array((buffer := next(flat)).name, each, buffer))
                 case ScalarArgument(dtype):
-                    passed.append(Operand((buffer := next(flat)).name, "scalar", dtype, (), buffer))
+                    role: Role = "input" if is_complex(dtype) else "scalar"  # C++ has no _Complex
+                    passed.append(Operand((buffer := next(flat)).name, role, dtype, (), buffer))
                 case IntArgument(size):
                     passed.append(size)
         return passed
@@ -227,6 +228,7 @@ def _element_types(dtype: DType) -> tuple[str, str]:
     """In C and in LLVM. C99 has no 16-bit floats, so they go as their bits."""
     if dtype.names:
         return "void", ""
+    dtype = part_type(dtype)
     special = {boolean: ("bool", "i8"), float32: ("float", "float"), float64: ("double", "double")}
     sign = "" if dtype.kind == "i" else "u"
     return special.get(dtype, (f"{sign}int{bits(dtype)}_t", f"i{bits(dtype)}"))

@@ -196,8 +196,12 @@ def with_arrays(array: Array, keys: Sequence[Any]) -> Subscript:
 
 
 def _advanced(array: Array, keys: Sequence[Any]) -> Array:
-    picks = with_arrays(array, keys).picks()
-    return gathered(picks.view.value, picks.shape, picks.source)
+    subscript = with_arrays(array, keys)
+    picks = subscript.picks()
+    result = gathered(picks.view.value, picks.shape, picks.source)
+    # NumPy puts the picked axes first in memory, in the order of the indices, and the others as they were.
+    result.permuted &= picks.at > 0 or any(each.permuted for each in (picks.view, *subscript.arrays.values()))
+    return result
 
 
 @implements(operator.getitem)

@@ -15,7 +15,7 @@ from lanewise.trace.flow import steered, xp
 from lanewise.trace.operands import deliver
 from lanewise.trace.reductions import Reduction
 from lanewise.trace.shapes import flattened_if_no_axis
-from lanewise.trace.table import FOR_COMPLEX
+from lanewise.trace.table import FOR_COMPLEX, Function
 
 WRITTEN_OUT = 8  # factors
 
@@ -90,13 +90,12 @@ def _extreme(largest: bool, a: Any, axis: Any = None, out: Any = None, keepdims:
     )
 
 
-FOR_COMPLEX.update(
-    {
-        **dict.fromkeys((np.prod, np.ndarray.prod), _prod),
-        **dict.fromkeys((np.cumprod, np.ndarray.cumprod), _cumprod),
-        **dict.fromkeys((np.max, np.amax), functools.partial(_extreme, True)),
-        **dict.fromkeys((np.min, np.amin), functools.partial(_extreme, False)),
-        np.argmax: functools.partial(_position, True),
-        np.argmin: functools.partial(_position, False),
-    }
-)
+_FOLDS: dict[Function, Function] = {
+    **dict.fromkeys((np.prod, np.ndarray.prod), _prod),
+    **dict.fromkeys((np.cumprod, np.ndarray.cumprod), _cumprod),
+    **dict.fromkeys((np.max, np.amax), functools.partial(_extreme, True)),
+    **dict.fromkeys((np.min, np.amin), functools.partial(_extreme, False)),
+    np.argmax: functools.partial(_position, True),
+    np.argmin: functools.partial(_position, False),
+}
+FOR_COMPLEX.update(_FOLDS)

@@ -74,6 +74,7 @@ _ALIKE = """
     linalg.matmul linalg.matrix_transpose linalg.outer linalg.tensordot linalg.trace linalg.diagonal
     linalg.cross add.reduce add.accumulate add.reduceat logical_and.reduce logical_or.reduce
     correlate vecmat cov nancumsum nanprod nancumprod nanmean vander polyder polynomial.polynomial.polyval
+    ndarray.compress ndarray.flat ndarray.nonzero ndarray.put polyadd polysub apply_along_axis
     sinc ndarray.choose ndarray.diagonal ndarray.trace ndarray.item ndarray.tolist
     subtract.reduce subtract.accumulate polyint polyadd polysub trim_zeros piecewise apply_along_axis
     vectorize.__call__
