@@ -620,3 +620,11 @@ def moving_window(x):
         window.append(each)
         out.append(sum(window) - window[0])
     return np.array(out), list(window)
+
+
+@case(lambda: (floats(60), [2, 3, 5, 7, 11, 13] * 40))
+def loops_over_a_list_of_numbers(x, widths):
+    total = 0.0
+    for i, width in enumerate(widths):
+        total += (x[width:] - x[:-width]).max() * i
+    return total

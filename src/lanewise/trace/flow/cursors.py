@@ -19,13 +19,16 @@ from lanewise.ir.node import node
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LARGEST_INDEX, LONGEST_AXIS, USUAL_INT
 from lanewise.trace.binding import bind
-from lanewise.trace.flow.lists import Growing
+from lanewise.trace.flow.budgets import MOST_TURNS
+from lanewise.trace.flow.lists import Growing, are_alike_numbers, is_growing, picked
 from lanewise.trace.flow.tests import is_steering
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import from_index, is_negative, to_index
 from lanewise.trace.source import unsupported
 from lanewise.trace.table import Traceable
 from lanewise.trace.watch.libraries import DICT_VIEWS
+
+FEW_NUMBERS = 4  # in a tuple, over which a loop is always unrolled
 
 
 @node
@@ -137,6 +140,8 @@ def may_roll(iterator: object) -> bool:
 def is_counted(item: Any) -> bool:
     if type(item) is range:
         return all(abs(end) <= LARGEST_INDEX // 2 for end in (item.start, item.stop, item.step))
+    if type(item) in (tuple, list):  # a short list of the kernel's may change as it is looped over
+        return len(item) > (FEW_NUMBERS if type(item) is tuple else MOST_TURNS) and are_alike_numbers(item)
     return isinstance(item, Range | Counted | Growing) or (isinstance(item, Array) and item.ndim > 0)
 
 
@@ -151,9 +156,19 @@ def items_of(item: Any) -> Items:
         case Counted(items=items, position=first):
             count, item.is_lent = item.remaining, True
             return Items(count, lambda at: items.at(first + at), items.sources)
+        case tuple():
+            return Items(as_index(len(item)), lambda at: _number_in(item, at), (item,))
+        case list():
+            return Items(as_index(len(item)), lambda at: _number_in(item, at), (item,), Growing(item))
         case Growing():
             return Items(item.count, lambda at: item[from_index(at)], (item.holder,), item)
     return Items(item.extents[0], lambda at: item[from_index(at)], (item,))
+
+
+def _number_in(items: Any, at: Index) -> Any:
+    if is_growing(items):
+        return Growing(items)[from_index(at)]
+    return picked(items, from_index(at)) if at.value is None else items[at.value]
 
 
 def _of_range(start: Index, stop: Index, step: Index) -> Items:

@@ -140,11 +140,17 @@ def in_memory(items: Any) -> Growing:
 
 def picked(items: Sequence[Any], key: Any) -> Any:
     """`items[key]`, for a run-time index."""
-    kinds = {kinds_of(item) for item in items}
-    if len(kinds) != 1 or len(own := kinds.pop()) != 1:
+    if not are_alike_numbers(items):
         return in_memory(list(items))[key]
-    item = call(np.array, list(items), own[0].dtype)[key]
-    return Number(item.value.at(())) if own[0].is_python else item
+    (kind,) = kinds_of(items[0])
+    item = call(np.array, list(items), kind.dtype)[key]
+    return Number(item.value.at(())) if kind.is_python else item
+
+
+def are_alike_numbers(items: Sequence[Any]) -> bool:
+    if not items or len(kinds := kinds_of(items[0])) != 1:
+        return False
+    return all(kinds_of(item) == kinds and (type(item) is not int or abs(item) < 2**63) for item in items)
 
 
 class Growing(Traceable):

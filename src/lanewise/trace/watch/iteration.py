@@ -54,7 +54,12 @@ def _folding(function: Function) -> Function:
     def fold(*arguments: Any, **keywords: Any) -> Any:
         items = iterable(arguments[0]) if len(arguments) in (1, 1 + (function is sum)) else None
         is_whole = function is list and isinstance(items, Array)  # whose rows are wanted one by one
-        if is_whole or not is_steering() or not is_foldable(items) or (type(items) is range and not keywords):
+        if (
+            is_whole
+            or not is_steering()
+            or not is_foldable(items)
+            or (type(items) in (range, tuple, list) and not keywords)
+        ):
             return foreign(function, *arguments, **keywords)
         keywords |= {"key": callback(keywords["key"])} if keywords.get("key") else {}
         return FOLDS[function](value, items, *arguments[1:], **keywords)

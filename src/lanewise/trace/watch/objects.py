@@ -88,7 +88,10 @@ def contents(item: Any, view: Callable[[Any], Any] | None = None) -> Any:
 
 def iterable(item: Any) -> Any:
     """For a loop, which can take a range whose ends come at run time."""
-    return item if type(item) is Range else contents(item)
+    if type(item) is Range:
+        return item
+    now = contents(item)
+    return tuple(now) if type(now) is list and reader().is_outer(item) else now
 
 
 def pairs(item: Any) -> Any:
