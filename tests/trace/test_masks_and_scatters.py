@@ -147,3 +147,16 @@ def test_one_kernel_serves_every_length():
 def test_a_gpu_still_takes_a_number_through_a_mask():
     function, make = program("z = y.copy(); z[m] = 0; return z")
     assert "select" in lw.jit(function).compile(*make(), target="sm_80")._listing("combine")
+
+
+def test_what_is_picked_in_c_order_shares_writes_with_its_reshape():
+    function, make = program(
+        "z = x[j.reshape(5, 10)]; w = a[i]; z.reshape(-1)[7] = w.ravel()[30] = 99; return z, w"
+    )
+    assert_same(lw.jit(function)(*make()), function(*make()))
+
+
+def test_a_selection_of_one_is_refused_where_it_would_broadcast():
+    function, make = program("return x + y[np.arange(203) == j[0]]")
+    with pytest.raises(lw.UnsupportedError, match=r"Take that element with \[0\]"):
+        lw.jit(function)(*make())

@@ -287,3 +287,34 @@ def test_what_is_known_is_sorted_while_compiling():
 def test_a_gpu_refuses():
     with pytest.raises(lw.UnsupportedError, match="For a GPU, a sort"):
         lw.jit(both).compile(normal(9), target="sm_80")
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float64])
+def test_a_long_vector_sorts_only_a_band(dtype):
+    def kernel(x, q):
+        return np.median(x), np.quantile(x, q), np.partition(x, 999), x.argpartition(-1000)
+
+    compiled = lw.jit(kernel).compile(np.zeros(3000, dtype), 0.5)
+    assert "3008" not in compiled._listing("plan")
+    misleading = np.arange(3000)
+    misleading[(np.arange(256) * 0x9E3779B9 % 2**32 * 3000) >> 32] = -1
+    for x in normal(3000) * 99, np.zeros(3000), misleading, -misleading:
+        for q in 0.0, 0.3, 1.0:
+            *found, values, order = compiled(x := x.astype(dtype), q)
+            assert_same(found, [np.median(x), np.quantile(x, q)])
+            assert values[:999].max() <= values[999] <= values[1000:].min()
+            assert x[order[:2000]].max() <= x[order[2000]] <= x[order[2001:]].min()
+            assert_same([np.sort(values), np.sort(order)], [np.sort(x), np.arange(3000)])
+
+
+def test_long_rows_of_doubles_keep_their_zeros():
+    x = drawn(1500, dtype=np.float64)
+    x[::3], x[1::7] = 0.0, -0.0
+    found = lw.jit(lambda x: np.sort(x))(x)
+    assert_same(found, np.sort(x))
+    assert np.signbit(found[found == 0]).sum() == np.signbit(x[x == 0]).sum()
+
+
+def test_a_histogram_reads_its_data_for_each_extreme_once():
+    compiled = lw.jit(lambda x: np.histogram(x)).compile(normal(500))
+    assert compiled._listing("plan").count("reduce_min") == 1

@@ -42,6 +42,7 @@ class Use:
     loops: frozenset[Axis]
     reduced: frozenset[Axis]  # those of the loops that are a reduction's
     guarded: bool
+    within: Tensor  # that stays
 
 
 def cost(*exprs: Expr) -> int:
@@ -122,7 +123,7 @@ def _choose(order: list[Tensor], required: set[Tensor]) -> set[Tensor]:
         if tensor in required or is_far or _must_stay(tensor, own, costs[tensor]):
             staying.add(tensor)
             axes = frozenset(axis for axis in tensor.axes if axis.extent != 1)
-            own = {Use(tensor.at(axis.index for axis in tensor.axes), axes, frozenset(), guarded=False): 1}
+            own = {Use(tensor.at(axis.index for axis in tensor.axes), axes, frozenset(), False, tensor): 1}
             chain[tensor] = 0
         reduced = frozenset(axis for part in nodes(body) for axis in part.binds if axis.extent != 1)
         guards = any(isinstance(part, Guard) for part in nodes(body))
@@ -132,7 +133,9 @@ def _choose(order: list[Tensor], required: set[Tensor]) -> set[Tensor]:
             for use, count in own.items():
                 moved = substitute(load, dict(zip(tensor.axes, use.load.place, strict=True)))
                 assert isinstance(moved, Load)
-                found = Use(moved, use.loops | reduced, use.reduced | reduced, use.guarded or guards)
+                found = Use(
+                    moved, use.loops | reduced, use.reduced | reduced, use.guarded or guards, use.within
+                )
                 earlier = uses[load.tensor].get(found, 0)
                 added = count * counts[load]
                 uses[load.tensor][found] = earlier + added if found.guarded else 1

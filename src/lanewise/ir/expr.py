@@ -347,9 +347,11 @@ class Scan(Expr):
 class Reorder(Scan):
     """A scan whose every element depends on the whole of `along`, which is its tensor's last axis.
 
-    "sort" gives the int32 or int64 of `body` in rising order. The extent is a multiple of SORTED_BLOCK, or a
-    smaller power of two from 4. "find" gives the positions where `body`, a uint8 of 0 or 1, is 1. Nothing may
-    read what follows them. The extent is a multiple of FOUND_BLOCK.
+    "sort" gives `body` in rising order: int32, int64, or float64 that isn't NaN. The extent is a multiple of
+    SORTED_BLOCK, or a smaller power of two from 4.
+
+    "find" gives the positions where `body`, a uint8 of 0 or 1, is 1. Nothing may read what follows them. The
+    extent is a multiple of FOUND_BLOCK.
     """
 
     def mapped(self, on_expr: MapExpr, on_index: MapIndex) -> Expr:

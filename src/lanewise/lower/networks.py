@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.ir.loops import Value
+from lanewise.ir.types import is_float
 from lanewise.lower.builder import Builder
 
 SEGMENT = 16  # bytes; shuffles within one are the cheapest
 
 
 def in_order(build: Builder, a: Value, b: Value) -> tuple[Value, Value]:
+    if is_float(a.type.dtype):  # "min" would look for NaNs, and might give one of two zeros twice
+        is_less = build.apply("lt", a, b)
+        return build.apply("select", is_less, a, b), build.apply("select", is_less, b, a)
     return build.apply("min", a, b), build.apply("max", a, b)
 
 

@@ -4,8 +4,8 @@ Blocks are sorted in registers. Each phase then merges pairs of runs: passes ove
 distance between partners three times each, and a last pass finishes each block in registers. Passes go depth
 first, so most find their data in L1.
 
-A run that should fall is held with its bits inverted, so all code sorts upward. The last run always rises. It
-can then be short, as if the greatest integer followed it, and a row needn't be a power of two long.
+A run that should fall is held inverted or negated, so all code sorts upward. The last run always rises. It
+can then be short, as if the greatest number followed it, and a row needn't be a power of two long.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ from lanewise.ir import loops
 from lanewise.ir.expr import SORTED_BLOCK, Read, Reorder
 from lanewise.ir.index import ZERO, Axis, Index, IndexLike, as_index, interval, least
 from lanewise.ir.loops import Address, Type, Value
-from lanewise.ir.types import bits, float64, int64, limits
+from lanewise.ir.ops import identity
+from lanewise.ir.types import bits, float64, int64, is_float, limits
 from lanewise.ir.walk import move
 from lanewise.isa import Registers
 from lanewise.lower.builder import Builder
@@ -106,7 +107,10 @@ class _Sort:
 
     def _short_group(self, places: list[Index]) -> None:
         """Those beyond the end use the first one's memory, which is stored last."""
-        build, (least_key, greatest_key) = self.build, limits(self.kind.dtype)
+        build, (least_key, greatest_key) = (
+            self.build,
+            (identity(each, self.kind.dtype) for each in ("max", "min")),
+        )
         vectors, scalar = [self._fetch(self.destination, at) for at in places[:2]], Type(self.kind.dtype)
         held = places[:2]
         for place in places[2:-1]:
@@ -116,7 +120,7 @@ class _Sort:
             floor = build.apply(
                 "select", inside, *(build.literal(x, scalar) for x in (least_key, greatest_key))
             )
-            vectors.append(build.apply("max", self._fetch(self.destination, held[-1]), floor))
+            vectors.append(in_order(build, self._fetch(self.destination, held[-1]), floor)[1])
         halved = self._halved([*vectors, build.literal(greatest_key, self.kind)])
         self._store(held[::-1], halved[-2::-1])
 
@@ -148,10 +152,13 @@ class _Sort:
     def _inverted(self, vectors: list[Value], condition: Value) -> list[Value]:
         if not self.most_phases:
             return vectors
-        ones = self.build.splat(
-            self.build.apply("neg", self.build.cast(condition, self.kind.dtype)), self.kind.lanes
-        )
-        return [self.build.apply("xor", vector, ones) for vector in vectors]
+        build, dtype = self.build, self.kind.dtype
+        whole = int64 if is_float(dtype) else dtype
+        changed = build.literal(limits(whole)[0] if is_float(dtype) else -1, Type(whole))
+        mask = build.splat(build.apply("mul", build.cast(condition, whole), changed), self.kind.lanes)
+        return [
+            build.bitcast(build.apply("xor", build.bitcast(each, whole), mask), dtype) for each in vectors
+        ]
 
     def _address(self, row: Read, place: IndexLike) -> Address:
         return Address(row.buffer, move(row.offset, {self.along: as_index(place)}))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import ShapeError, UnsupportedError
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, op, position
 from lanewise.ir.failures import RangeError
-from lanewise.ir.index import ONE, Index, at_least
+from lanewise.ir.index import ONE, Index, at_least, locals_in
 from lanewise.ir.types import (
     CODED_TYPES,
     DType,
@@ -26,6 +26,7 @@ from lanewise.ir.types import (
 from lanewise.trace.arithmetic import EXACT_IN_FLOAT, in_python
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import USUAL_INT, spell, spell_shape
+from lanewise.trace.checks import check_not
 from lanewise.trace.codes import encoded
 from lanewise.trace.complex.pairs import literal
 from lanewise.trace.elements import convert
@@ -118,6 +119,11 @@ def broadcast_size(first: Index, second: Index, problem: str) -> Index:
             if sizes().expected(stretched - 1, "=="):
                 sizes().specialise(stretched)
                 return other
+    if locals_in(first - second) and not sizes().proved(first - second, "=="):
+        left, right = position(first), position(second)
+        stretches = op("ne", left, right) & (op("eq", left, 1) | op("eq", right, 1))
+        what = "Broadcasting an axis whose length depends on data can't be compiled, and here one is 1 long."
+        check_not(stretches, what, UnsupportedError, "Take that element with [0].")
     return same_size(first, second, problem)
 
 

@@ -27,7 +27,7 @@ from lanewise.trace.operands import (
     sample,
     value_of,
 )
-from lanewise.trace.recording import sizes
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Integer, NumpyInteger, from_index
 from lanewise.trace.selections import reduce_selected
 from lanewise.trace.shapes import flattened_if_no_axis
@@ -116,6 +116,14 @@ class Reduction:
         """How many elements each result takes: a Python int, or under a mask an array."""
         if self.mask is None:
             return from_index(self.count)
+        return self._ones()
+
+    def divisor(self) -> Value:
+        """For a mean. A whole selection is counted in the same pass as its sum."""
+        is_selected = self.array.ndim == 1 and self.count in recording().selections
+        return as_array(self._ones() if is_selected else self.counted()).value
+
+    def _ones(self) -> Array:
         return self.over("count", "add", lambda _: const(1, int64))
 
     def require_elements(self, name: str) -> None:
@@ -217,7 +225,7 @@ def _mean(
         summation(kind),
         lambda place: widened(reduction.element(place), kind),
         lambda total, count: _divided(total, count, kind),
-        as_array(reduction.counted()).value,
+        reduction.divisor(),
     )
     return deliver(mean, out, "unsafe")
 

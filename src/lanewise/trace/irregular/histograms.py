@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.expr import Computed
+from lanewise.ir.expr import Computed, op
 from lanewise.ir.failures import DomainError
 from lanewise.ir.index import at_least
-from lanewise.ir.types import DType, boolean, float64, int32, int64, is_float, limits, uint8
+from lanewise.ir.types import DType, boolean, float64, int32, int64, is_float, is_integer, limits, uint8
 from lanewise.trace.array import Array
 from lanewise.trace.assumptions import LONGEST_AXIS
 from lanewise.trace.checks import check_none
@@ -21,9 +21,11 @@ from lanewise.trace.indexing import Picks
 from lanewise.trace.irregular.library import picked, provides
 from lanewise.trace.irregular.scatters import scatter
 from lanewise.trace.irregular.searches import search
-from lanewise.trace.operands import as_array, same_size, sample
+from lanewise.trace.operands import as_array, elementwise, same_size, sample
 from lanewise.trace.scalars import forbid, is_python_number, to_index
 from lanewise.trace.table import call
+
+ROUNDINGS = 8
 
 
 def _tally(bins: Array, weights: Any, size: Any, kind: DType) -> Any:
@@ -114,14 +116,22 @@ def _even_bins(values: Any, bins: Any, given: Any) -> tuple[Any, Any]:
     """Edges, and each value's bin as `_between` gives it. An estimate is within one bin of the truth."""
     count, (first, last) = _count_of(bins), _outer_edges(values, given)
     kind = np.result_type(*(sample(end) for end in (given or ())), values.dtype)
-    kind = kind if is_float(kind) else float64
+    kind = float64 if is_integer(kind) else kind
     edges = xp.linspace(first, last, count + 1, dtype=kind)
     check_none(edges[:-1] >= edges[1:], "A histogram has too many bins for its range.", DomainError)
     is_inside, values = (values >= first) & (values <= last), values.astype(kind)
     whole = int32 if at_least(limits(int32)[1], to_index(count)) else int64
-    at = ((values - first) / (last - first) * count).astype(whole).clip(0, count - 1)
-    at = at + 1 - (values < picked(edges, at)) + ((values >= picked(edges, at + 1)) & (at != count - 1))
-    return edges, xp.where(is_inside, at, 0)
+    estimate = (values - first) / (last - first) * count
+    at = estimate.astype(whole).clip(0, count - 1)
+    exact = at - (values < picked(edges, at)) + ((values >= picked(edges, at + 1)) & (at != count - 1))
+    # Only this near to an edge can the roundings of the estimate and of the edge matter.
+    info = np.finfo(kind)
+    reach = (abs(edges[0]) + abs(edges[-1]) + info.smallest_normal * count) / (edges[-1] - edges[0])
+    is_clear = abs(estimate - xp.rint(estimate)) > reach * count * (ROUNDINGS * float(info.eps))
+    at = elementwise(
+        "bin", functools.partial(op, "rarely"), [is_inside & ~is_clear, exact, at], [boolean, whole, whole]
+    )
+    return edges, xp.where(is_inside, at + 1, 0)
 
 
 def _binned(a: Any, bins: Any, given: Any) -> tuple[Any, Any]:

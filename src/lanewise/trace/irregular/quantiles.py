@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import NumpyVersion
 
-from lanewise.ir.expr import const, guard
+from lanewise.ir.expr import Expr, const, guard
 from lanewise.ir.failures import DomainError
 from lanewise.ir.index import ZERO, greatest
 from lanewise.ir.types import float64, int64, is_float
@@ -19,18 +19,35 @@ from lanewise.trace.checks import check_none
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.everyday.library import holds_nan, unwrapped
 from lanewise.trace.flow import xp
+from lanewise.trace.irregular.bands import band, is_worth_a_band
 from lanewise.trace.irregular.library import provides
-from lanewise.trace.irregular.ranking import look_up
-from lanewise.trace.irregular.sorts import in_order
+from lanewise.trace.irregular.ranking import in_order, look_up
 from lanewise.trace.operands import as_array, broadcast_shapes, deliver, sample
 from lanewise.trace.recording import sizes
 from lanewise.trace.reductions import Reduction
 from lanewise.trace.scalars import from_index, is_python_number
 from lanewise.trace.table import Function
-from lanewise.trace.value import compute
+from lanewise.trace.value import Place, Value, compute
 
 # Before this, a Python number for `q` took the array's float type at once.
 WEIGHS_IN_FLOAT64 = NumpyVersion(np.__version__) >= "2.4.0"
+
+
+def _never_empty(rows: Value) -> Value:
+    *outer, length = rows.shape
+    if sizes().proved(length - 1, ">="):
+        return rows
+    nothing = const(0, rows.dtype)
+    return compute(
+        "sorted", (*outer, greatest(length, 1)), lambda at: guard(at[-1] - length, rows.at(at), nothing)
+    )
+
+
+def _taken(rows: Value, ranks: Value) -> Array:
+    def element(place: Place) -> Expr:
+        return look_up(rows, (*place[len(place) + 1 - rows.ndim :], ZERO), ranks.broadcast_at(place))
+
+    return Array(compute("take", broadcast_shapes(ranks.shape, rows.shape[:-1]), element))
 
 
 class _Sorted:
@@ -47,29 +64,23 @@ class _Sorted:
         )
         self.skips_nan = skips_nan and holds_nan(array.dtype)
         self.count = (rows == rows).sum(-1) if self.skips_nan else rows.shape[-1]
-        self._rows = ordered = in_order(rows.value)
-        if not sizes().proved(reduction.count - 1, ">="):  # so that an empty row has something to read
-            self._rows = compute(
-                "sorted",
-                (*ordered.shape[:-1], greatest(reduction.count, 1)),
-                lambda at: guard(at[-1] - reduction.count, ordered.at(at), const(0, ordered.dtype)),
-            )
+        self._rows = rows
 
-    def at(self, rank: Any) -> Any:
-        """Ranks beyond a row's ends give those ends. Any leading axes of `rank` are the result's."""
-        rows, inside = self._rows, xp.maximum(xp.minimum(rank, self.count - 1), 0).astype(int64).value
-        outer = rows.ndim - 1
-
-        def element(place: Any) -> Any:
-            return look_up(rows, (*place[len(place) - outer :], ZERO), inside.broadcast_at(place))
-
-        return Array(compute("take", broadcast_shapes(inside.shape, rows.shape[:-1]), element))
+    def at(self, *ranks: Any) -> list[Any]:
+        """Ranks rise. Those beyond a row's ends give the ends. Their leading axes are the results'."""
+        rows = self._rows
+        inside = [xp.maximum(xp.minimum(rank, self.count - 1), 0).astype(int64) for rank in ranks]
+        if is_worth_a_band(rows) and not inside[0].ndim:
+            is_below, is_inside = band(rows, inside[0], inside[-1])
+            rows, inside = rows[is_inside], [rank - is_below.sum() for rank in inside]
+        ordered = _never_empty(in_order(rows.value))
+        return [_taken(ordered, rank.value) for rank in inside]
 
     def finished(self, result: Any, leading: int, keepdims: Any, out: Any) -> Any:
         if is_float(result.dtype):
             is_missing = xp.equal(self.count, 0)
             if holds_nan(self._rows.dtype) and not self.skips_nan:
-                is_missing = is_missing | xp.isnan(self.at(self.count))
+                is_missing = is_missing | xp.isnan(self._rows).any(-1)
             result = xp.where(is_missing, xp.asarray(math.nan, result.dtype), result)
         if keepdims:
             result = xp.expand_dims(result, [leading + at for at in self.reduction.axes])
@@ -85,7 +96,7 @@ def _median(
     keepdims: Any = False,
 ) -> Any:
     rows = _Sorted(a, axis, skips_nan=skips_nan)
-    low, high = rows.at((rows.count - 1) // 2), rows.at(rows.count // 2)
+    low, high = rows.at((rows.count - 1) // 2, rows.count // 2)
     kind = np.mean(sample(low)).dtype
     wide = np.float32 if kind == np.float16 else kind
     both = ((low.astype(wide) + high.astype(wide)) / 2).astype(kind)
@@ -123,7 +134,7 @@ _INTERPOLATING: dict[str, Callable[[Any, Any], Any]] = {
 
 def _interpolated(rows: _Sorted, rank: Any, method: str, *, is_weak: bool) -> Any:
     below = xp.floor(rank)
-    low, high = rows.at(below), rows.at(below + 1)
+    low, high = rows.at(below, below + 1)
     share = rank - xp.where(rank >= rows.count - 1, -1, xp.maximum(below, 0)).astype(rank.dtype)
     if method == "midpoint":
         share = rank % 1
@@ -170,7 +181,7 @@ def _quantile(
     count = rows.count.astype(spread.dtype) if rows.skips_nan else rows.count
     rank = (_PICKING | _INTERPOLATING)[method](count, spread)
     if picks or method in _PICKING:
-        result = rows.at(rank)
+        (result,) = rows.at(rank)
     else:
         result = _interpolated(rows, rank, method, is_weak=is_python_number(q))
     return rows.finished(result.astype(kind), shares.ndim, keepdims, out)

@@ -1,21 +1,27 @@
-"""Orders along the last axis, all made of one primitive that sorts integers.
+"""Orders along the last axis, all made of one primitive that sorts numbers.
 
 A key and its position share a word, so that the order is stable.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from lanewise.errors import UnsupportedError
-from lanewise.ir.expr import SORTED_BLOCK, Computed, Expr, Reorder, Tensor, const, guard, position, reduce
+from lanewise.ir.expr import SORTED_BLOCK, Computed, Expr, Reorder, Tensor, const, guard, op, position, reduce
 from lanewise.ir.index import Axis, Index, as_index, at_least, interval, least, round_up
-from lanewise.ir.types import DType, bits, int32, int64, limits
+from lanewise.ir.ops import identity
+from lanewise.ir.types import DType, bits, float64, int32, int64, limits
+from lanewise.trace.array import Array
+from lanewise.trace.flow import xp
+from lanewise.trace.irregular.keys import from_key, ranking_key, reversible_key
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.source import unsupported, user_line
 from lanewise.trace.value import Place, Shape, Value, compute, fresh_axes, place_of
 
-LONGEST_RANKED = 2**31
+LONGEST_RANKED = 2**30
+SMALLEST_NORMAL = 1 << 52  # a float64's bits
 SHORTEST_GROUP, LONGEST_GROUP = 8, 256
 USUAL_LENGTH = 1 << 14
 
@@ -23,7 +29,7 @@ Row = Callable[[Place], Expr]
 
 
 def sorted_rows(shape: Shape, element: Row) -> Row:
-    """Of signed integers."""
+    """Of signed integers, or of float64 that isn't NaN."""
     if not recording().lessons.branches:
         raise unsupported("For a GPU, a sort", "Return its operand, and sort that outside the kernel.")
     *outer, length = shape
@@ -33,10 +39,34 @@ def sorted_rows(shape: Shape, element: Row) -> Row:
         padded = as_index(max(1 << int(longest - 1).bit_length(), 4))
     axes = fresh_axes((*outer, padded))
     inside = element(place_of(axes))
-    kind = int64 if inside.dtype == int64 else int32
-    body = guard(axes[-1].index - length, inside.cast(kind), const(limits(kind)[1], kind))
+    kind = inside.dtype if bits(inside.dtype) == 64 else int32
+    body = guard(axes[-1].index - length, inside.cast(kind), const(identity("min", kind), kind))
     rows = Tensor("sort", axes, Reorder(axes[-1], body, kind, "sort"), str(user_line()))
     return lambda place: rows.at(place).cast(inside.dtype)
+
+
+def keys_of(rows: Value) -> Value:
+    return compute("key", rows.shape, lambda at: ranking_key(rows.at(at)))
+
+
+def in_order(rows: Value) -> Value:
+    """Sorted along the last axis. Zeros of either sign, and NaNs, may change places among themselves."""
+    if rows.dtype == float64:
+        return _doubles_in_order(rows)
+    keys = sorted_rows(rows.shape, lambda at: reversible_key(rows.at(at)))
+    return compute("sorted", rows.shape, lambda at: from_key(keys(at), rows.dtype))
+
+
+def _doubles_in_order(rows: Value) -> Value:
+    """They compare faster than their keys would. NaNs are counted, and sorted as infinities."""
+    array = Array(rows)
+    numbers, counts = xp.where(array == array, array, math.inf).value, (array == array).sum(-1).value
+    ordered = sorted_rows(rows.shape, numbers.at)
+    return compute(
+        "sorted",
+        rows.shape,
+        lambda at: op("select", position(at[-1]) < counts.at(at[:-1]), ordered(at), math.nan),
+    )
 
 
 def look_up(rows: Value, place: Place, at: Expr) -> Expr:
@@ -46,18 +76,23 @@ def look_up(rows: Value, place: Place, at: Expr) -> Expr:
 
 def _by_words(shape: Shape, key: Row, label: Row, kind: DType, labels: Index) -> Value:
     """The labels in order of keys, and then of their own. Keys have up to 32 bits."""
-    word = int32 if bits(kind) < 32 and at_least(1 << 32 - bits(kind), labels) else int64
-    shift = 32 if word == int64 else 32 - bits(kind)
-    words = sorted_rows(shape, lambda at: key(at).cast(word) << shift | label(at).cast(word))
-    return compute("argsort", shape, lambda at: (words(at) & (1 << min(shift, 31)) - 1).cast(int64))
+    is_narrow = bits(kind) < 32 and at_least(1 << 32 - bits(kind), labels)
+    word, room = (int32, 1 << 32 - bits(kind)) if is_narrow else (int64, LONGEST_RANKED)
+
+    def joined(place: Place) -> Expr:
+        """A wide word is a positive float, as more CPUs have a minimum of those than of int64."""
+        both = key(place).cast(word) << room.bit_length() - 1 | label(place).cast(word)
+        return both if is_narrow else (both + (SMALLEST_NORMAL + (room << 31))).bitcast(float64)
+
+    words = sorted_rows(shape, joined)
+    return compute("argsort", shape, lambda at: (words(at).bitcast(word) & room - 1).cast(int64))
 
 
 def ranked(keys: Value, among: Value | None = None) -> Value:
     """Positions in each row, by rising key and then position: all of them, or those `among` has."""
     shape, length = (among or keys).shape, keys.shape[-1]
-    if not sizes().within(length, LONGEST_RANKED):
-        problem = "The order of more than 2**31 elements can't be compiled."
-        sizes().require(LONGEST_RANKED - length, ">=", problem, UnsupportedError)
+    problem = "The order of more than 2**30 elements can't be compiled."
+    sizes().require(LONGEST_RANKED - length, ">=", problem, UnsupportedError)
 
     def own(place: Place) -> Expr:
         return position(place[-1])

@@ -18,28 +18,18 @@ from lanewise.trace.array import Array
 from lanewise.trace.checks import check_none
 from lanewise.trace.elements import is_opaque
 from lanewise.trace.flow import xp
-from lanewise.trace.irregular.keys import from_key, ranking_key, reversible_key
-from lanewise.trace.irregular.library import provides
-from lanewise.trace.irregular.ranking import at_one_end, look_up, ranked, sorted_rows
+from lanewise.trace.irregular.bands import is_worth_a_band, round_about
+from lanewise.trace.irregular.library import picked, provides
+from lanewise.trace.irregular.ranking import at_one_end, in_order, keys_of, look_up, ranked
 from lanewise.trace.operands import as_array, same_size
 from lanewise.trace.recording import recording, sizes
-from lanewise.trace.scalars import Integer, forbid
+from lanewise.trace.scalars import Integer, forbid, to_index
 from lanewise.trace.shapes import flattened_if_no_axis
 from lanewise.trace.table import Function, call, implements
 from lanewise.trace.value import Place, Value, as_tensor, compute
 
 SHORTEST_SEARCHED = 128  # a shorter row is sorted whole
 FEW = 16  # at most one element in this many
-
-
-def keys_of(rows: Value) -> Value:
-    return compute("key", rows.shape, lambda at: ranking_key(rows.at(at)))
-
-
-def in_order(rows: Value) -> Value:
-    """Sorted along the last axis. Zeros of either sign, and NaNs, may change places among themselves."""
-    keys = sorted_rows(rows.shape, lambda at: reversible_key(rows.at(at)))
-    return compute("sorted", rows.shape, lambda at: from_key(keys(at), rows.dtype))
 
 
 def _most(index: Index) -> float:
@@ -147,7 +137,17 @@ def _partition(
         check_none(
             ((as_array(kth) >= size) | (as_array(kth) < -size)) & (array.size > 0), problem, DomainError
         )
+        return sort(a, axis, order=order)
+    if order is None and is_worth_a_band(array) and _is_far_from_the_ends(kth, size):
+        places = round_about(array, kth % size)
+        return places if sort is _argsort else picked(array, places)
     return sort(a, axis, order=order)
+
+
+def _is_far_from_the_ends(kth: Any, size: Any) -> bool:
+    """Either answer is right for any call."""
+    at, length = sizes().hint(to_index(kth)), sizes().hint(to_index(size))
+    return at is not None and length is not None and FEW * min(at % length, -at % length) > length
 
 
 provides(np.partition)(functools.partial(_partition, _sort))
