@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from lanewise.ir.expr import Expr, const, op
 from lanewise.ir.types import HALVES, DType, bits, float16, float32, int32
 from lanewise.mathlib.floats import LAYOUTS, bits_of, encoding, is_nan, power_of_two, select
@@ -62,7 +64,8 @@ def nextafter(x: Expr, towards: Expr) -> Expr:
     encoded = to_bits(x)
     stepped = select((x < towards) ^ (x > 0), encoded - 1, encoded + 1)
     stepped = select(op("eq", x, 0), to_bits(towards) & sign_mask(x.dtype) | 1, stepped)
-    unmoved = x if x.dtype == float16 else towards  # which decides the sign of a zero
+    zero = np.zeros((), x.dtype)
+    unmoved = towards if np.signbit(np.nextafter(zero, -zero)) else x  # in float16, NumPy's versions differ
     moved = select(op("eq", x, towards), unmoved, from_bits(stepped, x.dtype))
     return select(is_nan(x) | is_nan(towards), math.nan, moved)
 

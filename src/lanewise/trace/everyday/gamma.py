@@ -34,7 +34,7 @@ def _rational(a: Any) -> Any:
 
 def _sine_of_half_turns(a: Any) -> Any:
     whole = np.rint(a)
-    return np.sin(math.pi * (a - whole)) * np.where(whole % 2, -1.0, 1.0)
+    return np.sin(math.pi * (a - whole)) * np.where(np.floor(whole / 2) * 2 == whole, 1.0, -1.0)
 
 
 def _gamma(x: Any) -> Any:
