@@ -49,6 +49,9 @@ def flat(x, n):
     y.flat[::4] += 1
     part = y.flat[2:5]
     part += 1
+    y.T.flat[1:5] = 7
+    y[:, :2].flat[n[4, 0] % 6] = 8
+    y[::-1].T.flat[::2] *= 2
     return y, part, x.T.flat[4], sum(each for each in n.flat[9:])
 
 

@@ -221,7 +221,7 @@ def _asfortranarray(a: Any, dtype: Any = None) -> Array:
 
 
 @implements(np.fromiter)
-def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     items = list(iter if count < 0 else itertools.islice(iter, count))
     if len(items) < count:
         raise ValueError("Its iterator is too short.")

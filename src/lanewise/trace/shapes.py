@@ -102,7 +102,11 @@ class _Flat(Array):
 
 @implements(np.ndarray.flat)
 def _flat(array: Array) -> Array:
-    flat = _reshape(array, -1)
+    """Unlike a reshape, it shares writes whatever the strides."""
+    shape = (product(array.extents),)
+    flat = array.viewed(
+        lambda value: reshaped(value, shape), lambda parent, value: reshaped(value, parent.shape)
+    )
     object.__setattr__(flat, "__class__", _Flat)
     return flat
 
