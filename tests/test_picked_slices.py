@@ -32,7 +32,7 @@ def by_length(function, at):
 
 
 def checked(function, *calls, target="native", specs=None, interpreting=False):
-    """What `explain` says of each call, once the values are right. A plain int is a run-time one."""
+    """What `explain` says of each call, once the values are right. An int becomes a run-time size."""
     if places := [at for at, each in enumerate(calls[0]) if isinstance(each, int)]:
         function, (at,) = by_length(function, *places), places
         calls = [(*call[:at], np.zeros(call[at]), *call[at + 1 :]) for call in calls]
@@ -83,7 +83,7 @@ def layouts(compiled):
     return [line.strip() for line in each_call(compiled).splitlines() if "layout:" in line]
 
 
-@pytest.mark.parametrize("by", [int, np.int32], ids=["an int", "data"])
+@pytest.mark.parametrize("by", [int, np.int32], ids=["a size", "data"])
 @pytest.mark.parametrize("kernel", FORMS, ids=lambda kernel: kernel.__name__)
 def test_each_form_has_the_instruction_and_layout_of_a_lone_matrix(kernel, by):
     inputs = INPUTS[kernel]
@@ -264,6 +264,21 @@ def test_a_loops_counter_picks(function):
     assert_packed_once(compiled, 40)
     assert compiled.explain().count("pack the columns") == 1
     assert any("fm" in name for name in compiled._instructions)
+
+
+def test_a_python_int_picks_from_either_end():
+    def picking(x, w, i):
+        return unforeseen.q4_prefill(x, w[i])
+
+    x, w = random(rng, workloads.Q8_0, 3, 2), constant(random(rng, workloads.Q4_0, 3, 20, 2))
+    kernel = lw.jit(picking)
+    compiled = kernel.compile(x, w, lw.Spec((), int))
+    for i in 0, 1, 2, -1, -3:
+        expected = Reference(picking, [x, np.asarray(w), i])
+        assert disagreement(kernel(x, w, i), expected) is None
+        assert disagreement(compiled(x, w, i % 3), expected) is None  # compiled for an index from the start
+    assert_packed_once(compiled, 3)
+    assert all("one of 3 packed slices" in each.build.explanation for each in kernel._specialisations[1:])
 
 
 def test_an_index_out_of_bounds_is_an_error():
