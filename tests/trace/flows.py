@@ -628,3 +628,16 @@ def loops_over_a_list_of_numbers(x, widths):
     for i, width in enumerate(widths):
         total += (x[width:] - x[:-width]).max() * i
     return total
+
+
+@case(lambda: (ints(30, high=20).tolist(), (ints(30, seed=1) + 1).tolist(), 50))
+def fills_a_list_of_lists(values, weights, capacity):
+    best = [[0] * (capacity + 1) for _ in range(len(values) + 1)]
+    last = best[-1]
+    for i in range(1, len(values) + 1):
+        row = best[i]
+        for room in range(capacity + 1):
+            row[room] = best[i - 1][room]
+            if weights[i - 1] <= room:
+                row[room] = max(row[room], best[i - 1][room - weights[i - 1]] + values[i - 1])
+    return last[capacity], max(best[3]), np.array(best[7])

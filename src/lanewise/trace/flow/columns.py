@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from lanewise.errors import ShapeError, UnsupportedError
 from lanewise.ir.expr import Buffer, dense_strides, op, position
-from lanewise.ir.index import ZERO, Index, locals_in, product
+from lanewise.ir.index import ZERO, Index, as_index, locals_in, product
 from lanewise.ir.types import DType, float64, int64
 from lanewise.trace.array import Array
 from lanewise.trace.binding import bind
@@ -20,10 +21,11 @@ from lanewise.trace.checks import check_not
 from lanewise.trace.flow.scalars import Kind, Scalars, element, kinds_of
 from lanewise.trace.lessons import Retrace
 from lanewise.trace.memory import Move, laid_out, load
+from lanewise.trace.operands import broadcast_value
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.source import unsupported
 from lanewise.trace.table import Function, call
-from lanewise.trace.value import Shape, Value, fresh_axes, of_scalar
+from lanewise.trace.value import Shape, Value, fresh_axes, of_data, of_scalar
 
 RAGGED = "ragged"
 ITEM = "an item of a list whose length changes while the kernel runs"
@@ -58,6 +60,14 @@ class Column:
 
     def appended(self, item: Any, count: Index, rows: Index) -> tuple[list[Move], Index]:
         raise NotImplementedError
+
+    def extended(self, items: Sequence[Any], count: Index, rows: Index) -> tuple[list[Move], Index]:
+        moves: list[Move] = []
+        for number, item in enumerate(items):
+            recording().count_operation()
+            more, rows = self.appended(item, count + number, rows)
+            moves += more
+        return moves, rows
 
     def copied(self, other: Column, count: Index, rows: Index) -> list[Move]:
         raise NotImplementedError
@@ -106,6 +116,32 @@ class Numbers(Column):
     def appended(self, item: Any, count: Index, rows: Index) -> tuple[list[Move], Index]:
         self._take(kinds_of(item))
         return self.scalars.moves(item, count), rows
+
+    def extended(self, items: Sequence[Any], count: Index, rows: Index) -> tuple[list[Move], Index]:
+        """Known numbers go as one array."""
+        samples = {type(item): item for item in items}
+        if (
+            len(items) < 2
+            or not samples.keys() <= {bool, int, float}
+            or (int in samples and max(abs(each) for each in items if type(each) is int) >= 2**63)
+        ):
+            return super().extended(items, count, rows)
+        own, kinds = self.scalars, {kind: kinds_of(item)[0] for kind, item in samples.items()}
+        self._take(list(kinds.values()))
+        tags = [own.kinds.index(kinds[type(item)]) for item in items]
+        arrays = [
+            [item if tag == number else 0 for item, tag in zip(items, tags, strict=True)]
+            for number in range(len(own.kinds))
+        ]
+        shape, moves = (as_index(len(items)),), []
+        for buffer, dtype, numbers in zip(own.buffers, own.dtypes, [*arrays, tags], strict=False):
+            data = np.array(numbers, dtype)
+            is_fill = data.tobytes() == data[:1].tobytes() * len(data)
+            value = broadcast_value(of_data(data[0]), shape) if is_fill else of_data(data)
+            location = laid_out(buffer, shape, dtype)
+            location = replace(location, place=(location.place[0] + count * dtype.itemsize,))
+            moves.append(Move(buffer, (count + len(items)) * dtype.itemsize, location, value))
+        return moves, rows
 
     def copied(self, other: Column, count: Index, rows: Index) -> list[Move]:
         if not isinstance(other, Numbers):

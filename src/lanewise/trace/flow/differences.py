@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from typing import Any
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import ZERO, Index
 from lanewise.trace.array import Array
-from lanewise.trace.flow.lists import can_be_item, is_growing
+from lanewise.trace.flow.lists import are_alike_numbers, can_be_item, is_growing
 from lanewise.trace.flow.scalars import kinds_of
-from lanewise.trace.flow.states import Address, Entry, Resizable, State
+from lanewise.trace.flow.states import LONG, Address, Entry, Resizable, State
+from lanewise.trace.flow.tables import is_row
 from lanewise.trace.memory import laid_out
 from lanewise.trace.recording import recording
 from lanewise.trace.scalars import Integer
@@ -29,6 +31,7 @@ VIEW = "view"  # of one array in memory, at an offset that varies
 STORED = "stored"  # the array stays itself, and lives in memory
 SPOILED = "spoiled"
 GROWS = "grows"  # a list
+ROW = "row"  # a list that has become the row of a table
 
 
 class MismatchError(Exception):
@@ -48,7 +51,7 @@ class Needs:
 
     def lasting(self) -> dict[Address, set[Hashable]]:
         """What another trace of the same loop can start from. The rest depends on the very objects."""
-        return {at: needs for at, needs in self.at.items() if needs.isdisjoint([GROWS, VIEW, SPOILED])}
+        return {at: needs for at, needs in self.at.items() if needs.isdisjoint([GROWS, ROW, VIEW, SPOILED])}
 
     def add(self, other: Needs) -> None:
         for address, needs in other.at.items():
@@ -92,9 +95,19 @@ class Comparer:
             raise MismatchError(address)
         if first.form is None:
             self._leaves(first.item, other.item, address)
-        elif isinstance(first.form, Resizable) and self._grows(
-            *([part.item for part in each.parts] for each in (first, other)), address=address
+        elif (
+            first.numbers
+            and len(first.numbers) == len(other.numbers)
+            and all(map(operator.is_, first.numbers, other.numbers))
         ):
+            return
+        elif isinstance(first.form, Resizable) and is_row(first.items) != is_row(other.items):
+            row, plain = sorted([first.items, other.items], key=is_row, reverse=True)
+            if first.item is not other.item or is_growing(plain):
+                raise MismatchError(address)
+            self._needs.at[address].add(ROW)
+            self._needs.samples[address] = row
+        elif isinstance(first.form, Resizable) and self._grows(first.items, other.items, address=address):
             self._needs.at[address].add(GROWS)
         else:
             for at, pair in enumerate(zip(first.parts, other.parts, strict=True)):
@@ -102,9 +115,10 @@ class Comparer:
 
     def _grows(self, first: list[Any], other: list[Any], *, address: Address) -> bool:
         if not is_growing(first) and not is_growing(other):
-            if len(first) == len(other):
+            changes = sum(map(operator.is_not, first, other))  # many would each need a variable
+            if len(first) == len(other) and (changes <= LONG or not are_alike_numbers([*first, *other])):
                 return False
-            if not self.looping and not self.forced:
+            if len(first) != len(other) and not self.looping and not self.forced:
                 raise MismatchError(address)
         elif len(first) == len(other) == 1 and first[0] is other[0]:
             return False

@@ -16,6 +16,7 @@ from lanewise.trace.flow.differences import Needs, strides_of
 from lanewise.trace.flow.lists import Prefix, Storage, is_growing, refill
 from lanewise.trace.flow.scalars import Kind, Scalars, kinds_of
 from lanewise.trace.flow.states import Address, Entry, State, closed
+from lanewise.trace.flow.tables import filling
 from lanewise.trace.memory import Move, laid_out, make
 from lanewise.trace.value import Shape, Value, fresh_axes, place_of
 
@@ -134,13 +135,16 @@ class Join:
         self._carriers: dict[Address, Carrier] = {}
         self._stored: dict[Address, Array] = {}
         self._spoiled: list[Array] = []
+        self._rows: dict[Address, Prefix] = {}
         copies: dict[int, _Copy] = {}
         for address, wanted in sorted(needs.at.items(), key=lambda pair: repr(pair[0])):
             if (entry := _found(first, address)) is None or not wanted:
                 continue
             item = entry.item
-            if need.GROWS in wanted:
-                items = [part.item for part in entry.parts]
+            if need.ROW in wanted:
+                self._rows[address] = needs.samples[address][0]
+            elif need.GROWS in wanted:
+                items = entry.items
                 self._carriers[address] = _List(
                     items, item, needs.samples[address], (site, address), first_local
                 )
@@ -189,7 +193,9 @@ class Join:
             for twin in [*twins, *(other for other, its_source in copied if its_source is source)]:
                 if twin is not copy:
                     copy.pair_with(twin, self._site)
-        make(moves)
+        rows = [(prefix, entry.items) for at, prefix in self._rows.items() if (entry := _found(state, at))]
+        rows.sort(key=lambda row: row[0].extent.gone.value or 0)
+        make([*moves, *filling([row for row in rows if not is_growing(row[1])])])
         set_locals({local: value for local, value in bound.items() if value is not position(local.index)})
 
     def arrive(self) -> dict[Hashable, Any]:
@@ -217,6 +223,10 @@ class Join:
     def _rebuilt(self, entry: Entry, address: Address) -> Any:
         if address in self._carriers:
             return self._carriers[address].arrived()
+        if address in self._rows:
+            return closed(entry, [self._rows[address]])
+        if entry.numbers and not any(at[:-1] == address for at in self._carriers):
+            return entry.item
         return closed(entry, [self._rebuilt(part, (*address, at)) for at, part in enumerate(entry.parts)])
 
 

@@ -29,6 +29,7 @@ from lanewise.trace.scalars import Integer, Number, from_data, from_index, to_in
 from lanewise.trace.source import located, unsupported, user_line
 from lanewise.trace.table import Function, Traceable, call
 from lanewise.trace.value import of_scalar
+from lanewise.trace.watch.reader import reader
 
 QUEUE = "queue"
 FEW_ARRAYS = 1  # a longer list of arrays is unrolled over, rather than copied
@@ -51,6 +52,8 @@ def can_be_item(item: Any) -> bool:
 
 class Storage:
     """A column for each part of an item, which may be a tuple."""
+
+    is_table = False  # several lists have a stretch of it each, and so can't change their lengths
 
     def __init__(self, key: Hashable, samples: Sequence[Any], first_local: int) -> None:
         """Locals from `first_local` on may differ from item to item."""
@@ -90,23 +93,28 @@ class Storage:
             if first.storage.is_queue:
                 self.become_queue()
             if first.storage is not self:
+                if self.is_table or first.storage.is_table:  # a copy wouldn't be the row itself
+                    raise misfit()
                 if (first.storage.kind, len(first.storage.columns)) != (self.kind, len(self.columns)):
                     raise misfit()
                 self.mark.pair_with(first.storage.mark, self.key)
                 for column, other, own in zip(self.columns, first.storage.columns, rows, strict=True):
                     moves += column.copied(other, count, own)
+        if not items:
+            return moves, Length(count, rows, gone)
+        if self.is_table:
+            raise unsupported(
+                "Changing a row of a list of lists that has a run-time index", "Use a 2-D array."
+            )
         for item in items:
             parts = parts_of(item)
             if (type(item) if parts is item else None, len(parts)) != (self.kind, len(self.columns)):
                 raise misfit()
-            added = [
-                column.appended(part, count, own)
-                for column, part, own in zip(self.columns, parts, rows, strict=True)
-            ]
-            moves += [move for some, _ in added for move in some]
-            count, rows = count + 1, tuple(own for _, own in added)
             self.note_copies(parts)
-        return moves, Length(count, rows, gone)
+        columns = zip(self.columns, zip(*map(parts_of, items), strict=True), rows, strict=True)
+        added = [column.extended(parts, count, own) for column, parts, own in columns]
+        moves += [move for some, _ in added for move in some]
+        return moves, Length(count + len(items), tuple(own for _, own in added), gone)
 
 
 class Prefix(Traceable):
@@ -140,6 +148,10 @@ def in_memory(items: Any) -> Growing:
 
 def picked(items: Sequence[Any], key: Any) -> Any:
     """`items[key]`, for a run-time index."""
+    from lanewise.trace.flow.tables import is_table, row_of  # which builds on this module
+
+    if is_table(items) and not any(map(reader().is_outer, items)):
+        return row_of(items, key)
     if not are_alike_numbers(items):
         return in_memory(list(items))[key]
     (kind,) = kinds_of(items[0])
@@ -300,9 +312,13 @@ class Growing(Traceable):
         self._cut(self.extent._replace(gone=self.extent.gone + 1))
 
     def clear(self) -> None:
+        if is_growing(self.holder) and self.storage.is_table:
+            raise misfit()
         self.holder.clear()
 
     def _cut(self, extent: Length) -> None:
+        if self.storage.is_table:
+            raise misfit()
         refill(self.holder, [Prefix(self.storage, extent)])
 
     def compact(self) -> Growing:

@@ -171,8 +171,9 @@ METHODS: dict[str, Function] = {
 
 def method(items: Growing, name: str) -> Function:
     is_bounded = isinstance(items.holder, deque) and items.holder.maxlen is not None
+    is_row = is_growing(items.holder) and items.storage.is_table
     if (
-        name not in METHODS
+        name not in (("index", "count", "copy") if is_row else METHODS)
         or (isinstance(items.holder, deque) and name == "copy")
         or (is_bounded and name in ("extend", "insert", "appendleft"))
     ):

@@ -28,7 +28,16 @@ LONG = 16  # a tuple of more atoms than this is taken whole
 class Entry(NamedTuple):
     item: Any
     form: Hashable = None  # equal for things that differ only in their parts; None if it has none
-    parts: tuple[Entry, ...] = ()
+    inner: tuple[Entry, ...] = ()
+    numbers: tuple[Any, ...] = ()  # in the place of those, for a long list of known numbers
+
+    @property
+    def parts(self) -> tuple[Entry, ...]:
+        return self.inner or tuple(map(Entry, self.numbers))
+
+    @property
+    def items(self) -> list[Any]:
+        return list(self.numbers) or [part.item for part in self.inner]
 
 
 class Alias(NamedTuple):
@@ -81,6 +90,8 @@ class State:
         if not isinstance(item, tuple):
             self._seen[id(item)] = address
         form, parts = opened
+        if isinstance(form, Resizable) and len(parts) > LONG and set(map(type, parts)) <= {bool, int, float}:
+            return Entry(item, form, numbers=tuple(parts))
         return Entry(item, form, tuple(self._entry(part, (*address, at)) for at, part in enumerate(parts)))
 
     def __getitem__(self, array: Array) -> Owner:
@@ -96,7 +107,7 @@ class State:
         def of(entry: Entry) -> Any:
             item = entry.item
             own = kinds_of(item) or ((item.dtype, item.ndim) if isinstance(item, Array) else type(item))
-            return own, *map(of, entry.parts)
+            return own, *map(of, entry.inner)
 
         return tuple((key, of(entry)) for key, entry in self.roots.items())
 
@@ -106,8 +117,8 @@ class State:
         pending = list(self.roots.values())
         while pending:
             entry = pending.pop()
-            pending += entry.parts
-            closed(entry, [part.item for part in entry.parts])
+            pending += entry.inner
+            closed(entry, entry.items)
 
 
 def _slots(item: object) -> list[Any]:
