@@ -1,6 +1,7 @@
 """Bitonic sorting networks on a block of elements that registers hold."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from lanewise.ir.loops import Value
@@ -27,6 +28,7 @@ class Network:
 
     def __init__(self, build: Builder, vectors: Sequence[Value], lanes: int) -> None:
         self._build, self._lanes, self._size = build, lanes, lanes * len(vectors)
+        self._segment = SEGMENT // vectors[0].type.dtype.itemsize
         self._registers = [
             Register(vector, tuple(range(number * lanes, (number + 1) * lanes)))
             for number, vector in enumerate(vectors)
@@ -48,6 +50,14 @@ class Network:
             self._compare(1 << bit)
 
     def _vectors(self) -> list[Value]:
+        """Segments are put in order first, and then move whole. The last comparison left neighbours facing."""
+        step, tidied = self._segment, list[Register]()
+        for low, high in zip(self._registers[::2], self._registers[1::2], strict=True):
+            both = [sorted(low.places[at : at + step] + high.places[at : at + step]) for at in range(0, self._lanes, step)]
+            for half in slice(len(both[0]) // 2), slice(len(both[0]) // 2, None):
+                places = tuple(place for segment in both for place in segment[half])
+                tidied.append(Register(self._gathered(places), places))
+        self._registers = tidied
         return [self._gathered(range(at, at + self._lanes)) for at in range(0, self._size, self._lanes)]
 
     def _gathered(self, places: Sequence[int]) -> Value:
@@ -80,12 +90,13 @@ class Network:
         return [self._first_halves(mask, *pair) for pair in pairs if min(pair[0]) < min(pair[1])]
 
     def _first_halves(self, mask: int, *pair: tuple[int, ...]) -> list[int]:
+        """In an order that one instruction gives: zipped within segments, or else one after the other."""
         apart = pair[0].index(pair[0][0] ^ mask)
-        width = max(SEGMENT // self._registers[0].value.type.dtype.itemsize, 1 << apart.bit_length())
-        return [
-            place
-            for start in range(0, self._lanes, width)
-            for own in pair
-            for place in own[start : start + width]
-            if own.index(place) < own.index(place ^ mask)
-        ]
+        width, places = max(self._segment, 1 << apart.bit_length()), list[int]()
+        for start in range(0, self._lanes, width):
+            halves = [
+                [place for place in own[start : start + width] if own.index(place) < own.index(place ^ mask)]
+                for own in pair
+            ]
+            places += chain(*(zip(*halves, strict=True) if 2 * apart == self._segment else halves))
+        return places
