@@ -1,5 +1,7 @@
 """Sorts, searches, sets, histograms and quantiles are NumPy's."""
 
+import re
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -108,8 +110,8 @@ def test_lexsort():
 def test_a_few_at_one_end_need_no_whole_sort(top):
     scores = np.stack([drawn(1003), drawn(1003, dtype=np.int8) // 100, np.arange(1003)]).astype(np.float32)
     compiled = lw.jit(top).compile(scores)
-    assert "extremes" in compiled._listing("trace")
-    assert "1024" not in compiled._listing("trace")
+    lengths = re.findall(r"bitonic network on (\d+)", compiled.explain())
+    assert 0 < max(map(int, lengths)) <= 192
     assert_same(compiled(scores), top(scores))
 
 

@@ -50,10 +50,13 @@ class Network:
             self._compare(1 << bit)
 
     def _vectors(self) -> list[Value]:
-        """Segments are put in order first, and then move whole. The last comparison left neighbours facing."""
+        """Segments are put in order, and then move whole. The last comparison left neighbours facing."""
         step, tidied = self._segment, list[Register]()
         for low, high in zip(self._registers[::2], self._registers[1::2], strict=True):
-            both = [sorted(low.places[at : at + step] + high.places[at : at + step]) for at in range(0, self._lanes, step)]
+            both = [
+                sorted(low.places[at : at + step] + high.places[at : at + step])
+                for at in range(0, self._lanes, step)
+            ]
             for half in slice(len(both[0]) // 2), slice(len(both[0]) // 2, None):
                 places = tuple(place for segment in both for place in segment[half])
                 tidied.append(Register(self._gathered(places), places))

@@ -6,7 +6,7 @@ from itertools import count
 
 from lanewise.combine.ranges import narrowest, value_range
 from lanewise.combine.reductions import has_reduction, is_one
-from lanewise.ir.expr import Expr, Op, PartialReduce, Read, Scan
+from lanewise.ir.expr import Expr, Op, PartialReduce, Read, Reorder, Scan
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.printer import format_index
 from lanewise.ir.steps import Calls, Routine
@@ -136,7 +136,14 @@ def _describe(stage: Stage) -> list[str]:
                     for line in (f"instruction: {row.signature}", *_why(rivals))
                 ),
                 *([f"fused: {fused}"] if fused else []),
+                *(_reordering(nest.value) for nest in stage.nests if isinstance(nest.value, Reorder)),
             ]
+
+
+def _reordering(row: Reorder) -> str:
+    if row.operation == "find":
+        return "compaction: finds where a mask holds"
+    return f"sort: a bitonic network on {format_index(row.along.extent)} of {row.dtype}"
 
 
 def _why(rivals: Rivals) -> Iterator[str]:

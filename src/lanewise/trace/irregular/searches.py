@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import UnsupportedError
+from lanewise.ir.expr import position
 from lanewise.ir.failures import DomainError
 from lanewise.ir.index import at_least
 from lanewise.ir.types import int32, int64, is_float, limits
+from lanewise.trace.array import Array
+from lanewise.trace.binding import new_local, set_locals
 from lanewise.trace.checks import check_none
 from lanewise.trace.elements import checked_dtype
 from lanewise.trace.everyday.library import unwrapped
 from lanewise.trace.flow import steered, xp
 from lanewise.trace.irregular.library import picked, provides
 from lanewise.trace.operands import as_array
+from lanewise.trace.recording import recording
+from lanewise.trace.scalars import from_index
 
 # Up to these lengths, comparing with every element beats a search: for many values, and for one.
 COUNTED, COUNTED_FOR_ONE = 32, 512
+FUSED = 128  # up to this length, all the steps of a search are one pass
 
 
 def _precedes(element: Any, value: Any, side: str) -> Any:
@@ -26,11 +32,21 @@ def _precedes(element: Any, value: Any, side: str) -> Any:
     return element < value if side == "left" else element <= value
 
 
+def _first_width(table: Array, values: Array) -> Any:
+    """As a local, it keeps the steps a loop. A pass for each step then has many look-ups in flight."""
+    (length,) = table.extents
+    if not (values.ndim and recording().lessons.branches) or at_least(FUSED, length):
+        return from_index(length)
+    set_locals({(width := new_local("width", 1, length)): position(length)})
+    return from_index(width.index)
+
+
 @steered
 def _halving(table: Any, values: Any, side: str, kind: Any) -> Any:
-    found, width = xp.zeros(values.shape, kind), len(table)
-    if width == 0:
+    found = xp.zeros(values.shape, kind)
+    if len(table) == 0:
         return found
+    width = _first_width(table, values)
     while width > 1:
         half = width // 2
         probe = found + xp.asarray(half, int64).astype(kind)
