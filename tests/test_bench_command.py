@@ -51,6 +51,17 @@ def test_a_table_counts_for_what_is_read_of_it():
     assert (counted.operations, counted.bytes) == ({"f32": 24}, 96 + 12 + 96)
 
 
+def test_a_program_counts_the_turns_that_it_takes(lanewise, tmp_path):
+    source = "def doubles(x, ends):\n  for _ in range(ends[0]):\n    x[:ends[1]] *= x[0]\n  return x[x != 0]"
+    (tmp_path / "looping.py").write_text(source)
+    given = f"{tmp_path}/looping.py:doubles", "--arg=float32[50]", "--arg=(200, 10)"
+    report = json.loads(lanewise("bench", *given, "--threads=1", "--json").out)
+    assert report["operations"] == 200 * 10
+    assert 2 * 200 <= report["bytes"] <= 3 * 200
+    for level in ("explain", "trace", "combine", "plan", "loops", "llvm"):
+        assert "x" in lanewise("compile", *given, f"--show={level}").out
+
+
 def test_a_math_function_counts_as_its_usual_path():
     assert 1000 <= work(lambda x: np.sin(x), lw.Spec(100, np.float32)).operations["f32"] <= 4000
 

@@ -22,6 +22,9 @@ TABLE = np.arange(16, dtype=np.int8) ** 2
 def add(a, b):
     return a + b
 
+def add_in_place(a, b):
+    a += b
+
 def column_sums(x):
     return x.sum(0), x.mean(0)
 
@@ -34,9 +37,38 @@ def total(x):
 def look_up(table, ids, codes):
     return table[ids] * TABLE[codes]
 
+def relax(state, steps):
+    u, kept = state["u"], []
+    for _ in range(steps):
+        u[1:] = np.tanh(u @ state["w"][0])[1:] + u[:-1] * state["w"][1]
+        if u[1] > 0:
+            kept.append(u.sum())
+    state["last"] = u[-1]
+    return {"kept": kept, "count": len(kept)}
+
+def count_down(counts, out):
+    for i in range(len(counts)):
+        for _ in range(counts[i]):
+            out[i] += 1
+
+def chaos(x):
+    s = (x * x).sum() / (1 + (x * x).sum())
+    for _ in range(130):
+        s = 3.9 * s * (1 - s)
+    return s
+
+def best(x):
+    return np.argpartition(x, 3)[:3], np.argsort(x)
+
+SEEN = np.zeros(3)
+
+def remembers(x):
+    SEEN[:] += x
+
 def ranked(x):
     return np.roots(x)
 """
+RELAX = ("relax", "{'u': float32[9], 'w': (const float32[9,9], 0.5), 'last': 0}", "int")
 GEMM = ("gemm", "uint8[5,35]", "const int8[9,35]")
 
 
@@ -91,6 +123,8 @@ def test_the_table_has_a_line_for_each_vector_length(check):
         ("total", "float32[70]"),
         ("look_up", "float32[37]", "int32[50]", "uint8[50]"),
         ("add", "bool[0]", "3"),
+        ("count_down", "int64[5]", "int8[5]"),
+        ("best", "int8[40]"),
     ],
     ids=lambda kernel: kernel[0],
 )
@@ -107,6 +141,25 @@ def test_a_wrong_element_is_shown(check, miscompile):
         r"WRONG(.|\n)+On random inputs, .* at \[0, 0\] got \S+, expected \S+ \(off by \S+, or \S+ ULP\)",
         result.out,
     )
+
+
+def test_a_program_with_trees_is_checked_on_each_target(check):
+    result = check(*RELAX, targets=["native", "neoverse-v1"], options=["--size=steps=6", "--vector-bits=256"])
+    assert (result.status, result.err) == (0, ""), result.out
+
+
+def test_a_wrong_write_is_shown(check, miscompile):
+    miscompile(r"\bfadd\b", "fsub")
+    result = check("add_in_place", "float32[9]", "float32[9]")
+    assert result.status == 1
+    assert "On random inputs, argument 0: 9 of 9 elements differ" in result.out
+
+
+def test_a_program_that_rounding_decides_never_passes(check, miscompile):
+    miscompile(r"\bfsub\b", "fadd")
+    result = check("chaos", "float32[99]")
+    assert result.status != 0
+    assert "0 of 1 runs agree" in result.out
 
 
 def test_extreme_inputs_find_what_random_ones_miss(check, miscompile):
@@ -142,6 +195,10 @@ def test_without_qemu_the_rest_is_checked_and_the_message_says_what_to_install(c
     [
         (GEMM, ["--vector-bits=384"], "must be one of (128, 256, 512, 1024, 2048), not 384"),
         (GEMM, ["--vector-bits=0"], "not 0"),
+        (RELAX, [], "--size steps=64"),
+        (("add", "(int8[4], i8[4])", "1"), [], "i8 is not a type"),
+        (("add", "{**x}", "1"), [], "write an array as"),
+        (("remembers", "float64[3]"), [], "changes state outside its arguments"),
         (GEMM, ["--target=gravitron3"], "graviton3"),
         (("gemm", "int8[M,8]", "int8[4,8]"), [], "--size M=64"),
         (("gemm", "int8[4,7]", "int8[4,8]"), [], "ShapeError"),

@@ -36,7 +36,8 @@ def intervals(program: Program, inputs: Sequence[Any], liberties: Liberties) -> 
 
 
 def float_types(program: Program) -> set[DType]:
-    return {expr.dtype for expr in reached([t.body for t in program.results]) if is_float(expr.dtype)}
+    roots = [*program.results, *(tensor for step in program.steps for tensor in step.tensors)]
+    return {expr.dtype for expr in reached([t.body for t in roots]) if is_float(expr.dtype)}
 
 
 class _State(State[Interval]):

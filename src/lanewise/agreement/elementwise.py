@@ -60,7 +60,7 @@ def operate(name: str, operands: Sequence[Interval], dtype: DType, liberties: Li
         return hull(_selected(end, chosen, other) for end in _turning_points(name, condition))
     if name == "muladd":
         return operate("add", [_unrounded(operands[:2], dtype, liberties), operands[2]], dtype, liberties)
-    error = _error(name, liberties) if is_float(dtype) else 0
+    error = error_of(name, liberties) if is_float(dtype) else 0
 
     def at(values: Sequence[Values]) -> Interval:
         return _near(name, values, dtype, error) if error else _exact(name, values, dtype, liberties)
@@ -90,7 +90,7 @@ def flushed(x: Interval) -> Interval:
     return hull([x, x.unless(above, exactly(zero)), x.unless(below, exactly(-zero))])
 
 
-def _error(name: str, liberties: Liberties) -> float:
+def error_of(name: str, liberties: Liberties) -> float:
     return (
         liberties.math if name in MATH else {"div": liberties.division, "sqrt": liberties.root}.get(name, 0)
     )

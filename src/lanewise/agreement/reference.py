@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,14 +14,15 @@ import numpy as np
 from lanewise.agreement.analysis import float_types, intervals
 from lanewise.agreement.interval import Interval, anything, exactly, hull, info, same, ulp, widest
 from lanewise.agreement.liberties import Liberties
+from lanewise.agreement.spread import Outcome, Spread, around, described
+from lanewise.agreement.trees import copied, fields, outline, parts
+from lanewise.errors import UnsupportedError
 from lanewise.ir.evaluate import Values
-from lanewise.ir.index import as_index
-from lanewise.ir.program import Program
 from lanewise.ir.types import CODED_TYPES, DType, bfloat16, float16, float32, float64, is_complex, is_float
-from lanewise.runtime.constant import Constant
-from lanewise.trace import ArrayArgument, ScalarArgument, StaticArgument, Traced, trace
+from lanewise.trace import StaticArgument, Traced, trace
 
 STRICT = Liberties()
+UNDECIDED = "reordered sums move most of the results too far for any answer to be called right"
 
 
 @dataclass(frozen=True)
@@ -28,31 +30,53 @@ class Verdict:
     error: float  # the largest: a difference for integers, and for floats a share of the largest value
     ties: int  # integers that differ, but only as the floats that they come from may
     problem: str | None
+    is_undecided: bool = False  # there is a problem, though no element is known to be wrong
 
 
 class Reference:
-    """What one call should give. Ask before anything that the function reads has changed.
+    """What one call should give and write. Ask before anything that the function reads has changed.
 
     An element agrees if it has NumPy's bits. Otherwise it must be in the interval that the contract allows
     the traced program, and NumPy's must be near that too, or it is the trace that is wrong.
     """
 
     def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
-        self._function = function
-        self._arguments = [np.asarray(each) if isinstance(each, Constant) else each for each in arguments]
+        """NumPy runs on copies of the arguments."""
+        self._function, self._given, after = function, arguments, copied(arguments)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            self.expected = function(*self._arguments)
+            self.expected = function(*after)
+        self._wanted = Outcome(self.expected, after)
+        self._changed = [new for new, old in zip(after, arguments, strict=True) if _differs(new, old)]
+        self._arguments = copied(arguments) if self._changed else after
         self._allowed: dict[Liberties, list[Interval]] = {}
+        self._is_shaky = False  # rounding decides a shape
 
-    def judge(self, actual: Any, liberties: Liberties = STRICT) -> Verdict:
-        return _judge(actual, self.expected, lambda: self.allowed(liberties))
+    def judge(
+        self, actual: Any, liberties: Liberties = STRICT, arguments: Sequence[Any] | None = None
+    ) -> Verdict:
+        """`arguments` are as the call left them. If NumPy changed any, they are by default those given."""
+        after = self._given if arguments is None and self._changed else arguments
+        got, wanted = (
+            Outcome(actual, after or []),
+            Outcome(self.expected, self._wanted.arguments if after else []),
+        )
+        verdict = _judge(got, wanted, lambda: self.allowed(liberties))
+        if verdict.error == 0 or self._pure:
+            return verdict
+        allowed = self.allowed(liberties)
+        is_shaky = self._is_shaky and _outline(got) != _outline(wanted)
+        if is_shaky or (not verdict.problem and self._is_vague(allowed)):
+            return replace(verdict, problem=UNDECIDED, is_undecided=True)
+        return verdict
 
     def allowed(self, liberties: Liberties = STRICT) -> list[Interval]:
-        """For each result, or each field of a structured one."""
+        """For each result and then each argument, or each field of a structured one."""
         if liberties not in self._allowed:
-            found, wanted = self._analysed(liberties), [array for _, array in _leaves(self.expected)]
+            found, wanted = self._analysed(liberties), [array for _, array in _leaves(self._wanted)]
             with np.errstate(all="ignore"):
-                if self._traced.in_norm:
+                if self._traced.open_order:  # NumPy's is only one of the answers
+                    pass
+                elif self._traced.in_norm:
                     found = list(map(_if_numpy_is_near, found, wanted))
                 elif not all(
                     each.holds(_plain(array)).all() for each, array in zip(found, wanted, strict=True)
@@ -63,58 +87,88 @@ class Reference:
 
     def _numpys(self, liberties: Liberties) -> list[Interval]:
         """Intervals for NumPy itself, which adds in the terms' own type."""
-        kinds = float_types(self._program) & {float16, bfloat16, float32} or {float64}
+        kinds = float_types(self._traced.program) & {float16, bfloat16, float32} or {float64}
         own = [
             self._analysed(replace(liberties, math=liberties.math + 4, numpy_sums_in=kind)) for kind in kinds
         ]
         return list(map(hull, zip(*own, strict=True)))
 
     @cached_property
-    def _traced(self) -> Traced:
-        return trace(self._function, list(map(_described, self._arguments)), {}, {})
+    def _pure(self) -> Traced | None:
+        """The trace, if the function only computes."""
+        with suppress(UnsupportedError):
+            traced = (
+                None
+                if self._changed
+                else trace(self._function, list(map(described, self._arguments)), {}, {})
+            )
+            return traced if traced and traced.program.is_pure and not traced.structure.bindings else None
+        return None
+
+    @cached_property
+    def _spread(self) -> Spread:
+        return Spread(self._function, self._arguments)
 
     @property
-    def _program(self) -> Program:
-        return self._traced.program
+    def _traced(self) -> Traced:
+        return self._pure or self._spread.traced
 
     def _analysed(self, liberties: Liberties) -> list[Interval]:
-        inputs = [each for each in self._arguments if not isinstance(_described(each), StaticArgument)]
-        results = zip(intervals(self._program, inputs, liberties), _results(self.expected), strict=True)
-        return [leaf for found, like in results for leaf in _as_fields(found, np.asarray(like).dtype)]
+        if not self._pure:
+            return self._sampled(liberties)
+        inputs = [each for each in self._arguments if not isinstance(described(each), StaticArgument)]
+        results = zip(intervals(self._pure.program, inputs, liberties), parts(self.expected), strict=True)
+        kept = [exactly(_plain(array)) for _, array in _leaves(Outcome((), self._arguments))]
+        return [leaf for found, (_, like) in results for leaf in _as_fields(found, like.dtype)] + kept
+
+    def _sampled(self, liberties: Liberties) -> list[Interval]:
+        outcomes, wanted = self._spread.outcomes(liberties), _outline(self._wanted)
+        alike = [each for each in outcomes if _outline(each) == wanted]
+        self._is_shaky |= 0 < len(alike) < len(outcomes)
+        columns = zip(
+            *([_plain(array) for _, array in _leaves(each)] for each in alike or [self._wanted]), strict=True
+        )
+        with np.errstate(all="ignore"):
+            return [around(plain, others, frees_zeros=self._spread.frees_zeros) for plain, *others in columns]
+
+    def _is_vague(self, allowed: Sequence[Interval]) -> bool:
+        """Whether most of what the call gives or changes could be half its array's size away, and agree."""
+        vague = 0
+        for interval, (_, array) in zip(allowed, _leaves(self._wanted), strict=True):
+            with np.errstate(all="ignore"):
+                wide = widest(_plain(array))
+                largest = np.abs(wide).max(initial=0, where=np.isfinite(wide))
+                is_wide = widest(interval.high) - widest(interval.low) > largest / 2
+            vague += np.count_nonzero(np.broadcast_to(is_wide, array.shape))
+        return 2 * vague > sum(array.size for _, array in _leaves(Outcome(self.expected, self._changed)))
 
 
 def disagreement(actual: Any, expected: Any, liberties: Liberties = STRICT) -> str | None:
     """How results differ from a `Reference`, or bit for bit from other results. None if they agree."""
     if isinstance(expected, Reference):
         return expected.judge(actual, liberties).problem
-    return _judge(actual, expected, lambda: [exactly(_plain(a)) for _, a in _leaves(expected)]).problem
+    wanted = Outcome(expected, [])
+    return _judge(
+        Outcome(actual, []), wanted, lambda: [exactly(_plain(a)) for _, a in _leaves(wanted)]
+    ).problem
 
 
-def _described(value: Any) -> ArrayArgument | ScalarArgument | StaticArgument:
-    if isinstance(value, np.ndarray):
-        return ArrayArgument(
-            tuple(map(as_index, value.shape)), value.dtype, tuple(map(as_index, value.strides))
-        )
-    if isinstance(value, np.generic | float | complex):
-        return ScalarArgument(np.asarray(value).dtype, weak=type(value) in (float, complex))
-    return StaticArgument(value)
+def _differs(new: Any, old: Any) -> bool:
+    pairs = zip(parts(new), parts(old), strict=True)
+    return outline(new) != outline(old) or any(
+        a.ctypes.data != b.ctypes.data and a.tobytes() != b.tobytes() and not a.dtype.hasobject
+        for (_, a), (_, b) in pairs
+    )
 
 
-def _results(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, tuple | list) else [value]
+def _leaves(outcome: Outcome) -> Iterator[tuple[str, Values]]:
+    for label, array in *parts(outcome.result), *parts(list(outcome.arguments), noun="argument"):
+        if array.dtype.kind not in "SUMm":
+            yield from fields(array, label)
 
 
-def _leaves(value: Any, label: str = "") -> Iterator[tuple[str, Values]]:
-    if isinstance(value, tuple | list):
-        for number, result in enumerate(value):
-            yield from _leaves(result, f"{label}result {number}: ")
-    elif names := (array := np.asarray(value)).dtype.names:
-        for name in names:
-            yield from _leaves(array[name], f"{label}field {name}: ")
-    elif is_complex(array.dtype):
-        yield from ((f"{label}{part} part: ", getattr(array, part)) for part in ("real", "imag"))
-    else:
-        yield label, array
+def _outline(outcome: Outcome) -> tuple[str, str]:
+    return outline(outcome.result), outline(list(outcome.arguments))
 
 
 def _plain(array: Values) -> Values:
@@ -130,7 +184,7 @@ def _as_fields(found: Interval, dtype: DType) -> Iterator[Interval]:
     if not (dtype.names or dtype in CODED_TYPES):
         yield found
         return
-    ends = (_leaves(np.ascontiguousarray(end).view(dtype)[..., 0]) for end in (found.low, found.high))
+    ends = (fields(np.ascontiguousarray(end).view(dtype)[..., 0]) for end in (found.low, found.high))
     for (_, low), (_, high) in zip(*ends, strict=True):
         with np.errstate(all="ignore"):
             first, last = _plain(low), _plain(high)
@@ -155,22 +209,17 @@ def _if_numpy_is_near(allowed: Interval, expected: Values) -> Interval:
     return allowed.unless(is_far, exactly(wanted))
 
 
-def _kinds(value: Any) -> str:
-    arrays = map(np.asarray, _results(value))
-    text = ", ".join(f"{array.dtype}{list(array.shape)}" for array in arrays)
-    return f"({text})" if isinstance(value, tuple | list) else text
-
-
-def _judge(actual: Any, expected: Any, allowed: Callable[[], Sequence[Interval]]) -> Verdict:
-    if _kinds(actual) != _kinds(expected):
-        return Verdict(np.inf, 0, f"got {_kinds(actual)}, expected {_kinds(expected)}")
+def _judge(actual: Outcome, expected: Outcome, allowed: Callable[[], Sequence[Interval]]) -> Verdict:
+    for label, own, other in zip(("", "arguments: "), _outline(actual), _outline(expected), strict=True):
+        if own != other:
+            return Verdict(np.inf, 0, f"{label}got {own}, expected {other}")
     error, ties, problems = 0.0, 0, []
     for number, ((label, got), (_, wanted)) in enumerate(
         zip(_leaves(actual), _leaves(expected), strict=True)
     ):
         got, wanted = _plain(got), _plain(wanted)
         with np.errstate(all="ignore"):
-            if not (differs := ~same(got, wanted)).any():
+            if not (differs := ~np.asarray(same(got, wanted))).any():
                 continue
             interval = allowed()[number]
             wrong = differs & ~interval.holds(got)

@@ -9,9 +9,11 @@ import ml_dtypes
 import numpy as np
 
 import lanewise as lw
+from lanewise.api.trees import leaves, mapped
 from lanewise.cli.kernels import NamedKernel
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import CODED_TYPES, COMPLEX_TYPES
+from lanewise.trace.source import signature_of
 
 # Only these names, because NumPy's short ones mislead: its "i8" is int64 and its "f16" is float128.
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -26,6 +28,7 @@ LARGEST_SIZE = 2**63 - 1
 _TYPED = re.compile(
     r"(?P<const>const\s+)?(?:np\.)?(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]]*)\])?", re.IGNORECASE
 )
+_CONST = re.compile(r"""("[^"]*"|'[^']*')|\bconst\s+""", re.IGNORECASE)  # outside strings
 _NUMBER = re.compile(r"[0-9]{1,19}")
 
 
@@ -34,17 +37,31 @@ def parse_arguments(kernel: NamedKernel, texts: Sequence[str], size_texts: Seque
     sizes = _parse_sizes(size_texts)
     arguments = [_parse_argument(text.strip(), kernel.namespace) for text in texts]
     kernel.check_argument_count(len(arguments))
-    specs = [argument for argument in arguments if isinstance(argument, lw.Spec)]
-    named = {size for spec in specs for size in spec.shape if isinstance(size, str)}
+    ints = int_names(kernel, arguments)
+    named = {size for leaf in leaves(arguments) for size in leaf.value.shape if isinstance(size, str)}
+    named |= set(ints.values())
     if unknown := sorted(sizes.keys() - named):
         known = ", ".join(sorted(named)) or "none"
         raise ArgumentError(f"--size {unknown[0]}: no --arg has a size of that name. They have: {known}.")
-    return [_with_sizes(each, sizes) if isinstance(each, lw.Spec) else each for each in arguments]
+    return [
+        sizes.get(ints[place], each)
+        if place in ints
+        else mapped(each, lambda leaf: _with_sizes(leaf.value, sizes))
+        for place, each in enumerate(arguments)
+    ]
+
+
+def int_names(kernel: NamedKernel, arguments: Sequence[object]) -> dict[int, str]:
+    """The parameter of each run-time int, by its place."""
+    bound = signature_of(kernel.kernel.py_func).bind(*range(len(arguments))).arguments
+    names = {place: name for name, place in bound.items() if isinstance(place, int)}
+    places = (place for place, each in enumerate(arguments) if getattr(each, "is_int", False))
+    return {place: names.get(place, f"argument{place}") for place in places}
 
 
 def _with_sizes(spec: lw.Spec, sizes: Mapping[str, int]) -> lw.Spec:
     shape = tuple(sizes.get(size, size) if isinstance(size, str) else size for size in spec.shape)
-    return lw.Spec(shape, spec.dtype, spec.constant)
+    return lw.Spec(shape, spec.dtype, spec.constant) if shape else spec
 
 
 def _parse_sizes(texts: Sequence[str]) -> dict[str, int]:
@@ -67,15 +84,39 @@ def _parse_argument(text: str, namespace: Mapping[str, object]) -> object:
         return ast.literal_eval(text)
     except (ValueError, TypeError, SyntaxError):
         typed = _TYPED.fullmatch(text)
+    if text == "int":
+        return lw.Spec((), int)
+
+    def part(node: ast.expr) -> object:
+        return _parse_argument(re.sub("^~", "const ", ast.unparse(node)), namespace)
+
+    match _tree_in(text):
+        case ast.Dict(keys, values):
+            return {part(key): part(value) for key, value in zip(filter(None, keys), values, strict=True)}
+        case ast.Tuple(items):
+            return tuple(map(part, items))
+        case ast.List(items):
+            return list(map(part, items))
     if not typed or (typed["const"] and typed["shape"] is None):
         raise ArgumentError(
             f"--arg {text!r}: write an array as 'int8[M,768]' or 'const int8[3072,768]', "
-            "a scalar as 'float32', or a Python literal such as 3."
+            "a scalar as 'float32' or 'int', a Python literal such as 3, or a tuple, list or dict of these."
         )
     dtype = _parse_dtype(typed["dtype"], text, namespace)
     if typed["shape"] is None:
         return np.zeros((), dtype)[()]
     return lw.Spec(_parse_shape(typed["shape"], text), dtype, constant=bool(typed["const"]))
+
+
+def _tree_in(text: str) -> ast.expr | None:
+    """`~` stands for `const`, which Python has no place for."""
+    try:
+        node = ast.parse(_CONST.sub(lambda found: found[1] or "~", text), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    keys = node.keys if isinstance(node, ast.Dict) else []
+    is_tree = isinstance(node, ast.Tuple | ast.List | ast.Dict)
+    return node if is_tree and all(isinstance(key, ast.Constant) for key in keys) else None
 
 
 def _parse_dtype(name: str, text: str, namespace: Mapping[str, object]) -> np.dtype[Any]:

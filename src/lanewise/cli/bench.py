@@ -1,6 +1,7 @@
 """`lanewise bench`."""
 
 import json
+import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -14,11 +15,12 @@ import lanewise as lw
 from lanewise.agreement import Reference, liberties_of
 from lanewise.cli.arguments import parse_arguments
 from lanewise.cli.bench_report import Limit, Report, describe, draw, scaled
-from lanewise.cli.inputs import RANDOM, Inputs
+from lanewise.cli.inputs import LONGEST_RUN, RANDOM, Inputs, fresh, time_limit
 from lanewise.cli.kernels import NamedKernel, load_kernel, running_user_code
 from lanewise.cli.options import ArgOption, JsonOption, KernelName, RunSizeOption, TargetOption
 from lanewise.cli.output import progress
 from lanewise.errors import ArgumentError, TargetError
+from lanewise.runtime.patterns import ArrayPattern, ScalarPattern
 from lanewise.targets import runs_on
 
 KERNEL_SECONDS = 1.0
@@ -69,7 +71,7 @@ def _measure(
     step: Callable[[str], None],
 ) -> Report:
     from lanewise.roofline.measure import best_seconds, peak_rate, read_rate
-    from lanewise.roofline.work import work_of
+    from lanewise.roofline.work import work_of, work_of_run
     from lanewise.runtime.cores import usable_cores
 
     function = found.kernel.py_func
@@ -78,29 +80,47 @@ def _measure(
         compiled = found.kernel.compile(*specs, target=target)
     step("Checking against NumPy")
     with running_user_code(f"In NumPy, {found.name}"):
-        inputs = Inputs.of(sized, compiled)
+        inputs = Inputs.of(found, sized, compiled)
         values = inputs.plain(RANDOM)
-        reference = Reference(function, values)
+        with time_limit(LONGEST_RUN * inputs.is_program):
+            reference = Reference(function, values)
     given = inputs.for_kernel(values)
     liberties = liberties_of(target, approx=found.kernel._settings.options.approx)
-    if problem := reference.judge(compiled(*given), liberties).problem:
-        typer.echo(f"The result differs from NumPy's, so it isn't timed: {problem}", err=True)
+    written = fresh(given)
+    verdict = reference.judge(compiled(*written), liberties, written if inputs.is_program else None)
+    if verdict.is_undecided:
+        raise ArgumentError(f"The result can't be checked, so it isn't timed: {verdict.problem}.")
+    if verdict.problem:
+        typer.echo(f"The result differs from NumPy's, so it isn't timed: {verdict.problem}", err=True)
         raise typer.Exit(1)
+    traced = compiled._specialisation.traced
+
+    def timed(call: Callable[..., object], arguments: list[object], seconds: float) -> float:
+        changes = traced.program.written or traced.structure.bindings
+        return (
+            _best_on_copies(call, arguments, seconds)
+            if changes
+            else best_seconds(partial(call, *arguments), seconds)
+        )
 
     step("Timing NumPy")
     with running_user_code(f"In NumPy, {found.name}"), np.errstate(all="ignore"):
-        numpy = best_seconds(partial(function, *values), KERNEL_SECONDS / 2)
+        numpy = timed(function, values, KERNEL_SECONDS / 2)
     step("Timing lanewise")
-    compiled(*given)  # the second call makes the native entry, which every later one takes
-    ours = best_seconds(partial(compiled, *given), KERNEL_SECONDS)
+    compiled(*fresh(given))  # the second call makes the native entry, which every later one takes
+    ours = timed(compiled, given, KERNEL_SECONDS)
 
     step("Measuring the compute limit")
-    only, _, captured, run_sizes = compiled._prepared(compiled._bind(given, {}))
+    only, flat, captured, run_sizes = compiled._prepared(compiled._bind(fresh(given), {}))
     threads = only.threads or usable_cores()
     cores = min(threads, usable_cores())
-    arrays = [each for each in values if isinstance(each, np.ndarray | np.generic | float)]
-    passed = [np.asarray(each).nbytes for each in (*arrays, *captured)]
-    work = work_of(only.build.combined, target, run_sizes, passed)
+    pairs = zip(flat, only.patterns, strict=True)
+    arrays = [each for each, pattern in pairs if isinstance(pattern, ArrayPattern | ScalarPattern)]
+    passed = [np.asarray(each) for each in (*arrays, *captured)]
+    if only.traced.program.is_pure:
+        work = work_of(only.build.combined, target, run_sizes, [each.nbytes for each in passed])
+    else:
+        work = work_of_run(only.traced.program, target, run_sizes, passed)
     parts = [(count, peak_rate(target, operands, cores)) for operands, count in work.operations.items()]
     basis = " and ".join(f"{scaled(n, 'OP')} at {scaled(at.value, 'OP/s')} ({at.name})" for n, at in parts)
     limits = {"compute": Limit(sum(count / rate.value for count, rate in parts), basis or "nothing counted")}
@@ -123,6 +143,17 @@ def _measure(
         binding=binding,
         share_of_limit=limits[binding].seconds / ours,
     )
+
+
+def _best_on_copies(call: Callable[..., object], arguments: list[object], seconds: float) -> float:
+    """Each call gets the same data, and the copying isn't timed."""
+    times, end = list[float](), time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
+        given = fresh(arguments)
+        start = time.perf_counter()
+        call(*given)
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def _least_call() -> Callable[[], object]:

@@ -3,7 +3,9 @@
 import json
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Annotated, Any
@@ -14,7 +16,7 @@ import lanewise as lw
 from lanewise.agreement import Liberties, Reference, liberties_of
 from lanewise.cli.arguments import parse_arguments
 from lanewise.cli.check_report import Row, describe, problems
-from lanewise.cli.inputs import Inputs
+from lanewise.cli.inputs import LONGEST_RUN, RANDOM, Inputs, fresh, patience, time_limit
 from lanewise.cli.kernels import NamedKernel, load_kernel, running_user_code
 from lanewise.cli.options import ArgOption, JsonOption, KernelName, RunSizeOption
 from lanewise.cli.output import progress
@@ -44,6 +46,7 @@ class Trial:
     name: str
     arguments: list[Any]
     reference: Reference
+    is_program: bool
 
 
 def default_targets() -> list[str]:
@@ -101,7 +104,7 @@ def check(
     results = {row.result for row in rows}
     if "not run" in results:
         print(f"\n{problems(rows, 'not run')}\nChoose other targets with --target.", file=sys.stderr)
-    raise typer.Exit(1 if "wrong" in results else 2 if "not run" in results else 0)
+    raise typer.Exit(1 if "wrong" in results else 0 if results == {"ok"} else 2)
 
 
 def _compiled(found: NamedKernel, specs: Sequence[object], target: lw.Target) -> Any:
@@ -114,12 +117,20 @@ def _compiled(found: NamedKernel, specs: Sequence[object], target: lw.Target) ->
 
 
 def _trials(found: NamedKernel, arguments: Sequence[object], compiled: Any) -> list[Trial]:
-    function, trials = found.kernel.py_func, []
+    """A program may raise on odd inputs, or never end. Those are left out."""
+    function, trials = found.kernel.py_func, list[Trial]()
     with running_user_code(f"In NumPy, {found.name}"):
-        inputs = Inputs.of(arguments, compiled)
+        inputs = Inputs.of(found, arguments, compiled)
+        limit = LONGEST_RUN * inputs.is_program
         for style in inputs.styles:
-            values = inputs.plain(style)
-            trials.append(Trial(style.name, inputs.for_kernel(values), Reference(function, values)))
+            values, start = inputs.plain(style), time.process_time()
+            with suppress(*[Exception] * bool(trials and inputs.is_program)), time_limit(limit):
+                trials.append(
+                    Trial(
+                        style.name, inputs.for_kernel(values), Reference(function, values), inputs.is_program
+                    )
+                )
+            limit = min(limit, patience(time.process_time() - start)) if style is RANDOM else limit
     return trials
 
 
@@ -151,16 +162,31 @@ def _ways(target: lw.Target, lengths: Sequence[int]) -> list[tuple[str, int | No
 def _judged(row: Row, call: Callable[..., Any], trials: Sequence[Trial], liberties: Liberties) -> Row:
     from lanewise.runtime.qemu import FaultError
 
-    error, ties, problem = 0.0, 0, None
+    error, ties, problem, undecided = 0.0, 0, None, dict[str, str]()
     for trial in trials:
+        given = fresh(trial.arguments)
         try:
-            verdict = trial.reference.judge(call(*trial.arguments), liberties)
-        except (FaultError, lw.BoundsError) as fault:
+            with time_limit(LONGEST_RUN * (trial.is_program and row.how == "native")):
+                result = call(*given)
+        except Exception as fault:
+            if isinstance(fault, lw.UnsupportedError) and trial.is_program:  # as for an int beyond 64 bits
+                undecided[trial.name] = str(fault)
+                continue
+            if isinstance(fault, lw.TargetError | lw.UnsupportedError) and not isinstance(fault, FaultError):
+                return replace(row, problem=str(fault))
+            if isinstance(fault, MemoryError):
+                raise
             return replace(row, result="wrong", problem=f"On {trial.name} inputs: {fault}")
-        except (lw.TargetError, lw.UnsupportedError) as obstacle:
-            return replace(row, problem=str(obstacle))
+        verdict = trial.reference.judge(result, liberties, given if trial.is_program else None)
+        if verdict.is_undecided:
+            undecided[trial.name] = str(verdict.problem)
+            continue
         error, ties = max(error, verdict.error), ties + verdict.ties
         if verdict.problem and not problem:
             problem = f"On {trial.name} inputs, {verdict.problem}"
-    row = replace(row, largest_error=error if math.isfinite(error) else None, ties=ties)
+    row = replace(
+        row, largest_error=error if math.isfinite(error) else None, ties=ties, undecided=tuple(undecided)
+    )
+    if RANDOM.name in undecided and not problem:
+        return replace(row, result="undecided", problem=f"On random inputs, {undecided[RANDOM.name]}")
     return replace(row, result="wrong" if problem else "ok", problem=problem)

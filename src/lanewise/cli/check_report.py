@@ -13,10 +13,11 @@ class Row:
     instructions: tuple[str, ...] = ()
     how: str = ""
     vector_bits: int | None = None
-    result: Literal["ok", "wrong", "not run"] = "not run"
+    result: Literal["ok", "wrong", "undecided", "not run"] = "not run"
     largest_error: float | None = None  # None if nothing ran, or if a NaN or an infinity is out of place
     ties: int = 0
     problem: str | None = None
+    undecided: tuple[str, ...] = ()  # the inputs that prove nothing
 
 
 def describe(rows: Sequence[Row]) -> str:
@@ -25,11 +26,17 @@ def describe(rows: Sequence[Row]) -> str:
         error = "-" if row.largest_error is None else f"{row.largest_error:.2g}"
         result = "WRONG" if row.result == "wrong" else row.result
         ties = f", {row.ties} at ties" if row.ties else ""
+        ties += f", but undecided on {', '.join(row.undecided)}" if row.undecided and result == "ok" else ""
         lines.append((row.target, ", ".join(row.instructions) or "-", _how(row) or "-", error, result + ties))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
     passed = sum(row.result == "ok" for row in rows)
-    parts = table, problems(rows, "wrong"), f"{passed} of {len(rows)} runs agree with NumPy."
+    parts = (
+        table,
+        problems(rows, "wrong"),
+        problems(rows, "undecided"),
+        f"{passed} of {len(rows)} runs agree with NumPy.",
+    )
     return "\n\n".join(filter(None, parts))
 
 

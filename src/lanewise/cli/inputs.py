@@ -1,21 +1,30 @@
 """Seeded arguments for the commands that run a kernel."""
 
 import math
+import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 import lanewise as lw
 from lanewise.agreement.interval import info
+from lanewise.agreement.spread import require_no_outer_changes
+from lanewise.api.trees import leaves, mapped
+from lanewise.cli.arguments import int_names
+from lanewise.cli.kernels import NamedKernel
 from lanewise.errors import ArgumentError
 from lanewise.ir.types import CODED_TYPES, DType, is_complex, is_float, is_integer, limits
 from lanewise.runtime.memory import Array
 
 LARGEST_BYTES = 1 << 30
+LONGEST_RUN = 120.0  # seconds, of a program in NumPy
 
-Bounds = dict[int, tuple[int, int]]  # for each argument that is an index, by position: its least and greatest
+Bounds = dict[int, tuple[int, int]]  # for each array of indices, by its place: its least and greatest
 
 
 @dataclass(frozen=True)
@@ -40,28 +49,70 @@ FOR_FLOATS = (
 )
 
 
+class TooSlowError(Exception):
+    """As a loop is whose count is a random int64."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Of the process's own CPU time."""
+
+    def stop(*_: object) -> None:
+        raise TooSlowError(f"it hasn't ended after {seconds:g} s")
+
+    earlier = signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, earlier)
+
+
+def _is_filled(value: object) -> bool:
+    return isinstance(value, lw.Spec | np.generic)
+
+
+def fresh(values: Sequence[Any]) -> list[Any]:
+    """With copies of the arrays that a run may write."""
+    made = mapped(
+        values,
+        lambda leaf: leaf.value.copy(),
+        "",
+        lambda each: isinstance(each, np.ndarray) and each.flags.writeable,
+    )
+    return list(made)
+
+
 @dataclass(frozen=True)
 class Inputs:
     """Fills each `Spec` and NumPy scalar among a kernel's arguments. Python values stay as they are."""
 
     arguments: Sequence[object]
     bounds: Bounds
+    is_program: bool = False  # it may write, loop, or bind entries anew
 
     @classmethod
-    def of(cls, arguments: Sequence[object], compiled: Any) -> "Inputs":
-        specs = [argument for argument in arguments if isinstance(argument, lw.Spec)]
-        if name := next((size for spec in specs for size in spec.shape if isinstance(size, str)), None):
+    def of(cls, kernel: NamedKernel, arguments: Sequence[object], compiled: Any) -> "Inputs":
+        specs = [leaf.value for leaf in leaves(arguments)]
+        names = [size for spec in specs for size in spec.shape if isinstance(size, str)]
+        if name := next(iter([*names, *int_names(kernel, arguments).values()]), None):
             raise ArgumentError(f"A run needs a number for {name}. Give one, as in --size {name}=64.")
         total = sum(math.prod(map(int, spec.shape)) * spec.dtype.itemsize for spec in specs)
         if total > LARGEST_BYTES:
             raise ArgumentError(f"The arguments take {total:,} bytes, and the limit is {LARGEST_BYTES:,}.")
-        inputs, has_indices = cls(arguments, {}), compiled._specialisation.traced.program.checks
-        return inputs._with_indices_in_range(compiled._function) if has_indices else inputs
+        traced = compiled._specialisation.traced
+        inputs = cls(arguments, {}, not traced.program.is_pure or bool(traced.structure.bindings))
+        if inputs.is_program:
+            given = inputs.for_kernel(inputs.plain(RANDOM))
+            member, _, captured, _ = compiled._ready(compiled._bind(given, {}))
+            require_no_outer_changes(member.traced, member.writes, captured.objects, given)
+        return inputs._with_integers_in_range(compiled._function) if traced.program.steps else inputs
 
     @property
     def styles(self) -> list[Style]:
         """Those that make a difference to these arguments."""
-        dtypes = [leaf for dtype in self._dtypes.values() for leaf in _leaves(dtype)]
+        dtypes = [leaf for each in self._filled for leaf in _leaves(each.dtype)]
         return [
             RANDOM,
             EXTREME,
@@ -70,52 +121,68 @@ class Inputs:
         ]
 
     def plain(self, style: Style) -> list[Any]:
-        """As NumPy takes them. The arrays are read-only, so that no run can change the next one's."""
-        values = list(self.arguments)
-        for turn, (place, dtype) in enumerate(self._dtypes.items()):
-            array = np.empty(getattr(values[place], "shape", ()), dtype)
-            own = replace(style, integers=("highest", "lowest")[turn % 2])
-            chosen = own if style.integers == "opposed" else style
-            _fill(
-                array,
-                chosen,
-                self.bounds.get(place),
-                np.random.default_rng(0 if style.floats == "equal" else place),
-            )
-            array.flags.writeable = False
-            values[place] = array if isinstance(values[place], lw.Spec) else array[()]
-        return values
+        """As NumPy takes them. Only a program's arrays can be written, and each of its runs needs `fresh`."""
+        values = []
+        for place, given in enumerate(self._filled):
+            array = np.empty(given.shape, given.dtype)
+            own = replace(style, integers=("highest", "lowest")[place % 2])
+            random = np.random.default_rng(0 if style.floats == "equal" else place)
+            _fill(array, own if style.integers == "opposed" else style, self.bounds.get(place), random)
+            array.flags.writeable = self.is_program and not getattr(given, "constant", False)
+            values.append(array if isinstance(given, lw.Spec) else array[()])
+        return self._with(values)
 
     def for_kernel(self, values: Sequence[Any]) -> list[Any]:
-        pairs = zip(self.arguments, values, strict=True)
-        return [lw.constant(value) if getattr(given, "constant", False) else value for given, value in pairs]
+        found = leaves(values, "", lambda each: isinstance(each, np.ndarray | np.generic))
+        pairs = zip(self._filled, (leaf.value for leaf in found), strict=True)
+        return self._with(
+            [lw.constant(value) if getattr(given, "constant", False) else value for given, value in pairs]
+        )
 
-    @property
-    def _dtypes(self) -> dict[int, DType]:
-        pairs = enumerate(self.arguments)
-        return {place: each.dtype for place, each in pairs if isinstance(each, lw.Spec | np.generic)}
+    @cached_property
+    def _filled(self) -> list[Any]:
+        return [leaf.value for leaf in leaves(self.arguments, "", _is_filled)]
 
-    def _with_indices_in_range(self, function: Callable[..., Any]) -> "Inputs":
-        """Gives each integer argument in turn the widest range that raises no IndexError in NumPy."""
+    def _with(self, values: Sequence[Any]) -> list[Any]:
+        remaining = iter(values)
+        return list(mapped(self.arguments, lambda _: next(remaining), "", _is_filled))
+
+    def _with_integers_in_range(self, function: Callable[..., Any]) -> "Inputs":
+        """Gives each integer argument in turn the widest range that NumPy takes as an index or a count."""
+
+        failures = Exception if self.is_program else IndexError
 
         def is_in_range(bounds: Bounds) -> bool:
-            try:
-                with np.errstate(all="ignore"):
-                    function(*Inputs(self.arguments, bounds).plain(EXTREME))
-            except IndexError:
-                return False
+            for style in (EXTREME, RANDOM)[: 1 + self.is_program]:
+                values = replace(self, bounds=bounds).plain(replace(style, floats="normal"))
+                try:
+                    with np.errstate(all="ignore"), time_limit(limit):
+                        function(*values)
+                except failures:
+                    return False
             return True
 
-        bounds = {place: (0, 0) for place, dtype in self._dtypes.items() if is_integer(dtype)}
+        bounds = {place: (0, 0) for place, each in enumerate(self._filled) if is_integer(each.dtype)}
+        limit, start = LONGEST_RUN * self.is_program, time.process_time()
+        if not bounds:
+            return self
+        if self.is_program:  # small numbers tell how long a run should take
+            is_in_range(dict.fromkeys(bounds, (0, 1)))
+            limit = patience(time.process_time() - start)
         if is_in_range({}):
             return self
-        lengths = {int(size) for each in self.arguments for size in getattr(each, "shape", ())}
+        lengths = {int(size) for each in self._filled for size in each.shape}
         lengths |= {2**power for power in range(9)}  # of tables that the kernel captures
         for place in bounds:
-            low, high = limits(self._dtypes[place])
+            low, high = limits(self._filled[place].dtype)
             ranges = [(low, high), *((0, size - 1) for size in sorted(lengths)[::-1] if 0 < size <= high)]
             bounds[place] = next((each for each in ranges if is_in_range(bounds | {place: each})), (0, 0))
-        return Inputs(self.arguments, bounds)
+        return replace(self, bounds=bounds)
+
+
+def patience(usual: float) -> float:
+    """For a run on other data, in seconds."""
+    return min(0.5 + 20 * usual, LONGEST_RUN)
 
 
 def _leaves(dtype: DType) -> Iterator[DType]:

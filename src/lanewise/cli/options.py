@@ -10,7 +10,8 @@ ArgOption = Annotated[
     typer.Option(
         "--arg",
         metavar="SPEC",
-        help="Each argument, in order: 'int8[M,768]', 'const int8[3072,768]', 'float32' or a Python literal.",
+        help="Each argument, in order: 'int8[M,768]', 'const int8[3072,768]', 'float32', 'int', a Python "
+        "literal, or a tuple, list or dict of these.",
     ),
 ]
 SizeOption = Annotated[

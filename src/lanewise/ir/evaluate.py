@@ -40,6 +40,8 @@ from lanewise.ir.walk import tensors
 Values: TypeAlias = NDArray[Any]
 T = TypeVar("T")
 
+MOST_TERMS = 1 << 22  # of one sum of products, that are held at once
+
 _REDUCTIONS: dict[str, Any] = {name: ops.OPERATIONS[name].meaning for name in ops.REDUCTIONS}
 
 
@@ -48,28 +50,12 @@ def evaluate(program: Program, inputs: Sequence[Any], sizes: Mapping[Size, int])
 
     A check that fails raises its error. An access out of bounds is a fault in the program: IndexError.
     """
-    run = _Run(program, inputs, sizes)
-    made: list[Tensor | Step] = [
-        *tensors([*program.results, *(t for step in program.steps for t in step.tensors)])
-    ]
-    order = sorted([*made, *program.steps], key=by_age)
-    places = {step.label: place for place, step in enumerate(order) if isinstance(step, Land)}
-    place = 0
-    with np.errstate(all="ignore"):
-        while place < len(order):
-            item, place = order[place], place + 1
-            if isinstance(item, Tensor):
-                run.compute(item)
-            elif label := run.step(item):
-                for skipped in order[place : places[label]]:
-                    if isinstance(skipped, Tensor):
-                        run.computed.pop(skipped, None)
-                place = places[label]
-        return [np.array(run[tensor], order="C") for tensor in program.results]
+    return Run(program, inputs, sizes).results()
 
 
 class State(Generic[T]):
     def __init__(self, program: Program, inputs: Sequence[Any], sizes: Mapping[Size, int]) -> None:
+        self.program = program
         buffers = [buffer for buffer in program.inputs if buffer.data is None]
         self.arguments = dict(zip(buffers, map(np.asarray, inputs), strict=True))
         self.sizes: dict[Atom, int] = dict(sizes.items())
@@ -151,15 +137,38 @@ class Scope(Generic[T]):
         return self._pick(buffer.name, starting_at_each_byte, [offset + first]).astype(dtype)
 
 
-class _Run(State[Values]):
+class Run(State[Values]):
     """Writes go to the inputs themselves."""
+
+    def scope(self) -> Evaluation:
+        return Evaluation(self, {}, np.True_)
+
+    def results(self) -> list[Values]:
+        program = self.program
+        made: list[Tensor | Step] = [
+            *tensors([*program.results, *(t for step in program.steps for t in step.tensors)])
+        ]
+        order = sorted([*made, *program.steps], key=by_age)
+        places = {step.label: place for place, step in enumerate(order) if isinstance(step, Land)}
+        place = 0
+        with np.errstate(all="ignore"):
+            while place < len(order):
+                item, place = order[place], place + 1
+                if isinstance(item, Tensor):
+                    self.compute(item)
+                elif label := self.step(item):
+                    for skipped in order[place : places[label]]:
+                        if isinstance(skipped, Tensor):
+                            self.computed.pop(skipped, None)
+                    place = places[label]
+            return [np.array(self[tensor], order="C") for tensor in program.results]
 
     def __getitem__(self, tensor: Tensor) -> Values:
         """One that was made on another path reads no memory, and so can be computed here."""
         return self.computed[tensor] if tensor in self.computed else self._value(tensor)
 
     def _value(self, tensor: Tensor) -> Values:
-        scope = _Scope(self, {}, np.True_).within(tensor.axes)
+        scope = self.scope().within(tensor.axes)
         return np.broadcast_to(scope.value(tensor.body), self.shape(tensor.axes))
 
     def compute(self, tensor: Tensor) -> None:
@@ -191,14 +200,14 @@ class _Run(State[Values]):
     def _store(self, target: Read, value: Tensor) -> None:
         data = np.array(self[value], order="C")
         memory, first = self.memory(target.buffer)
-        offsets = _Scope(self, {}, np.True_).within(value.axes)._index(target.offset) + first
+        offsets = self.scope().within(value.axes)._index(target.offset) + first
         places = np.broadcast_to(offsets, data.shape)[..., None] + np.arange(data.itemsize)
         if places.size and (places.min() < 0 or places.max() >= memory.size):
             raise IndexError(f"the program writes outside {target.buffer.name}")
         memory[places.ravel()] = data.reshape(-1).view(np.uint8)
 
 
-class _Scope(Scope[Values]):
+class Evaluation(Scope[Values]):
     def value(self, expr: Expr) -> Values:
         if expr not in self._values:
             self._values[expr] = np.asarray(self._compute(expr))
@@ -225,6 +234,8 @@ class _Scope(Scope[Values]):
                 return np.where(
                     negative, self._only(negative).value(below), self._only(~negative).value(above)
                 )
+            case Reduce("add", over, Op("mul", factors)) if self._count(expr) > MOST_TERMS:
+                return self.dot(over, *map(self.within(over).value, factors))
             case Reduce(operation, over, body):
                 return self._reduce(operation, over, self.within(over).value(body))
             case PartialReduce(over, a, b, dtype):
@@ -239,6 +250,16 @@ class _Scope(Scope[Values]):
                 terms = np.broadcast_arrays(self.value(body), self.positions[along])[0]
                 return _REDUCTIONS[operation].accumulate(terms, -self.positions[along].ndim, dtype)
         raise TypeError(f"{type(expr).__name__} isn't part of the expression level")
+
+    def _count(self, expr: Expr) -> int:
+        return math.prod(self.state.shape(expr.binds)) * math.prod(at.size for at in self.positions.values())
+
+    def dot(self, over: Sequence[Axis], a: Values, b: Values) -> Values:
+        """The sum of their products, which are never held."""
+        labels = list(range(self.rank + len(over)))
+        a, b = (each.reshape((1,) * (len(labels) - each.ndim) + each.shape) for each in (a, b))
+        a = np.broadcast_to(a, self.state.shape(over) + a.shape[len(over) :])
+        return np.asarray(np.einsum(a, labels, b, labels, labels[len(over) :], optimize=b.size > 1))
 
     def _reduce(self, operation: str, over: Sequence[Axis], terms: Values) -> Any:
         extents = self.state.shape(over)

@@ -35,6 +35,7 @@ class Recording:
     warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
     views: list[Reinterpretation] = field(default_factory=list)
     in_norm: bool = False  # an operation is held only to a bound in the norm
+    open_order: bool = False  # NumPy leaves an order open
     operations: int = 0
     places: Counter[int] = field(default_factory=Counter)  # of the operations after the first few thousand
     patches: int = 0  # writes to a part of an array that isn't in memory

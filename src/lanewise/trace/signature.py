@@ -88,3 +88,4 @@ class Traced:
     views: tuple[Reinterpretation, ...] = ()
     raised: Mapping[str, Exception] = field(default_factory=dict)  # the user's own, by the steps' messages
     in_norm: bool = False  # an operation is held only to a bound in the norm, and isn't done as NumPy does it
+    open_order: bool = False  # a sort or a partition may order some elements otherwise than NumPy's does

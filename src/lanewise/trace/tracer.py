@@ -186,6 +186,7 @@ def _run(
         tuple(state.views),
         state.raised,
         state.in_norm or real is not program,
+        state.open_order,
     )
 
 

@@ -51,7 +51,7 @@ def _unique(
         starts = _starts(rows[order], equal_nan=False)
         results = [xp.moveaxis(entries[order[starts]], 0, at).copy("K")]
     else:
-        order = array.argsort() if return_index or return_inverse else None
+        order = array.argsort(stable=True) if return_index or return_inverse else None
         rows = xp.sort(array) if order is None else picked(array, order)
         starts = _starts(rows, equal_nan)
         results = [rows[starts]]
@@ -136,7 +136,7 @@ def _intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices
         return both[:-1][both[1:] == both[:-1]]
     (first, in_first), (second, in_second) = (_unique(each, return_index=True) for each in (ar1, ar2))
     both = xp.concatenate([first, second])
-    order = both.argsort()
+    order = both.argsort(stable=True)
     both, places = picked(both, order), picked(xp.concatenate([in_first, in_second]), order)
     twice = both[1:] == both[:-1]
     return both[:-1][twice], places[:-1][twice], places[1:][twice]

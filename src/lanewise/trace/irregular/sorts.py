@@ -92,7 +92,7 @@ def _along(function: Callable[[Value], Value], a: Any, axis: Any) -> Array:
 
 @provides(np.argsort, np.ndarray.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    _is_stable(kind, order, stable)
+    recording().open_order |= not _is_stable(kind, order, stable)
 
     def positions(rows: Value) -> Value:
         keys = keys_of(rows)
@@ -123,6 +123,7 @@ def _partition(
     sort: Function, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Any:
     array, at = flattened_if_no_axis(a, axis)
+    recording().open_order = True
     size, problem = array.shape[at], "The kth element is beyond the axis."
     if kind != "introselect" or not is_integer(as_array(kth).dtype):
         raise TypeError("It takes integers for `kth`, and the kind 'introselect'.")
@@ -169,11 +170,13 @@ def _lexsort(keys: Any, axis: Any = -1) -> Any:
     first, *others = map(as_array, keys)
     if not first.ndim:
         return xp.int64(0)
-    order = _argsort(first, axis)
+    order = _argsort(first, axis, stable=True)
     for key in others:
         if key.ndim != first.ndim:
             raise ValueError("Its keys must have one shape.")
         for pair in zip(key.extents, first.extents, strict=True):
             same_size(*pair, "The keys of np.lexsort differ in shape.")
-        order = xp.take_along_axis(order, _argsort(xp.take_along_axis(key, order, axis), axis), axis)
+        order = xp.take_along_axis(
+            order, _argsort(xp.take_along_axis(key, order, axis), axis, stable=True), axis
+        )
     return order
