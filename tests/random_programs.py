@@ -22,6 +22,7 @@ SIZE = Size("N", 0)
 FAIR_REFUSALS = (
     "The type of a min or max depends on the data",
     "whose type, rank or structure depends on the data",
+    "depending on the data, may be another one too",
     "whose items aren't alike",
 )
 

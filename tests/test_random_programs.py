@@ -4,7 +4,22 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+import random_programs
+from cases import ARM, X86
+from emulators import marks_for
 from random_programs import Evaluator, assert_same, run_by
+
+TARGETS = [*X86, *ARM]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_on_this_machine(seed):
+    random_programs.check(seed, "native")
+
+
+@pytest.mark.parametrize("target", [pytest.param(target, marks=marks_for(target)) for target in TARGETS])
+def test_on_each_target(target):
+    random_programs.check(100 + TARGETS.index(target), target)
 
 
 def assert_like_python(function, *makers):
@@ -63,7 +78,7 @@ def test_a_list_that_was_there_before_the_paths_parted():
 def steps_by_data(x):
     total = int(np.arange(len(x)).sum())
     for i in range(1, len(x), int(x[0])):
-        if i < len(x) - 2:
+        if i < len(x) - 2 and not np.zeros_like(x).any():
             total += x[i]
     return total, isinstance(max(x[0], 0.5), np.ndarray)
 
@@ -72,3 +87,32 @@ def test_a_step_from_data_fixes_no_size():
     compiled = lw.jit(steps_by_data).compile(lw.Spec("N", np.int64))
     for x in np.arange(1, 30), np.arange(3, 12), np.arange(50, 52):
         assert_same(compiled(x), steps_by_data(x))
+
+
+def rotates(a, turns):
+    u = v = a * 0
+    for _ in range(turns[0]):
+        u, v, a = v, a, u
+    return u * 1, v * 1, a * 1
+
+
+def parts_two_names(a, turns):
+    u = v = a * 0
+    if turns[0] == 1:
+        u = a + 1
+    elif turns[0] == 2:
+        v = a + 2
+    return u * 1, v * 1
+
+
+@pytest.mark.parametrize("function", [rotates, parts_two_names])
+def test_two_names_of_one_array_part_one_at_a_time(function):
+    assert_like_python(function, *(lambda n=n: [np.arange(5), np.array([n])] for n in range(5)))
+
+
+def test_a_remainder_of_a_falling_counter_is_a_positive_step():
+    def kernel(x):
+        for i in range(400, 1, -1):
+            x[:: i % 3 + 1] += i
+
+    assert_like_python(kernel, lambda: [np.arange(7)])

@@ -139,7 +139,7 @@ class Reference:
                 wide = widest(_plain(array))
                 largest = np.abs(wide).max(initial=0, where=np.isfinite(wide))
                 is_wide = widest(interval.high) - widest(interval.low) > largest / 2
-            vague += np.count_nonzero(np.broadcast_to(is_wide, array.shape))
+            vague += int(np.count_nonzero(np.broadcast_to(is_wide, array.shape)))
         return 2 * vague > sum(array.size for _, array in _leaves(Outcome(self.expected, self._changed)))
 
 

@@ -196,11 +196,10 @@ class Interface:
 
     @cached_property
     def _with_rooms(self) -> list[Operand | Room]:
-        return [
-            part
-            for each in self.outputs
-            for part in ([each, Room(each, "capacity"), Room(each, "length")] if each.open_axes else [each])
-        ]
+        parts: list[Operand | Room] = []
+        for each in self.outputs:
+            parts += [each, Room(each, "capacity"), Room(each, "length")] if each.open_axes else [each]
+        return parts
 
     def _each(self, meanings: Iterable[Operand | Size | Room]) -> list[Parameter]:
         return list(map(self._parameter, meanings))

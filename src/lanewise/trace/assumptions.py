@@ -299,13 +299,9 @@ class Assumptions:
         )
 
     def _about_remainders(self, index: Index) -> Iterator[Index]:
-        """What isn't negative, since `a % n` lies in 0 to `n - 1`. An index knows that only of numbers."""
+        """What isn't negative, since `a % n` lies in 0 to `n - 1`."""
         for atom in dict.fromkeys(atom for atoms, _ in index.terms for atom in atoms):
-            if (
-                isinstance(atom, Quotient)
-                and atom.divisor.value is None
-                and self._is_natural(atom.divisor - 1)
-            ):
+            if isinstance(atom, Quotient) and self._is_natural(atom.divisor - 1):
                 rest = atom.dividend - atom.divisor * atom.index
                 yield from (rest, atom.divisor - 1 - rest)
 

@@ -161,6 +161,8 @@ class Comparer:
             raise MismatchError(address)
         if axes := {at for at, size in enumerate(first.extents) if size != other.extents[at]}:
             needs[address] |= axes
+        if self._partners.setdefault(id(first), other) is not other:  # even if it needs no copy yet
+            needs[address].add(APART)
         if owner is other.owner:
             before, after = self.first[owner].contents, self.other[owner].contents
             is_stored, changes = before.stored and after.stored, before.value is not after.value
@@ -172,8 +174,6 @@ class Comparer:
                 return
         self._require_copyable(first, other, address)
         needs[address] |= {COPY, *[PERMUTED] * (other.permuted and not first.permuted)}
-        if self._partners.setdefault(id(first), other) is not other:
-            needs[address].add(APART)
 
     def _lie_alike(self, first: Array, other: Array) -> bool:
         owner = first.owner
