@@ -3,7 +3,9 @@
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +35,7 @@ from lanewise.runtime.patterns import (
     StaticPattern,
 )
 from lanewise.targets import Target
-from lanewise.trace import Watch, trace
+from lanewise.trace import Traced, Watch, trace
 from lanewise.trace.signature import (
     Argument,
     ArrayArgument,
@@ -80,7 +82,8 @@ class Specialisation:
                 n for n, each in enumerate(patterns, 1) if isinstance(each, ArrayPattern | ScalarPattern)
             ]
             for overlapping in False, True:
-                traced = trace(function, *given, hints, watch, branches=has_branches, overlapping=overlapping)
+                tracing = partial(trace, function, *given, hints, watch, overlapping=overlapping)
+                traced = tracing() if has_branches else _traced_for_a_gpu(tracing)
                 self.writes = Writes(traced, passed)
                 if not self.writes.overlap(traced.captured.objects):
                     break
@@ -147,6 +150,18 @@ class Specialisation:
         with writing, keeping_interrupts():  # a GPU's buffers have finalisers
             executor.run(call)
         return outputs.deliver(call.handed, list(map(original, captured.objects)))
+
+
+def _traced_for_a_gpu(tracing: Callable[..., Traced]) -> Traced:
+    """A refusal says so if it is only for a GPU."""
+    try:
+        return tracing(branches=False)
+    except UnsupportedError as refusal:
+        if "GPU" not in str(refusal):
+            with suppress(Exception):
+                tracing()
+                refusal.args = (f"{refusal}\nThat is for a GPU. For a CPU, it compiles as it is.",)
+        raise
 
 
 def checked_build(program: Program, target: Target, settings: Settings) -> "AnyBuild":
