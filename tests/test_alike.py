@@ -326,3 +326,11 @@ def test_rows_too_long_for_a_routine_are_refused_before_anything_is_written():
     assert calls(compiled) == "routine 1 (3 times)"
     assert "for_long_rows" in vars(executor)
     assert_array_equal(counts, 1)
+
+
+def test_every_level_is_listed_with_its_routine_once():
+    compiled = lw.jit(scaled).compile(X, *weights(4, lw.constant))
+    listings = {level: compiled._listing(level) for level in ("combine", "plan", "loops")}
+    assert listings["combine"].count("tanh(") == listings["plan"].count("contraction [") == 1
+    assert listings["loops"].count("call run") == listings["loops"].count("call prepare") == 4
+    assert len(built(compiled).combined.results) == 1

@@ -81,20 +81,40 @@ done:
 }
 
 ; A routine's workspace, or null. Its caller keeps a block and its size in %spare, for one call after another.
-define internal ptr @borrow(ptr %context, ptr %spare, i64 %bytes) noinline nounwind {
+; These two are inlined, as each function adds to a small kernel's compile time.
+define internal ptr @borrow(ptr %context, ptr %spare, i64 %bytes) alwaysinline nounwind {
 entry:
   %size.at = getelementptr i64, ptr %spare, i64 1
-  %block = load ptr, ptr %spare
   %size = load i64, ptr %size.at
   %fits = icmp ule i64 %bytes, %size
-  br i1 %fits, label %kept, label %replace
-
-kept:
-  ret ptr %block
+  br i1 %fits, label %done, label %replace
 
 replace:
-  %new = call ptr @grow(ptr %context, ptr %block, i64 0, i64 %bytes)
+  call void @take_back(ptr %context, ptr %spare)
+  %context.allocate = getelementptr ptr, ptr %context, i64 1
+  %allocate = load ptr, ptr %context.allocate
+  %new = call ptr %allocate(ptr %context, i64 %bytes)
   store ptr %new, ptr %spare
   store i64 %bytes, ptr %size.at
-  ret ptr %new
+  br label %done
+
+done:
+  %block = load ptr, ptr %spare
+  ret ptr %block
+}
+
+define internal void @take_back(ptr %context, ptr %spare) alwaysinline nounwind {
+entry:
+  %block = load ptr, ptr %spare
+  %none = icmp eq ptr %block, null
+  br i1 %none, label %done, label %held
+
+held:
+  %context.release = getelementptr ptr, ptr %context, i64 2
+  %release = load ptr, ptr %context.release
+  call void %release(ptr %context, ptr %block)
+  br label %done
+
+done:
+  ret void
 }

@@ -47,7 +47,7 @@ def emit(module: Module, target: Target) -> str:
         _with_routines(unit, function, entries)
     every = (statement for entry in entries for statement in statements(entry.function.body))
     helpers = [za_support()] if any(isinstance(each, loops.Streaming) for each in every) else []
-    helpers += [growth_support()] if unit.names or any(entry.grown for entry in entries) else []
+    helpers += [growth_support()] if any(entry.grown for entry in entries) else []
     helpers += [calling_support()] if unit.names else []
     tables = [table(name, buffer) for buffer, name in unit.tables.items()]
     return "\n\n".join([switch(on=False), *tables, *map(str, unit.functions), *helpers]) + "\n"
@@ -297,7 +297,7 @@ def _entry(unit: Unit, function: Function) -> _EntryBody:
     for block in dict.fromkeys(body.grown.values()):
         block.release()
     if body.spare:
-        text.do(f"call void @let_go(ptr %context, ptr {text.value(f'load ptr, ptr {body.spare}')})")
+        text.do(f"call void @take_back(ptr %context, ptr {body.spare})")
     if size != 0 and not body.is_routine:
         text.do(f"call void {body.field('%context', RELEASE)}(ptr %context, ptr {workspace})")
     text.do(f"ret i32 {text.value('load i32, ptr %status')}")
