@@ -9,6 +9,7 @@ from test_control_flow import assert_same
 
 import lanewise as lw
 from differential import interpreted
+from lanewise.agreement import Reference, disagreement
 
 TYPES = [bool, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 TYPES += [np.float16, np.float32, np.float64]
@@ -320,3 +321,14 @@ def test_long_rows_of_doubles_keep_their_zeros():
 def test_a_histogram_reads_its_data_for_each_extreme_once():
     compiled = lw.jit(lambda x: np.histogram(x)).compile(normal(500))
     assert compiled._listing("plan").count("reduce_min") == 1
+
+
+def test_a_sort_of_inexact_values_is_judged():
+    def kernel(x):
+        return np.sort(np.exp(x))[-5:], np.sort(np.tanh(x))
+
+    reference = Reference(kernel, [x := normal(300)])
+    top, whole = lw.jit(kernel)(x)
+    assert disagreement((top, whole), reference) is None
+    assert disagreement((top, whole[::-1]), reference)
+    assert disagreement((top[::-1], whole), reference)

@@ -35,6 +35,11 @@ def intervals(program: Program, inputs: Sequence[Any], liberties: Liberties) -> 
     return [state.computed[tensor] for tensor in program.results]
 
 
+def has_intervals(program: Program) -> bool:
+    """A sort works on its operand's bits, of which an interval says nothing."""
+    return program.is_pure and not any(isinstance(each.body, Reorder) for each in tensors(program.results))
+
+
 def float_types(program: Program) -> set[DType]:
     roots = [*program.results, *(tensor for step in program.steps for tensor in step.tensors)]
     return {expr.dtype for expr in reached([t.body for t in roots]) if is_float(expr.dtype)}
@@ -109,9 +114,6 @@ class _Scope(Scope[Interval]):
             case Reduce(operation, over, body):
                 terms = self.within(over).value(body)
                 return in_any_order(operation, terms, self.state.shape(over), self.rank, self.state.liberties)
-            case Reorder(along, body, _, "sort"):  # the kth least rises with each element
-                at = self.positions[along]
-                return self.value(body).moved(lambda end: np.sort(np.broadcast_arrays(end, at)[0], -at.ndim))
             case Scan(along, body, _, "add"):
                 return self._scan(along, body)
             case Scan(along, body, _, operation):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.agreement.analysis import float_types, intervals
+from lanewise.agreement.analysis import float_types, has_intervals, intervals
 from lanewise.agreement.interval import Interval, anything, exactly, hull, info, same, ulp, widest
 from lanewise.agreement.liberties import Liberties
 from lanewise.agreement.spread import Outcome, Spread, around, described
@@ -102,7 +102,9 @@ class Reference:
                 if self._changed
                 else trace(self._function, list(map(described, self._arguments)), {}, {})
             )
-            return traced if traced and traced.program.is_pure and not traced.structure.bindings else None
+            return (
+                traced if traced and has_intervals(traced.program) and not traced.structure.bindings else None
+            )
         return None
 
     @cached_property
