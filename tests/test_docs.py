@@ -31,6 +31,15 @@ def test_the_tutorial(tmp_path, capsys):
     assert "np.roots can't be compiled" in printed
 
 
+def test_the_readme(tmp_path, capsys):
+    script = run_page("../README.md", tmp_path)
+    printed = capsys.readouterr().out
+    assert "a loop" in printed
+    assert "instruction: sdot" in printed
+    exec(script.replace("@lw.jit", "").replace("lw.constant", "").rpartition("print")[0], {})
+    assert printed.startswith(capsys.readouterr().out)
+
+
 def test_the_page_on_whole_programs(tmp_path, capsys):
     script = run_page("programs.md", tmp_path)
     printed = capsys.readouterr().out.split()
