@@ -16,7 +16,7 @@ from lanewise.trace.everyday.library import defines, unwrapped
 from lanewise.trace.flow import bounded, steered, xp
 from lanewise.trace.operands import as_array, deliver
 from lanewise.trace.reductions import FOLDS, Reduction, accumulator, fold, folded_type, scan
-from lanewise.trace.table import FOR_COMPLEX, Function, call
+from lanewise.trace.table import Function, call
 from lanewise.trace.ufuncs import UFUNCS, WITH_TWO_RESULTS, mask_of
 
 _IGNORING_NAN: dict[np.ufunc, tuple[np.ufunc, float]] = {
@@ -182,16 +182,3 @@ for _ufunc in [*UFUNCS, *WITH_TWO_RESULTS, np.gcd, np.lcm]:
     for _name, _method in _METHODS.items():
         if _ufunc.nin == 2 and (_ufunc.nout == 1 or _method is _outer):
             defines(getattr(_ufunc, _name))(functools.partial(_method, _ufunc))
-
-
-def _of_complex(
-    method: Function, ufunc: np.ufunc, a: Any, axis: Any = None, *rest: Any, **keywords: Any
-) -> Any:
-    is_flattened = axis is None and method is _accumulate
-    return method(ufunc, xp.ravel(a) if is_flattened else a, axis, *rest, **keywords)
-
-
-FOR_COMPLEX[np.prod] = FOR_COMPLEX[np.ndarray.prod] = functools.partial(_of_complex, _reduce, np.multiply)
-FOR_COMPLEX[np.cumprod] = FOR_COMPLEX[np.ndarray.cumprod] = functools.partial(
-    _of_complex, _accumulate, np.multiply
-)

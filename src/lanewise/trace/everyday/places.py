@@ -18,9 +18,6 @@ from lanewise.trace.operands import as_array
 from lanewise.trace.scalars import from_index, to_shape
 from lanewise.trace.shapes import flattened_if_no_axis
 
-# Multiplying eight bytes of 0 or 1 by one of these gathers them in the top byte.
-_GATHERERS = {"big": 0x8040201008040201, "little": 0x0102040810204080}
-
 
 def _fastest_first(items: Any, order: str) -> list[Any]:
     if order not in ("C", "F"):
@@ -60,7 +57,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
 @defines(np.packbits)
 def _packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
     array, at = flattened_if_no_axis(a, axis)
-    if is_float(array.dtype) or bitorder not in _GATHERERS:
+    if is_float(array.dtype) or bitorder not in ("big", "little"):
         raise TypeError("It takes bools or integers, and a bitorder of 'big' or 'little'.")
     flags, count = (
         xp.moveaxis(array != 0 if array.dtype != bool else array, at, -1).view(uint8),
