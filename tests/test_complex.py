@@ -198,7 +198,7 @@ def test_scalars_of_numpys_and_pythons_come_at_run_time():
 
 
 def pythons(c, x):
-    sums = c + x, x - c, c * c, c * x, c / (c + 2j), x / c, -c, x * 1j, complex(x, 2), complex(c, c)
+    sums = c + x, x - c, c * c, c * x, c / (c + 2j), x / c, -c, x * 1j, complex(x, 2), complex(c)
     return (*sums, c.real, c.imag, c.conjugate(), x.real, x.imag, c == x, c != 1j)
 
 

@@ -87,6 +87,22 @@ def test_run_time_sizes():
     assert runs_natively(kernel, np.eye(9) * 9)
 
 
+def test_a_spec_takes_every_size():
+    solve = lw.jit(lambda a, b: np.linalg.solve(a, b))
+    compiled = solve.compile(lw.Spec(("N", "N"), float), lw.Spec(("N", "M"), float))
+    for size, count in (3, 2), (14, 1), (0, 2), (5, 0), (260, 9):
+        a, b = random((size, size), float), random((size, count), float, 1)
+        assert_solves(a, compiled(a, b), b)
+
+
+def test_a_size_may_come_from_data():
+    def function(a):
+        kept = a[0] > 0
+        return np.linalg.inv(a[kept][:, kept])
+
+    assert_like_numpy(function, random((30, 30), float), epsilons=500)
+
+
 def test_the_work_runs_in_contractions():
     for function in np.linalg.inv, np.linalg.cholesky:
         compiled = lw.jit(lambda a, function=function: function(a)).compile(lw.Spec((100, 100), float))

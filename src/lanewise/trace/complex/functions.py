@@ -75,7 +75,7 @@ _ALIKE = """
     linalg.cross add.reduce add.accumulate add.reduceat logical_and.reduce logical_or.reduce
     correlate vecmat cov nancumsum nanprod nancumprod nanmean vander polyder polynomial.polynomial.polyval
     ndarray.compress ndarray.flat ndarray.nonzero ndarray.put polyadd polysub apply_along_axis
-    sinc ndarray.choose ndarray.diagonal ndarray.trace ndarray.item ndarray.tolist
+    linalg.multi_dot sinc ndarray.choose ndarray.diagonal ndarray.trace ndarray.item ndarray.tolist
     subtract.reduce subtract.accumulate polyint polyadd polysub trim_zeros piecewise apply_along_axis
     vectorize.__call__
 """

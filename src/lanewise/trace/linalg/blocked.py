@@ -23,7 +23,7 @@ LARGE = 256  # rows, from which narrow blocks are grouped in wide ones
 def _widths(size: Any, groups: range) -> list[int]:
     """Of the wide blocks, if any, and of the narrow: those that need least padding."""
     index = to_index(size)
-    is_large = sizes().decide(index - LARGE, ">=", guess=True)
+    is_large = sizes().hint(index) is not None and sizes().decide(index - LARGE, ">=")
     options = [[narrow * group, narrow] for group in groups for narrow in NARROW]
     options = options if is_large else [[narrow] for narrow in NARROW]
     if index.value is None:
