@@ -19,7 +19,7 @@ from lanewise.lower.builder import Builder
 from lanewise.lower.edges import inside_and_at_edges
 from lanewise.lower.finding import lower_find
 from lanewise.lower.lanes import Lanes, fewest_lanes, sweep, sweep_overlapping, widest_type
-from lanewise.lower.prefetch import prefetch_for_later, prefetch_streams
+from lanewise.lower.prefetch import BAND_CORES, prefetch_for_later, prefetch_streams
 from lanewise.lower.reciprocals import with_reciprocals
 from lanewise.lower.reductions import Reducer
 from lanewise.lower.sorting import lower_sort
@@ -49,7 +49,7 @@ class Cpu:
     def scope(self, lanes: Lanes | None = None, for_later: tuple[Read, ...] = ()) -> Scope:
         return Scope(
             self.builder,
-            Reducer(self.registers, self.streams, for_later),
+            Reducer(self.registers, self.streams, for_later, self.target.cpu.startswith(BAND_CORES)),
             lanes or Lanes(),
             ChainMap(),
             shuffled_types(self.target),

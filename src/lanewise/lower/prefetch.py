@@ -14,6 +14,8 @@ from lanewise.plan.packing import CACHE_LINE
 
 AHEAD = 2048  # bytes
 RUNS_AHEAD = 16
+# Cores that follow a band's rows by themselves. Fetching two bands ahead costs Zen 3 a third of its speed.
+BAND_CORES = ("znver",)
 
 
 def prefetch_lines(

@@ -21,6 +21,7 @@ from lanewise.lower.prefetch import prefetch_for_later, prefetch_streams
 from lanewise.lower.totals import Total
 from lanewise.lower.values import Scope
 from lanewise.plan.access import lends_lanes
+from lanewise.plan.columns import BAND
 from lanewise.plan.folding import TOGETHER, folds_together
 from lanewise.plan.select import Dot, pair_adder
 
@@ -59,6 +60,7 @@ class Reducer:
     registers: Registers
     prefetches: bool
     for_later: tuple[Read, ...] = ()
+    follows_bands: bool = False  # the core's own prefetcher does
 
     def __call__(self, scope: Scope, exprs: Sequence[Expr]) -> list[Value]:
         build, lanes = scope.builder, scope.lanes
@@ -87,9 +89,11 @@ class Reducer:
             groups[expr.over, self._step(scope, expr)].append(expr)
         totals: dict[Expr, Value] = {}
         for (over, step), group in groups.items():
-            values = (
-                _in_sequence(scope, over, group) if step is None else self._along(scope, over, step, group)
-            )
+            if step is None:
+                is_followed = self.follows_bands and at_least(BAND, over[-1].extent)
+                values = _in_sequence(scope, over, group, prefetches=not is_followed)
+            else:
+                values = self._along(scope, over, step, group)
             totals.update(zip(group, values, strict=True))
         return totals
 
@@ -246,7 +250,9 @@ def _combined(scope: Scope, expr: Reduction, terms: Sequence[Expr], total: Value
     return scope.builder.apply(expr.operation, total, first)
 
 
-def _in_sequence(scope: Scope, over: tuple[Axis, ...], group: list[Reduction]) -> list[Value]:
+def _in_sequence(
+    scope: Scope, over: tuple[Axis, ...], group: list[Reduction], *, prefetches: bool
+) -> list[Value]:
     build = scope.builder
     parts = [part for expr in group for part in _operands(expr)]
     kinds = [Type(expr.dtype, scope.count(expr.axes)) for expr in group]
@@ -257,7 +263,7 @@ def _in_sequence(scope: Scope, over: tuple[Axis, ...], group: list[Reduction]) -
     ]
 
     def take(outer: Scope, accumulators: list[Variable]) -> None:
-        prefetch_streams(build, parts, scope.lanes, over[-1])
+        prefetch_streams(build, parts if prefetches else [], scope.lanes, over[-1])
         inner = outer.inner()
         inner.compute(*parts)
         for expr, own in zip(group, accumulators, strict=True):
