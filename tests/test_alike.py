@@ -15,7 +15,7 @@ from lanewise import pipeline
 from lanewise.ir.printer import format_program
 from lanewise.options import Options
 from lanewise.runtime.native import NativeExecutor
-from lanewise.trace import recording
+from lanewise.trace import recording, tracer
 
 WIDTH = 32
 
@@ -334,3 +334,16 @@ def test_every_level_is_listed_with_its_routine_once():
     assert listings["combine"].count("tanh(") == listings["plan"].count("contraction [") == 1
     assert listings["loops"].count("call run") == listings["loops"].count("call prepare") == 4
     assert len(built(compiled).combined.results) == 1
+
+
+@pytest.mark.parametrize(("copies_first", "runs"), [(False, 1), (True, 2)])
+def test_a_cache_that_is_written_before_it_is_read_is_traced_once(monkeypatch, copies_first, runs):
+    def step(x, cache):
+        old = cache.copy() if copies_first else 0
+        cache[1] = x[0]
+        return cache + old
+
+    made, run = [], tracer._run
+    monkeypatch.setattr(tracer, "_run", lambda *given: made.append(None) or run(*given))
+    assert_array_equal(lw.jit(step)(X, np.ones_like(X)), step(X, np.ones_like(X)))
+    assert len(made) == runs
