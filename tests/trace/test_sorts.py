@@ -332,3 +332,12 @@ def test_a_sort_of_inexact_values_is_judged():
     assert disagreement((top, whole), reference) is None
     assert disagreement((top, whole[::-1]), reference)
     assert disagreement((top[::-1], whole), reference)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_long_integers_take_half_the_work_if_their_range_is_narrow(dtype):
+    compiled = lw.jit(both).compile(wide := drawn(2, 4100, dtype=dtype))
+    assert "of int32" in compiled.explain()
+    full = drawn(2, 4100, dtype=np.uint32).astype(dtype)
+    for x in wide, full, full + np.iinfo(dtype).max - (2**32 - 1), full - 99, full + (full == 2**32 - 1):
+        assert_same(compiled(x), both(x))

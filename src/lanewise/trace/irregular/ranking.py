@@ -12,8 +12,9 @@ from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import SORTED_BLOCK, Computed, Expr, Reorder, Tensor, const, guard, op, position, reduce
 from lanewise.ir.index import Axis, Index, as_index, at_least, interval, least, round_up
 from lanewise.ir.ops import identity
-from lanewise.ir.types import DType, bits, float64, int32, int64, limits
+from lanewise.ir.types import DType, bits, float64, int32, int64, is_integer, limits
 from lanewise.trace.array import Array
+from lanewise.trace.binding import bind
 from lanewise.trace.flow import xp
 from lanewise.trace.irregular.keys import from_key, ranking_key, reversible_key
 from lanewise.trace.recording import recording, sizes
@@ -24,6 +25,7 @@ LONGEST_RANKED = 2**30
 SMALLEST_NORMAL = 1 << 52  # a float64's bits
 SHORTEST_GROUP, LONGEST_GROUP = 8, 256
 USUAL_LENGTH = 1 << 14
+SHORTEST_TESTED = 4096
 
 Row = Callable[[Place], Expr]
 
@@ -53,6 +55,8 @@ def in_order(rows: Value) -> Value:
     """Sorted along the last axis. Zeros of either sign, and NaNs, may change places among themselves."""
     if rows.dtype == float64:
         return _doubles_in_order(rows)
+    if may_be_narrow(rows):
+        return _longs_in_order(rows)
     keys = sorted_rows(rows.shape, lambda at: reversible_key(rows.at(at)))
     return compute("sorted", rows.shape, lambda at: from_key(keys(at), rows.dtype))
 
@@ -67,6 +71,40 @@ def _doubles_in_order(rows: Value) -> Value:
         rows.shape,
         lambda at: op("select", position(at[-1]) < counts.at(at[:-1]), ordered(at), math.nan),
     )
+
+
+def may_be_narrow(rows: Value) -> bool:
+    """Whether they are 64-bit integers, and enough to repay a test of their range."""
+    usual = sizes().hint(rows.shape[-1]) or 0
+    return is_integer(rows.dtype) and bits(rows.dtype) == 64 and usual >= SHORTEST_TESTED
+
+
+def _offsets(keys: Value) -> tuple[Value, Expr, Index]:
+    """Keys above the least one, that one, and a size: 0 if all fit 32 bits, and else the length of a row."""
+    lowest, highest = limits(int64)
+    low, high = Array(keys).min(initial=highest).value.at(()), Array(keys).max(initial=lowest).value.at(())
+    length = keys.shape[-1]
+    wide = bind(op("select", op("eq", high - low >> 32, 0), 0, position(length)), 0, length)
+    return compute("key", keys.shape, lambda at: keys.at(at) - low), low, wide
+
+
+def _half(word: Expr) -> Expr:
+    """The low one, as a signed key."""
+    return word.cast(int32) ^ limits(int32)[0]
+
+
+def _longs_in_order(rows: Value) -> Value:
+    """One of the two sorts has no elements."""
+    keys, (*outer, length) = keys_of(rows), rows.shape
+    offsets, low, wide = _offsets(keys)
+    whole = sorted_rows((*outer, wide), keys.at)
+    halves = sorted_rows((*outer, length - wide), lambda at: _half(offsets.at(at)))
+
+    def element(place: Place) -> Expr:
+        restored = halves(place).cast(int64) - limits(int32)[0] + low
+        return from_key(guard(place[-1] - wide, whole(place), restored), rows.dtype)
+
+    return compute("sorted", rows.shape, element)
 
 
 def look_up(rows: Value, place: Place, at: Expr) -> Expr:
@@ -88,11 +126,18 @@ def _by_words(shape: Shape, key: Row, label: Row, kind: DType, labels: Index) ->
     return compute("argsort", shape, lambda at: (words(at).bitcast(word) & room - 1).cast(int64))
 
 
-def ranked(keys: Value, among: Value | None = None) -> Value:
-    """Positions in each row, by rising key and then position: all of them, or those `among` has."""
+def ranked(keys: Value, among: Value | None = None, *, tests_range: bool = False) -> Value:
+    """Positions in each row, by rising key and then position: all of them, or those `among` has.
+
+    64-bit keys take a round for each half. If it `tests_range`, the second may have no elements.
+    """
     shape, length = (among or keys).shape, keys.shape[-1]
     problem = "The order of more than 2**30 elements can't be compiled."
     sizes().require(LONGEST_RANKED - length, ">=", problem, UnsupportedError)
+
+    wide = shape[-1]
+    if tests_range:
+        keys, _, wide = _offsets(keys)
 
     def own(place: Place) -> Expr:
         return position(place[-1])
@@ -103,9 +148,16 @@ def ranked(keys: Value, among: Value | None = None) -> Value:
     label = among.at if among else own
     if keys.dtype != int64:
         return _by_words(shape, key, label, keys.dtype, length)
-    first = _by_words(shape, lambda at: key(at).cast(int32) ^ limits(int32)[0], label, int32, length)
-    second = _by_words(shape, lambda at: look_up(keys, at, first.at(at)) >> 32, own, int32, length)
-    return compute("argsort", shape, lambda at: look_up(first, at, second.at(at)))
+    first = _by_words(shape, lambda at: _half(key(at)), label, int32, length)
+
+    def high(place: Place) -> Expr:
+        upper = look_up(keys, place, first.at(place)) >> 32
+        return _half(upper) if tests_range else upper
+
+    second = _by_words((*shape[:-1], wide), high, own, int32, length)
+    return compute(
+        "argsort", shape, lambda at: guard(at[-1] - wide, look_up(first, at, second.at(at)), first.at(at))
+    )
 
 
 def at_one_end(keys: Value, count: int, *, is_last: bool) -> Value:

@@ -20,7 +20,7 @@ from lanewise.trace.elements import is_opaque
 from lanewise.trace.flow import xp
 from lanewise.trace.irregular.bands import is_worth_a_band, round_about
 from lanewise.trace.irregular.library import picked, provides
-from lanewise.trace.irregular.ranking import at_one_end, in_order, keys_of, look_up, ranked
+from lanewise.trace.irregular.ranking import at_one_end, in_order, keys_of, look_up, may_be_narrow, ranked
 from lanewise.trace.operands import as_array, same_size
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Integer, forbid, to_index
@@ -96,7 +96,7 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, sta
 
     def positions(rows: Value) -> Value:
         keys = keys_of(rows)
-        return _with_shortcut(ranked(keys), keys, lambda _, at: at)
+        return _with_shortcut(ranked(keys, tests_range=may_be_narrow(rows)), keys, lambda _, at: at)
 
     return _along(positions, a, axis)
 
