@@ -1,5 +1,7 @@
 """Bad kernels and bad indices, through `jit`: each gets an error, and none harms the process."""
 
+import itertools
+
 import numpy as np
 import pytest
 from calling import assert_same
@@ -38,7 +40,7 @@ def test_a_refusal_shows_the_users_line_at_every_call(function, cause):
 def test_a_loop_unrolled_100000_times_is_refused_long_before_its_end():
     @lw.jit
     def unrolled(x):
-        for turn in list(range(100_000)):
+        for turn in itertools.islice(itertools.count(), 100_000):
             assert turn < 11_000
             x = x + turn
         return x

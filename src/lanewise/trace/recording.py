@@ -95,7 +95,7 @@ class Recording:
         self.operations += 1
         if self.operations <= MOST_AT_ONE_PLACE:
             return
-        fix = "Loops over lists and iterators are unrolled. Loop over a range or an array instead."
+        fix = "Loops over iterators and lists of arrays are unrolled. Loop over a range or an array."
         if self.operations > MAX_OPERATIONS:
             raise unsupported(f"A kernel of more than {MAX_OPERATIONS:,} array operations", fix)
         self.places[place := call_path()] += 1
