@@ -232,6 +232,17 @@ def test_a_check_still_fails_when_the_turns_run_at_once():
         lw.jit(looked_up)(whole(100, 100), b)
 
 
+def test_a_count_far_beyond_an_array_fails_at_once():
+    def copy(a, b, count):
+        for i in range(count[0]):
+            a[i] = b[i]
+
+    assert "a loop" not in agrees(copy, whole(50), whole(50, seed=1), np.array([49])).explain()
+    for count in 51, 1 << 47:
+        with pytest.raises(IndexError):
+            lw.jit(copy)(whole(50), whole(50), np.array([count]))
+
+
 def test_a_loop_of_no_turns_reads_nothing():
     def first_sums(a, b, count):
         n = count[0]

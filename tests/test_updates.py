@@ -163,10 +163,7 @@ def test_a_write_to_a_cache_stores_only_its_own_rows():
         cache[position[0]] = new
 
     compiled = agrees(remember, whole(500, 8), whole(8), np.array([77]))
-    assert (
-        "500"
-        not in compiled._listing("plan").partition("fail with")[2].partition("in [")[2].partition("\n")[2]
-    )
+    assert "< 500" not in compiled._listing("plan")  # no axis is as long as the cache
     assert "written in place, to cache" in compiled.explain()
 
 

@@ -31,7 +31,7 @@ def counted(before: Sequence[Step], loop: Sequence[Step]) -> Counted | None:
     body, carries = loop[1:test], loop[test + 1 : -2]
     match loop[test], *loop[-2:]:
         case Jump(exit, Tensor() as when), Bind() as advance, Jump(_, None):
-            margin = _margin(when.body)
+            margin = margin_of(when.body)
         case _:
             return None
     in_body = {item for step in body for item in changed_by(step)}
@@ -67,7 +67,7 @@ def index_of(expr: Expr) -> Index | None:
     return None
 
 
-def _margin(condition: Expr) -> Index | None:
+def margin_of(condition: Expr) -> Index | None:
     """What isn't negative just where the condition is true."""
     match simplify(condition):
         case Op("lt" | "le" as name, (left, right)):

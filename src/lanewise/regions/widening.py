@@ -20,7 +20,7 @@ from lanewise.ir.program import Program
 from lanewise.ir.steps import Bind, Calls, Check, Jump, Label, Land, Reserve, Step, Update
 from lanewise.ir.walk import loads, moved_read, nodes, reads, rewrite, substitute
 from lanewise.regions.accumulators import as_reduction
-from lanewise.regions.counted import Counted, counted, index_of, with_locals
+from lanewise.regions.counted import Counted, counted, index_of, margin_of, with_locals
 from lanewise.regions.predication import Paths
 from lanewise.regions.resources import changed_by, indices_of, sharing_memory, without_dead_steps
 from lanewise.regions.rewriting import all_tensors, in_place_of, with_bodies
@@ -247,8 +247,17 @@ class _Widener:
             failed &= self.paths.condition
         elif failed is check.failed.at(()):
             return check
-        tensor = replace(check.failed, body=self._for_all_turns("max", failed))
-        return Check(in_place_of(check, tensor), check.message)
+        if self.paths.is_certain and self._is_monotonic(test := self._at_turn(check.failed.body)):
+            first, last = (substitute(test, {self.turn: end}) for end in (ZERO, self.turn.extent - 1))
+            ever = first | last
+        else:
+            ever = self._for_all_turns("max", failed)
+        return Check(in_place_of(check, replace(check.failed, body=ever)), check.message)
+
+    def _is_monotonic(self, test: Expr) -> bool:
+        """As a test of an index against a length is. If any turn fails it, the first or the last does."""
+        margin = margin_of(test)
+        return margin is not None and margin.stride(self.turn) is not None
 
     def _update(self, update: Update) -> Update:
         target, value = self._at_turn(update.target), self._element(update.value)
