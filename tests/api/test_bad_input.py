@@ -24,8 +24,8 @@ def repeated(step, times):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: np.median(x), "np.median"),
-        (lambda x: x if x[0, 0] else -x, "branch"),
+        (lambda x: np.roots(x[0]), "np.roots"),
+        (lambda x: x if x[0, 0] else None, "depends on the data"),
         (lambda x: x + x[:, :5], "broadcast"),
         (lambda x: x[:, 6], "index 6"),
     ],

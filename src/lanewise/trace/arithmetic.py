@@ -292,7 +292,8 @@ def _overflows(ufunc: Function, operands: Sequence[Any], result: Number) -> Expr
             return a > high - step if step >= 0 else a < low - step
         if ufunc is np.floor_divide:
             return b == -1 and op("eq", a, low)
-        if (factor := {np.multiply: b, np.left_shift: 1 << min(abs(b), 64)}.get(ufunc, 0)) > 0:
+        factor = b if ufunc is np.multiply else 1 << min(abs(b), 64) if ufunc is np.left_shift else 0
+        if factor > 0:
             return (a > high // factor) | (a < -(-low // factor))
     if ufunc in (np.add, np.subtract):
         changed = op("xor", b, wrapped) if ufunc is np.add else op("xor", a, b)

@@ -190,10 +190,10 @@ class Operations:
             if a.number is None or a.number != a.number:
                 wins = code.value("OpLogicalOr", BOOL, wins, code.value("OpIsNan", BOOL, a))
             return wins.choose(a, b)
-        if name == "div" and b.number is None and not a.number:
+        if name == "div" and b.number is None and not a.number and (kind := self.kind(dtype)):
             # Lavapipe makes 0 of any quotient whose dividend it knows to be 0. This one has the same value.
-            is_usual = code.constant(b.kind, 0.0).compared("OpFOrdLessThan", code.call("FAbs", b.kind, b))
-            a = is_usual.choose(a, code.binary("OpFMul", a, code.constant(a.kind, math.inf)))
+            is_usual = code.constant(kind, 0.0).compared("OpFOrdLessThan", code.call("FAbs", b.kind, b))
+            a = is_usual.choose(a, code.binary("OpFMul", a, code.constant(kind, math.inf)))
         if dtype == boolean and name in ("lt", "le"):
             return self._on_registers(name, uint32, a.choose(1, 0), b.choose(1, 0))
         spelling = SPELLINGS[name][0 if is_float(dtype) else 3 if dtype == boolean else 2 - is_signed(dtype)]

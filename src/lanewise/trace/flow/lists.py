@@ -28,7 +28,7 @@ from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Integer, Number, from_data, from_index, to_index
 from lanewise.trace.source import located, unsupported, user_line
 from lanewise.trace.table import Function, Traceable, call
-from lanewise.trace.value import of_scalar
+from lanewise.trace.value import of_data, of_scalar
 from lanewise.trace.watch.reader import reader
 
 QUEUE = "queue"
@@ -155,13 +155,19 @@ def picked(items: Sequence[Any], key: Any) -> Any:
     if not are_alike_numbers(items):
         return in_memory(list(items))[key]
     (kind,) = kinds_of(items[0])
-    item = call(np.array, list(items), kind.dtype)[key]
+    is_known = not any(issubclass(each, Traceable) for each in set(map(type, items)))
+    table = (
+        Array(of_data(np.array(items, kind.dtype))) if is_known else call(np.array, list(items), kind.dtype)
+    )
+    item = table[key]
     return Number(item.value.at(())) if kind.is_python else item
 
 
 def are_alike_numbers(items: Sequence[Any]) -> bool:
     if not items or len(kinds := kinds_of(items[0])) != 1:
         return False
+    if (types := set(map(type, items))) in ({bool}, {float}, {int}):
+        return types != {int} or -(2**63) < min(items) <= max(items) < 2**63
     return all(kinds_of(item) == kinds and (type(item) is not int or abs(item) < 2**63) for item in items)
 
 

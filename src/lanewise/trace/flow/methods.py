@@ -47,10 +47,10 @@ def extend(items: Growing, others: Any) -> None:
 
 
 def joined(*lists: Any) -> list[Any]:
-    result = Growing([])
+    result: list[Any] = []
     for each in lists:
-        extend(result, each)
-    return result.holder
+        extend(Growing(result), each)
+    return result
 
 
 @steered
