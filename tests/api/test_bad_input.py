@@ -1,5 +1,6 @@
 """Bad kernels and bad indices, through `jit`: each gets an error, and none harms the process."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -51,9 +52,9 @@ def test_a_loop_unrolled_100000_times_is_refused_long_before_its_end():
 
 def test_reshapes_of_transposes_do_not_grow_without_end():
     with pytest.raises(lw.UnsupportedError, match="chain of reshapes"):
-        repeated(lambda x: x.T.reshape(4, 6), 200)(X)
-    kernel = repeated(lambda x: x.T.reshape(4, 6) + 1, 30)
-    assert_same(kernel(X), kernel.py_func(X))
+        lw.jit(lambda x: functools.reduce(lambda y, _: y.T.reshape(4, 6), range(200), x))(X)
+    for kernel in repeated(lambda x: x.T.reshape(4, 6) + 1, 30), repeated(lambda x: x.T.reshape(4, 6), 200):
+        assert_same(kernel(X), kernel.py_func(X))
 
 
 @pytest.mark.parametrize("edge", ["start", "end"])

@@ -104,11 +104,8 @@ heapq.heappush(L, 1)
 bisect.insort(L, 1)
 operator.setitem(L, 0, x)
 argument.append(x)
-T.sort()
 T.shape = (2, 2)
 T.resize(8)
-np.add.at(T, [0], 1)
-np.add.at(Z, [0], 1)
 print(x)
 print("here")
 list(map(print, [1]))
@@ -286,3 +283,20 @@ def test_logging_is_refused_once_it_is_enabled(caplog):
         assert_same(kernel(X), X + 1)
     with caplog.at_level("DEBUG", "layers"), pytest.raises(lw.UnsupportedError, match="while it is enabled"):
         kernel(X)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_a_function_that_writes_a_captured_array_does_so_at_each_call(dtype):
+    counts, order = np.zeros(4, dtype), np.array([3.0, 1.0, 2.0])
+
+    @lw.jit
+    def tally(x):
+        np.add.at(counts, [0, 0], 1)
+        order.sort()
+        return x
+
+    for call in range(1, 4):
+        order[:] = 3, call + 1, 0
+        tally(np.ones(1))
+        assert counts.tolist() == [2 * call, 0, 0, 0]
+        assert order.tolist() == sorted([3, call + 1, 0])
