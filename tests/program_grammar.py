@@ -114,6 +114,30 @@ LOOPS = [
 ]
 VALUES["item"] = ["s", "t"]
 
+# Some programs do little but pass arrays from name to name and write them, which is where joins can go wrong.
+ALIASES = [
+    *["{name} = {vector}"] * 3,
+    *("u, v = v, u", "u, v, a = v, a, u", "u = v = {vector} + 1", "{name} = ({vector} + {vector}) % 7"),
+    *("{name} = {vector}.copy()", "{vector}[{index}] += 1", "{name} += 1", "{vector}[:] = {vector}"),
+    *("{vector}[{index}] = s", "s = {vector}[{index}]", "s = (s + {vector}.sum()) % 7", "bump({vector}, 0)"),
+    *("rows.append({vector})", "{name} = rows[-1] if rows else {vector}", "rows = []", "p = {square}"),
+    *(
+        "r = {vector}[{cut}]",
+        "r += 1",
+        "r = r[1:]",
+        "m, p = p, m",
+        "p = {square} + 1",
+        "box = Box({vector}, s)",
+    ),
+    *("{name} = pick({vector}, {vector})", "rows, old = old, rows", "old = rows", "box.h[:] = {vector}"),
+]
+PLAIN_VALUES = {
+    "test": ["m[{index}, -1] % 2", "b[{index}] > 3", "{vector}[{index}] % 2", "{counter} == {small}"],
+    "index": ["0", "-1", "{counter} % n"],
+    "any": ["{vector}"],
+    "range": ["range(b[0])", "range(m[0, 0])", "range(n)", "range(2)"],
+}
+
 STARTS = {
     "u": ["a + 1", "a", "a[::-1]", "np.zeros_like(a)", "m[0]", "b.copy()"],
     "v": ["b * 2", "b", "u", "np.ones_like(b)", "m[:, -1]", "u + 1"],
@@ -125,6 +149,7 @@ STARTS = {
     "j": ["0", "2", "b.argmin()", "n - 1"],
     "items": ["[]", "[a[0]]"],
     "rows": ["[]", "[a * 1]"],
+    "old": ["[]", "[u]"],
     "box": ["Box(a * 1, 0)", "Box(b, a[0])"],
 }
 RESULTS = {
@@ -151,6 +176,12 @@ def search(x, limit):
         if each > limit:
             return place
     return -1
+
+
+def pick(x, y):
+    if x[0] > y[0]:
+        return x
+    return y if x[0] % 2 else y + 1
 
 
 def bump(x, place):

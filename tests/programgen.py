@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
-from program_grammar import HELPERS, LOOPS, RESULTS, RISKS, STARTS, STATEMENTS, VALUES
+from program_grammar import ALIASES, HELPERS, LOOPS, PLAIN_VALUES, RESULTS, RISKS, STARTS, STATEMENTS, VALUES
 
 LARGEST = 200
 MOST_LINES = 1500  # that one call runs
@@ -156,6 +156,9 @@ class Builder:
             name: [choices[0], *(each for each in choices[1:] if self.random.random() < 0.6)]
             for name, choices in VALUES.items()
         }
+        if self.random.random() < 0.4:
+            self.statements = self.random.sample(ALIASES, self.random.choice([4, 6, 10]))
+            self.values |= PLAIN_VALUES
         self.has_risks = self.random.random() < 0.15
 
     def filled(self, template, loops, depth=0):
@@ -194,9 +197,9 @@ class Builder:
         choose = self.random.choice
         dtypes = tuple(choose(DTYPES) for _ in range(3)) if choose(range(8)) == 0 else (choose(DTYPES),) * 3
         n, k, views = choose(LENGTHS), choose(range(6)), choose(VECTORS)
-        first, second = (Call(self.random.randrange(999), n, k, dtypes, views) for _ in range(2))
+        alike = [Call(self.random.randrange(999), n, k, dtypes, views) for _ in range(4)]
         other = Call(self.random.randrange(999), choose(LENGTHS), choose(range(-2, 9)), dtypes, views)
-        return first, second, other
+        return *alike, other
 
     def program(self):
         calls, body = self.calls(), []

@@ -23,6 +23,7 @@ FAIR_REFUSALS = (
     "The type of a min or max depends on the data",
     "whose type, rank or structure depends on the data",
     "depending on the data, may be another one too",
+    "or trade arrays, in so many ways",
     "whose items aren't alike",
 )
 

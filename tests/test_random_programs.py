@@ -7,6 +7,7 @@ import lanewise as lw
 import random_programs
 from cases import ARM, X86
 from emulators import marks_for
+from lanewise.trace.flow import loops
 from random_programs import Evaluator, assert_same, run_by
 
 TARGETS = [*X86, *ARM]
@@ -80,7 +81,7 @@ def steps_by_data(x):
     for i in range(1, len(x), int(x[0])):
         if i < len(x) - 2 and not np.zeros_like(x).any():
             total += x[i]
-    return total, isinstance(max(x[0], 0.5), np.ndarray)
+    return total, x[np.ones_like(x).argmax() :].sum(), isinstance(max(x[0], 0.5), np.ndarray)
 
 
 def test_a_step_from_data_fixes_no_size():
@@ -116,3 +117,39 @@ def test_a_remainder_of_a_falling_counter_is_a_positive_step():
             x[:: i % 3 + 1] += i
 
     assert_like_python(kernel, lambda: [np.arange(7)])
+
+
+def test_a_view_that_a_loop_finds_can_be_written_afterwards():
+    def kernel(m):
+        own = m * 2
+        for column, row in zip(m.T, own, strict=True):  # noqa: B007
+            if column[0] > 3:
+                break
+        column[1:] += 1
+        row[:] = 0
+        return own
+
+    assert_like_python(kernel, *(lambda n=n: [np.arange(900).reshape(30, 30) - n] for n in (0, 20, 999)))
+
+
+def test_nested_loops_with_too_many_versions_are_refused(monkeypatch):
+    def kernel(x):
+        s, t, r = 0, 0.0, x[0]
+        while x[0] < 3:
+            while x[1] < 3:
+                s, t, r = t, r, s
+                x[1] += 1
+            x[0] += 1
+        return s + t
+
+    monkeypatch.setattr(loops, "MOST_IN_A_NEST", 3)
+    with pytest.raises(lw.UnsupportedError, match=r"so many ways.*\n  test_random_programs.py"):
+        lw.jit(kernel)(np.zeros(2, np.int8))
+
+
+def test_a_write_to_what_a_helper_chose_is_refused_for_that_reason():
+    def chosen(x, y):
+        return x if x[0] > 0 else y
+
+    with pytest.raises(lw.UnsupportedError, match="may be another one too"):
+        lw.jit(lambda x, y: chosen(x, y).fill(0))(np.ones(3), np.ones(3))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.errors import ArgumentError
+from lanewise.errors import ArgumentError, UnsupportedError
 from lanewise.frozen import frozen
 from lanewise.ir.evaluate import evaluate
 from lanewise.ir.expr import Buffer, Expr, Read, Tensor, flat
@@ -289,6 +289,11 @@ class Array(Traceable):
         return reads or (not recording().is_pure and any(isinstance(size, Local) for size in self.origins))
 
     @property
+    def is_known(self) -> bool:
+        """When compiling, if need be by fixing the sizes of the call at hand."""
+        return not self.depends_on_arguments and bool(sizes().hints or not self.origins)
+
+    @property
     def origins(self) -> tuple[Size, ...]:
         """The run-time sizes that its contents depend on."""
         parts = tensors([as_tensor(self.value, "constant")])
@@ -309,7 +314,7 @@ class Array(Traceable):
         return data[()] if self.scalar else data
 
     def as_integer(self) -> Expr | None:
-        is_index = not self.ndim and self.dtype.kind in "iu" and self.depends_on_arguments
+        is_index = not self.ndim and self.dtype.kind in "iu" and not self.is_known
         return self.value.at(()) if is_index else None
 
     def operate(self, ufunc: Function, *operands: Any) -> Any:
@@ -442,6 +447,10 @@ def unmerged(joins: frozenset[Hashable]) -> BaseException:
     if not joins <= lessons.unmerged:
         lessons.unmerged |= joins
         return Retrace()
+    return aliasing()
+
+
+def aliasing() -> UnsupportedError:
     return unsupported(
         "Writing to an array that, depending on the data, may be another one too",
         "Take a .copy() where the second name is bound.",

@@ -142,9 +142,7 @@ def is_known(item: Any) -> bool:
     """When compiling, if need be by fixing the call's sizes."""
     if isinstance(item, Number):
         return item.hint is not None
-    if isinstance(item, Array):
-        return not item.depends_on_arguments and bool(sizes().hints or not item.origins)
-    return not isinstance(item, Traceable)
+    return item.is_known if isinstance(item, Array) else not isinstance(item, Traceable)
 
 
 @implements(int)

@@ -166,7 +166,8 @@ class Comparer:
         if owner is other.owner:
             before, after = self.first[owner].contents, self.other[owner].contents
             is_stored, changes = before.stored and after.stored, before.value is not after.value
-            if first is other or ((is_stored or changes) and self._lie_alike(first, other)):
+            is_written = is_stored or changes or self.site in recording().lessons.unmerged  # through a view
+            if first is other or (is_written and self._lie_alike(first, other)):
                 flags = {STORED: changes and not is_stored, SPOILED: after.spoiled and not before.spoiled}
                 flags[VIEW] = first is not other
                 if wanted := {flag for flag, is_wanted in flags.items() if is_wanted}:

@@ -21,13 +21,14 @@ from lanewise.trace.flow.states import State
 from lanewise.trace.flow.tests import is_open, truth
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Comparison
-from lanewise.trace.source import user_line
+from lanewise.trace.source import unsupported, user_line
 from lanewise.trace.watch import opcodes
 
 if TYPE_CHECKING:
     from lanewise.trace.flow.driver import Driver
 
 FEW_VERSIONS, MOST_VERSIONS = 4, 7  # of one header. Beyond a few, a scalar's type is left to run time.
+MOST_IN_A_NEST = 500  # with each try counted, since nesting multiplies them
 
 
 def repeated(driver: Driver, loop: Loop, paths: list[Path]) -> list[Path]:
@@ -151,6 +152,7 @@ class _Loop:
 
     def _rolled(self, path: Path) -> list[Path]:
         more, done = self._tested(path)
+        self.driver.versions *= self.driver.rolling > 0
         self.driver.rolling += 1
         try:
             exits = self._version(more, []) if more else []
@@ -179,6 +181,12 @@ class _Loop:
         needs.at.update({address: set(wanted) for address, wanted in known.items()})
         while True:
             driver.point_at(self.loop.header)
+            driver.versions += 1
+            if driver.versions > MOST_IN_A_NEST:
+                raise unsupported(
+                    "Nested loops whose variables change their types, or trade arrays, in so many ways",
+                    "Start each number in its final type, and write to arrays in the place of swapping them.",
+                )
             counter = None
             if cursor:
                 is_fixed = cursor.items.growing is None
@@ -215,9 +223,8 @@ class _Loop:
         for header in reversed(headers):
             if len(header.state.roots) < len(state.roots) and _rebinds_more(header.state, state):
                 raise _Widened(header)
-            comparer = Comparer(
-                header.state, state, self.site, looping=True, forced=len(headers) >= FEW_VERSIONS
-            )
+            is_forced = len(headers) >= FEW_VERSIONS
+            comparer = Comparer(header.state, state, self.site, looping=True, forced=is_forced)
             try:
                 options.append((header, comparer.needs()))
             except MismatchError as error:

@@ -11,7 +11,7 @@ from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Expr
 from lanewise.ir.node import node
 from lanewise.ir.steps import Jump, Label, Land
-from lanewise.trace.array import Array
+from lanewise.trace.array import Array, aliasing
 from lanewise.trace.assumptions import Known, negated
 from lanewise.trace.flow.cursors import Cursor
 from lanewise.trace.flow.differences import Comparer, MismatchError, Needs
@@ -48,6 +48,7 @@ class Paths:
         self.live: Path | None = None
         self.parked: dict[Path, Parked] = {}
         self.rolling = 0  # the loops round this point that run at run time
+        self.versions = 0  # of loops, that have been traced since the outermost of those began
         self.first_local = next(recording().numbers)
         held = (item for slot, item in pause.slots.items() if slot in code.callers_slots)
         if frame.f_back and frame.f_back.f_globals.get("__name__") == "lanewise.trace.tracer":
@@ -217,6 +218,8 @@ class Paths:
         return self.continued(point, self._adopt(join.arrive()))
 
     def divergence(self, first: Path, other: Path, doing: str) -> UnsupportedError:
+        if self.site(first.point) in recording().lessons.unmerged:
+            return aliasing()
         address: tuple[Hashable, ...] = ()
         one, another = self._states([first, other])
         try:

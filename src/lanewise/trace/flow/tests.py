@@ -43,7 +43,7 @@ def truth(item: Any) -> Any:
             return bool(value)
         case Choice(options=options) if any(taken.hint is None for taken, _ in options):
             return functools.reduce(operator.or_, (taken & truth(each) for taken, each in options))
-        case Array() if item.depends_on_arguments or (not sizes().hints and item.origins):
+        case Array() if not item.is_known:
             problem = (
                 "The truth of an array that hasn't exactly one element is ambiguous. Use .any() or .all()."
             )
