@@ -135,7 +135,7 @@ PLAIN_VALUES = {
     "test": ["m[{index}, -1] % 2", "b[{index}] > 3", "{vector}[{index}] % 2", "{counter} == {small}"],
     "index": ["0", "-1", "{counter} % n"],
     "any": ["{vector}"],
-    "range": ["range(b[0])", "range(m[0, 0])", "range(n)", "range(2)"],
+    "range": ["range(int(b[0]))", "range(int(m[0, 0]))", "range(n)", "range(2)"],
 }
 
 STARTS = {

@@ -201,7 +201,7 @@ class Builder:
         other = Call(self.random.randrange(999), choose(LENGTHS), choose(range(-2, 9)), dtypes, views)
         return *alike, other
 
-    def program(self):
+    def program(self, length):
         calls, body = self.calls(), []
         starts = {name: self.random.choice(choices) for name, choices in STARTS.items()}
         dropped = [name for name in RESULTS if self.random.random() < 0.25]
@@ -219,7 +219,7 @@ class Builder:
         wanted = self.random.choice([1, 2, 2, 3, 4])
         for _ in range(30):
             longer = [*body, self.statement()]
-            if "\n".join(longer).count("\n") < 22 and whole(longer).is_fit(2 * self.has_risks):
+            if "\n".join(longer).count("\n") < length and whole(longer).is_fit(2 * self.has_risks):
                 body = longer
             if len(body) == wanted:
                 break
@@ -227,4 +227,5 @@ class Builder:
 
 
 def generate(seed):
-    return Builder(seed).program()
+    """Small seeds give short programs, which are quick to compile."""
+    return Builder(seed).program(9 if seed < 1000 or seed % 3 else 20)
