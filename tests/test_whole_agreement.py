@@ -75,6 +75,19 @@ def test_a_fault_in_the_tracer_is_not_believed(monkeypatch):
     assert "elements differ" in disagreement(lw.jit(recurrence)(*given), reference)
 
 
+@pytest.mark.parametrize("dtype", [f32, np.float64])
+def test_a_fused_product_may_overflow_otherwise(dtype):
+    def first_sum(x, w, out):
+        out[0] = (x * w).sum()
+
+    x, out = np.full(2, np.finfo(dtype).max), np.ones(9, dtype)
+    reference = Reference(first_sum, [x, np.array([2, -2], dtype), out])
+    out[0] = np.inf
+    assert disagreement(None, reference) is None
+    out[1] = np.inf
+    assert "at [1] got inf" in disagreement(None, reference)
+
+
 def test_chaos_is_undecided():
     def logistic(x):
         s = (x * x).mean() / 3

@@ -48,6 +48,7 @@ class Machine(Run):
         self.liberties, (self.order, self.sign), self._most_steps = liberties, rounding, most_steps
         self.loose: set[Expr | Buffer] = set()  # what has come from a sum or a math function
         self.steps = 0
+        self.has_overflowed = False  # a product has, which needn't if it is fused into a sum
         self.frees_zeros = False  # the sign of one may have been the machine's choice
 
     def scope(self) -> Evaluation:
@@ -111,6 +112,10 @@ class _Rounding(Evaluation):
             return operands[0].astype(dtype), False
         if not is_float(dtype):
             return result, False
+        if name == "mul" and not np.isfinite(result).all():
+            machine.has_overflowed |= bool(
+                (np.isinf(result) & np.isfinite(operands[0]) & np.isfinite(operands[1])).any()
+            )
         error = error_of(name, machine.liberties) or (name in ROUNDED) * machine.liberties.arithmetic
         if error:
             return machine.moved(result, error / 2 * ulp(widest(result), dtype) * (result != 0)), True
@@ -159,7 +164,8 @@ class _Rounding(Evaluation):
         by_place = self.state.order in ORDERS[1::2]  # equal rows needn't be summed alike
         result = self.state.moved(result, np.where(is_exact | (weight == 0), 0, distance), by_place=by_place)
         if self.state.order == "backward":  # some order overflows
-            is_over = (weight > float(kind.max)) & np.isfinite(result)
+            are_finite = np.isfinite(weight) | all(np.isfinite(each).all() for each in factors)
+            is_over = ~(weight <= float(kind.max)) & (are_finite | self.state.has_overflowed)
             return np.where(is_over, np.array(self.state.sign * np.inf, result.dtype), result)
         return result
 
