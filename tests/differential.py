@@ -62,17 +62,22 @@ def interpreted(compiled, arguments, expected, vscale=1, workers=1):
     """Its results, in the form of `expected`: an array, several, or a Reference."""
     expected = expected.expected if isinstance(expected, Reference) else expected
     is_several = isinstance(expected, tuple | list)
-    only, values, captured, sizes = compiled._prepared(compiled._bind(arguments, {}))
+    only, values, captured, sizes = compiled._ready(compiled._bind(arguments, {}))
     module = only.build.module
     assert bind_sizes(only.patterns, values) == sizes
-    values += captured
+    values += captured.inputs
     inputs = [*map(np.asarray, values), *(buffer.data for buffer in module.inputs[len(values) :])]
     if gpu.all_launches(module):
         outputs = gpu_interpreter.interpret(module, inputs, sizes)
     else:
         outputs = interpret(module, inputs, sizes, vscale=vscale, workers=workers)
-    pairs = zip(outputs, map(np.asarray, expected if is_several else [expected]), strict=True)
-    results = tuple(np.frombuffer(raw.tobytes(), like.dtype).reshape(like.shape) for raw, like in pairs)
+    structure = only.traced.structure
+    arrays = [
+        np.frombuffer(raw.tobytes(), like.dtype).reshape([size.evaluate(sizes) for size in like.shape])
+        for raw, like in zip(outputs, structure.results, strict=True)
+    ]
+    returned = structure.rebuilt(arrays, captured.objects)  # which may have an argument, or one array twice
+    results = tuple(map(np.asarray, returned if isinstance(returned, tuple | list) else [returned]))
     return results if is_several else results[0]
 
 
