@@ -153,3 +153,22 @@ def test_a_write_to_what_a_helper_chose_is_refused_for_that_reason():
 
     with pytest.raises(lw.UnsupportedError, match="may be another one too"):
         lw.jit(lambda x, y: chosen(x, y).fill(0))(np.ones(3), np.ones(3))
+
+
+def test_a_count_of_run_time_length_is_not_prepared_ahead():
+    def kernel(x):
+        count, last = 0, 0
+        for each in x:
+            count, last = count + 1, each
+        return last, count
+
+    compiled = lw.jit(kernel).compile(lw.Spec("N", np.int64))
+    for size in 0, 1, 9, 200_000:
+        assert_same(compiled(np.arange(size)), kernel(np.arange(size)))
+
+
+def test_a_run_time_int_is_a_step():
+    x = np.arange(9)
+    compiled = lw.jit(lambda x, step: x[1::step] + 1).compile(x, lw.Spec((), int))
+    for step in 1, 2, 9:
+        assert_same(compiled(x, step), x[1::step] + 1)

@@ -40,10 +40,11 @@ class Definition:
         return Read(self.buffer, offset_of((axis.index for axis in self.axes), strides), self.value.dtype)
 
 
-def is_constant(value: Expr, fixed: frozenset[Size]) -> bool:
-    """Whether it is the same at every call, at each position on its axes."""
+def is_constant(value: Expr, fixed: frozenset[Size], axes: Sequence[Axis] = ()) -> bool:
+    """Whether it is the same at every call, at each position on its axes and on these."""
     parts = nodes(value)
     indices = [index for part in parts for index in part.indices]
+    indices += [axis.extent for axis in axes]
     indices += [axis.extent for part in parts for axis in part.axes]
     indices += [axis.extent for part in parts for axis in part.binds]
     sizes = {atom for index in indices for atom in index.atoms() if isinstance(atom, Size)}
@@ -79,8 +80,7 @@ def definitions(
         value, output = rewrite(body, after=to_read), place is not None
         if isinstance(value, Guard) and is_integer(value.dtype) and not output:  # a padded copy, read often
             value = simplify(value.cast(narrowest(value_range(value))))
-        sizes = {atom for size in tensor.shape for atom in size.atoms() if isinstance(atom, Size)}
-        constant = not output and sizes <= program.fixed and is_constant(value, program.fixed)
+        constant = not output and is_constant(value, program.fixed, tensor.axes)
         step = define("out" if output else tensor.name, tensor.axes, value, tensor.source, constant=constant)
         if buffers and place is not None:
             step = replace(step, buffer=buffers[place])

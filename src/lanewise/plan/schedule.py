@@ -164,7 +164,9 @@ class _Schedule:
     def _store(self, source: str) -> Store:
         def store(axes: Sequence[Axis], value: Expr) -> Expr:
             if value not in self.stored:
-                definition = define("part", axes, value, source, constant=self.is_constant(value))
+                definition = define(
+                    "part", axes, value, source, constant=is_constant(value, self.fixed, axes)
+                )
                 self.add(definition)
                 self.stored[value] = definition.element
             return self.stored[value]
