@@ -2,10 +2,12 @@
 
 # ruff: noqa: SIM108, B007  (these forms are what is tested)
 
+import array
 import bisect
+import copy
 import heapq
 import itertools
-from collections import deque
+from collections import OrderedDict, UserDict, deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -641,3 +643,228 @@ def fills_a_list_of_lists(values, weights, capacity):
             if weights[i - 1] <= room:
                 row[room] = max(row[room], best[i - 1][room - weights[i - 1]] + values[i - 1])
     return last[capacity], max(best[3]), np.array(best[7])
+
+
+# What paths share
+
+
+def signs():
+    """Makers whose first items take each side of a branch."""
+    return [lambda first=first: (np.r_[first, floats(149)],) for first in (3.0, -3.0)]
+
+
+@dataclass
+class Box:
+    item: object
+
+
+def _boxes_anew(outer, x):
+    for each in x:
+        outer.item = Box(outer.item.item + each)
+
+
+def _writes_and_drops(box, x):
+    if x[0] > 0:
+        box.item += 1
+        box.item = box.item * 2
+
+
+def _writes_what_it_took(arrays, x):
+    taken = arrays.pop()
+    if x[0] > 0:
+        taken += 1
+
+
+def _boxes_anew_if(outer, x):
+    if x[0] > 0:
+        outer.item = Box(x[2])
+
+
+@case(*signs())
+def keeps_what_helpers_drop(x):
+    first, second, third, dead = Box(x[1]), x * 1, x * 2, Box(x[3])
+    outer, box, other = Box(first), Box(second), Box(dead)
+    _boxes_anew(outer, x)
+    _writes_and_drops(box, x)
+    _writes_what_it_took([third], x)
+    _boxes_anew_if(other, x)
+    return first, outer, second, box, third, other
+
+
+@case(*signs())
+def changes_what_only_containers_reach(x):
+    def count(*, calls=[0]):  # noqa: B006
+        calls[0] += 1
+        count.last = calls[0]
+
+    values, members, keys = {"a": x * 2}.values(), {Key(x[1])}, {Key(x[2]): 0}
+    numbers, entries = array.array("d", [1.0]), UserDict(a=x[3])
+    count()
+    if x[0] > 0:
+        count()
+        numbers[0], entries["a"] = 2.0, x[4] + 50
+        for each in values:
+            each += 1
+        for key in *members, *keys:
+            key.number += 100
+    count()
+    return sum(values) * count.last * numbers[0], [key.number for key in (*members, *keys)], entries["a"]
+
+
+class Key:
+    def __init__(self, number):
+        self.number = number
+
+
+@case(lambda: (floats(40),))
+def counts_with_an_iterator(x):
+    numbers, total = itertools.count(), x[0]
+    for each in np.repeat(x, 4):
+        total += each * next(numbers)
+    return total
+
+
+@case(*signs())
+def adds_to_the_list_that_it_goes_through(x):
+    queue = [int(x[0]) + 20]
+    for each in queue:
+        if each > 0:
+            queue.append(each - 1)
+    return queue
+
+
+@case(*signs())
+def writes_to_the_list_that_it_goes_through(x):
+    items, total = [1.0, 2.0, 3.0, 4.0], 0.0
+    for at, each in enumerate(items):
+        items[int(x[at]) % 4] += 10
+        total += each
+    return total
+
+
+@case(*signs())
+def branches_over_a_generator(x):
+    total = 0.0
+    for each in (x[at] for at in range(5)):
+        if each > 0:
+            total += each
+    return total
+
+
+@case(vector)
+def copies_lists_in_memory(x):
+    items, rows = [each for each in x if each > 0], [[0.0] * 9 for _ in range(9)]
+    rows[int(abs(x[0]))][1] += 1.0
+    copies = copy.copy(items), copy.deepcopy([items, rows])
+    items[0], rows[int(abs(x[0]))][1] = x[1] + 100, 5.0
+    return copies, items
+
+
+@case(lambda: (floats(20),))
+def writes_in_the_next_turn_what_it_appended(x):
+    rows, row = [], np.zeros(2)
+    for each in x:
+        row[1] = each
+        row = np.zeros(2)
+        rows.append(row)
+    return np.array(rows)
+
+
+@case(lambda: (floats(20),))
+def writes_what_it_took_from_a_list(x):
+    start = x[:3] * 1
+    rows = [start]
+    for each in x:
+        rows.append(rows[-1] + each)
+    first = rows[0]
+    start += 1
+    return first
+
+
+@case(*signs())
+def asks_whether_arrays_are_one(x):
+    first = x * 1
+    second, count = first if x[0] > 0 else x * 2, 0
+    for each in x[:20]:
+        count += second is first
+        if each > 4:
+            second = first * 2
+        elif each < -4:
+            second = first
+    return count
+
+
+@case(lambda: (np.r_[floats(3), -9.0, 0.0, 0.0], np.array([6])))
+def writes_what_an_earlier_turn_passed_on(x, turns):
+    shared, current, kept = x * 5, x * 1, x * 2
+    for at in range(turns[0]):
+        if x[at] < -8:
+            kept = current
+        current = shared
+    shared += 1
+    return kept
+
+
+@case(vector)
+def writes_what_a_product_has_taken(x):
+    total = 0.0
+    for first, second in itertools.product(x[:20], x[:20]):
+        x[3] += 1
+        total += first * second
+    return total
+
+
+@case(*signs())
+def leaves_errstate_early(x):
+    total = x[1]
+    for each in x:
+        with np.errstate(all="ignore"):
+            if each > 0:
+                continue
+            total += each
+    with np.errstate(divide="ignore"):
+        if x[0] > 0:
+            return total
+        return total + 1
+
+
+@case(vector, positive)
+def searches(x):
+    return (
+        next((at for at, each in enumerate(x) if each < -6), -1),
+        next(each for each in x if each > 6),
+        min((each, at) for at, each in enumerate(x)),
+        max((x[0], x[1]), (x[2], x[3])),
+        max([0, 1, 2], key=lambda at: x[at]),
+        min(x[0], x[1], key=abs),
+    )
+
+
+@case(vector)
+def steps_either_way(x):
+    total = 0
+    for each in x:
+        if step := int(each):
+            for at in range(-3, step * 5 - 2, step):
+                total += at * int(x[at])
+            for at in reversed(range(0, 7, step)):
+                total = (total * 3 + at) % 1009
+    return total
+
+
+@case(vector, positive)
+def branches_as_it_goes_through_containers(x):
+    entries, members, total = dict.fromkeys(range(5)), set(range(0, 400, 7)), x[0]
+    del entries[0], entries[1]
+    members -= set(range(350))
+    for container in entries, members, OrderedDict.fromkeys([1, 2, 3]), deque([4, 5, 6]):
+        for each in container:
+            if x[each % 9] > 0:
+                total = total * 2 + each
+    return total
+
+
+@case(vector)
+def looks_between_two_places(x):
+    items = [each for each in x if each > -8]
+    return items.index(3, 20), items.index(3, -60, 1000), items.index(items[9], int(x[0]) - 4, -2)

@@ -1,5 +1,7 @@
 """Branches, loops and writes mean what Python means, in the results and in the arguments."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from flows import CASES
@@ -149,9 +151,55 @@ def never_ends(x):
         x += 1
 
 
+def _replace_row(rows, x):
+    if x[0] > 0:
+        rows[0] = [x[1]]
+
+
+def keeps_what_a_helper_may_replace(x):
+    row = [x[2]]
+    rows = [row]
+    _replace_row(rows, x)
+    return row[0], rows[0][0]
+
+
+@contextlib.contextmanager
+def _doubling(x):
+    yield
+    x *= 2
+
+
+def leaves_a_generator_twice(x):
+    with _doubling(x):
+        if x[0] > 0:
+            return
+        x += 1
+
+
+def searches_twice(x):
+    found = (at for at, each in enumerate(x) if each > 0)
+    return next(found, -1), next(found, -1)
+
+
+def changes_an_item_in_memory(x):
+    pairs = []
+    for each in x[x > 0]:
+        pair = [each, 1]
+        pairs.append(pair)
+        pair[1] = pairs.count([each, 2])
+    return pairs
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
-    [(keeps_an_iterator, "iterator"), (never_ends, "never ends")],
+    [
+        (keeps_an_iterator, "iterator"),
+        (never_ends, "never ends"),
+        (keeps_what_a_helper_may_replace, "another one too"),
+        (leaves_a_generator_twice, "context manager"),
+        (searches_twice, "iterator"),
+        (changes_an_item_in_memory, "item of a list in memory"),
+    ],
 )
 def test_what_paths_cannot_share_is_refused_with_the_line(function, cause):
     with pytest.raises(lw.UnsupportedError, match=rf"{cause}.*\n  test_control_flow.py:\d+"):

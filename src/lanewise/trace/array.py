@@ -158,6 +158,13 @@ class Array(Traceable):
                 self.twins = self.twins.adding(twin, joins | {join})
                 twin.twins = twin.twins.adding(self, joins | {join})
 
+    def require_apart(self, other: Array) -> None:
+        """For `is`, which like a write tells an array from a copy that stands for it."""
+        self.owner.writes += 1
+        other.owner.writes += 1
+        if twin := self.owner.twins.get(id(other.owner)):
+            raise unmerged(twin[1], "Using `is` on")
+
     def require_current(self) -> None:
         if joins := self.owner.contents.spoiled:
             raise unmerged(joins)
@@ -441,18 +448,18 @@ class Array(Traceable):
             super().__setattr__(name, value)
 
 
-def unmerged(joins: frozenset[Hashable]) -> BaseException:
+def unmerged(joins: frozenset[Hashable], doing: str = "Writing to") -> BaseException:
     """For a write that Python would show through another name, which here has a copy."""
     lessons = recording().lessons
     if not joins <= lessons.unmerged:
         lessons.unmerged |= joins
         return Retrace()
-    return aliasing()
+    return aliasing(doing)
 
 
-def aliasing() -> UnsupportedError:
+def aliasing(doing: str = "Writing to") -> UnsupportedError:
     return unsupported(
-        "Writing to an array that, depending on the data, may be another one too",
+        f"{doing} an array that, depending on the data, may be another one too",
         "Take a .copy() where the second name is bound.",
     )
 

@@ -20,6 +20,7 @@ class Lessons:
     written: set[Hashable] = field(default_factory=set)  # the keys of inputs
     rebound: set[Hashable] = field(default_factory=set)  # the paths of what is read, and later bound anew
     columns: defaultdict[Hashable, set[Any]] = field(default_factory=lambda: defaultdict(set))  # of lists
+    counted: set[Hashable] = field(default_factory=set)  # the lines of loops that change their own lists
     has_choice: bool = False  # something was left to run time that could have been done while tracing
     unrolls: bool = False  # and now isn't, since a later line may have needed it
     size_branches: bool = False  # a branch on a call's sizes is compiled, where there is no call to go by

@@ -57,6 +57,8 @@ class Budget:
         active, spent = recording(), self._spent()
         active.turns += 1
         self._done += 1
+        if self._count is not None and self._done > self._count:  # it adds to the list that it goes through
+            self._count = None
         self._open += may_have_left and self._count is None
         left = max((self._count or 0) - self._done, 0)
         total, self._last = spent - self._start + (spent - self._last) * left, spent

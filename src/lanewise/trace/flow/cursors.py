@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise.errors import UnsupportedError
 from lanewise.ir import expr
@@ -22,11 +24,13 @@ from lanewise.trace.binding import bind
 from lanewise.trace.flow.budgets import MOST_TURNS
 from lanewise.trace.flow.lists import Growing, are_alike_numbers, is_growing, picked
 from lanewise.trace.flow.tests import is_steering
+from lanewise.trace.lessons import Retrace
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import from_index, is_negative, to_index
-from lanewise.trace.source import unsupported
+from lanewise.trace.source import unsupported, user_line
+from lanewise.trace.state import MISSING
 from lanewise.trace.table import Traceable
-from lanewise.trace.watch.libraries import DICT_VIEWS
+from lanewise.trace.watch.libraries import DICT_VIEWS, is_users_class
 
 FEW_NUMBERS = 4  # in a tuple, over which a loop is always unrolled
 
@@ -53,6 +57,7 @@ class Cursor:
     """`position` counts the items that are gone."""
 
     position = ZERO
+    is_lent = False  # to another, such as an `enumerate`, so that its position is out of date
     has_more: bool | None = None  # the driver's answer for the next call
     sources: tuple[Any, ...] = ()
     sink: Callable[[Any], Any]  # for what the generator expression that it feeds would yield
@@ -60,16 +65,18 @@ class Cursor:
     def __iter__(self) -> Cursor:
         return self
 
+    def require_own(self) -> None:
+        if self.is_lent:
+            raise unsupported("Using an iterator both alone and inside another", "Make a list of it first.")
+
 
 class Counted(Cursor):
     def __init__(self, items: Items) -> None:
         self.items, self.sources = items, items.sources
-        self.is_lent = False  # to another, such as an `enumerate`
 
     @property
     def remaining(self) -> Index:
-        if self.is_lent:
-            raise unsupported("Using an iterator both alone and inside another", "Make a list of it first.")
+        self.require_own()
         count = self.items.count if self.items.growing is None else self.items.growing.count
         return sizes().simplify(count - self.position)
 
@@ -89,26 +96,77 @@ class Counted(Cursor):
         return max(self.remaining.value or 0, 0)
 
 
+class _Draw(NamedTuple):
+    item: Any  # MISSING at the end
+    is_shared: bool  # whether another path may have it too
+    contents: list[Any] | None  # of what it came from
+
+
 class Drawn(Cursor):
     """Any other iterator. Each path sees the items that the first to get so far drew."""
 
     def __init__(self, iterable: Any) -> None:
         self._iterator, self.sources = iter(iterable), tuple(_sources(iterable))
-        self._drawn: list[tuple[Any, bool]] = []  # with whether another path may have it too
+        self.is_generator = type(self._iterator) is GeneratorType
+        self._drawn: list[_Draw] = []
+        self._containers = list(_containers(self._iterator))
+        self.sources += tuple(self._containers)
+        self._effects, self._length = recording().effects, sum(map(len, self._containers))
+        self._line = user_line() if self._containers else None
 
     def __next__(self) -> Any:
+        self.require_own()
         position = self.position.value
         assert position is not None
+        now = self._contents()
         if position == len(self._drawn):
             steps = len(recording().steps)
-            item = next(self._iterator)
-            self._drawn.append(
-                (item, len(recording().steps) == steps and type(self._iterator) is not GeneratorType)
-            )
-        elif not self._drawn[position][1]:
+            item = next(self._iterator, MISSING)
+            is_shared = len(recording().steps) == steps and not self.is_generator
+            self._drawn.append(_Draw(item, is_shared or item is MISSING, now))
+        elif not self._drawn[position].is_shared:
             raise unsupported("Taking from one generator on two paths through the kernel", "Use a list.")
+        item, _, then = self._drawn[position]
+        if then is not now and then is not None and now is not None:
+            taken = set(map(id, _sources(item)))
+            changed = (old for old, new in zip(then, now, strict=False) if old is not new)
+            if len(then) != len(now) or any(id(part) in taken for old in changed for part in _sources(old)):
+                raise self._changed()
+        if item is MISSING:
+            raise StopIteration
         self.position += 1
-        return self._drawn[position][0]
+        return item
+
+    def _contents(self) -> list[Any] | None:
+        """None until paths may have parted."""
+        if recording().effects == self._effects and not any(map(is_growing, self._containers)):
+            return None
+        if sum(map(len, self._containers)) != self._length or any(map(is_growing, self._containers)):
+            raise self._changed()
+        parts = (dict.values(each) if isinstance(each, dict) else each for each in self._containers)
+        return list(itertools.chain.from_iterable(parts))
+
+    def _changed(self) -> BaseException:
+        counted = recording().lessons.counted
+        if self._line not in counted:
+            counted.add(self._line)
+            return Retrace()
+        return unsupported(
+            "Changing what this loop goes through, in a way that depends on data,", "Loop over its indices."
+        )
+
+
+def _containers(iterator: Any) -> Iterator[Any]:
+    """Those that a built-in iterator looks into at each step."""
+    if isinstance(iterator, itertools.chain):
+        yield from (each for each in _sources(iterator) if isinstance(each, list | deque))
+    elif isinstance(iterator, Iterator) and not isinstance(iterator, GeneratorType | Cursor):
+        for part in () if is_users_class(type(iterator)) else gc.get_referents(iterator):
+            if isinstance(part, list | deque | dict):
+                yield part
+            elif type(iterator) is not type(iter(())):
+                for each in part if type(part) is tuple else [part]:
+                    yield from _containers(each)
 
 
 def _sources(iterable: Any) -> Iterator[Any]:
@@ -140,6 +198,8 @@ def may_roll(iterator: object) -> bool:
 def is_counted(item: Any) -> bool:
     if type(item) is range:
         return all(abs(end) <= LARGEST_INDEX // 2 for end in (item.start, item.stop, item.step))
+    if type(item) is list and (counted := recording().lessons.counted) and user_line() in counted:
+        return True
     if type(item) in (tuple, list):  # a short list of the kernel's may change as it is looped over
         return len(item) > (FEW_NUMBERS if type(item) is tuple else MOST_TURNS) and are_alike_numbers(item)
     return isinstance(item, Range | Counted | Growing) or (isinstance(item, Array) and item.ndim > 0)
@@ -179,6 +239,8 @@ def _of_range(start: Index, stop: Index, step: Index) -> Items:
         ):
             raise unsupported("A range whose ends may be beyond 2**61", "Use a `while` loop.")
     sizes().require(step, "!=", "A range's step can't be zero.", DomainError)
+    if locals_in(step) and not sizes().holds(step) and not sizes().holds(-step):
+        return _either_way(start, stop, step)
     sign = -1 if is_negative(step) else 1
 
     def at(position: Index) -> Any:
@@ -190,6 +252,15 @@ def _of_range(start: Index, stop: Index, step: Index) -> Items:
         return from_index(item)
 
     return Items(ceil_div((stop - start) * sign, step * sign), at)
+
+
+def _either_way(start: Index, stop: Index, step: Index) -> Items:
+    """Only the data tell whether it rises."""
+    ends = least(start, stop), greatest(start, stop)
+    rises, span, stride = expr.position(step) > 0, expr.position(stop - start), expr.position(step)
+    length = bind(expr.op("max", expr.op("select", rises, span, -span), 0), 0, ends[1] - ends[0])
+    count = ceil_div(length, bind(expr.op("select", rises, stride, -stride), 1, None))
+    return Items(count, lambda at: from_index(bind(expr.position(start + at * step), *ends)))
 
 
 def new_range(*ends: Any) -> Any:
@@ -217,7 +288,7 @@ def new_zip(*iterables: Any, strict: bool = False) -> Counted:
 
 
 def new_product(*iterables: Any) -> Counted:
-    parts = list(map(_fixed, iterables))
+    parts = [_fixed(_taken_now(each)) for each in iterables]
     counts = [part.count if sizes().holds(part.count) else greatest(part.count, 0) for part in parts]
 
     def at(position: Index) -> tuple[Any, ...]:
@@ -230,6 +301,14 @@ def new_product(*iterables: Any) -> Counted:
     if not sizes().within(product(counts), LARGEST_INDEX):
         raise UnsupportedError("So many combinations can't be compiled.")
     return Counted(Items(product(counts), at, _all_sources(parts)))
+
+
+def _taken_now(iterable: Any) -> Any:
+    """`product` takes all the items at once. The rows of an array are views."""
+    if isinstance(iterable, Growing):
+        return Growing(copy.copy(iterable))
+    is_vector = isinstance(iterable, Array) and iterable.ndim == 1
+    return iterable.copy() if is_vector or type(iterable) is list else iterable
 
 
 def _fixed(iterable: Any) -> Items:

@@ -10,10 +10,10 @@ from typing import Any
 
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import ZERO, Index
-from lanewise.trace.array import Array
+from lanewise.trace.array import Array, unmerged
 from lanewise.trace.flow.lists import are_alike_numbers, can_be_item, is_growing
 from lanewise.trace.flow.scalars import kinds_of
-from lanewise.trace.flow.states import LONG, Address, Entry, Resizable, State
+from lanewise.trace.flow.states import LONG, Address, Alias, Entry, Resizable, State
 from lanewise.trace.flow.tables import is_row
 from lanewise.trace.memory import laid_out
 from lanewise.trace.recording import recording
@@ -39,6 +39,10 @@ class MismatchError(Exception):
 
     def __init__(self, address: Address) -> None:
         self.address = address
+
+
+class AliasError(MismatchError):
+    """Two names have one object on only some of the paths."""
 
 
 @dataclass
@@ -92,7 +96,8 @@ class Comparer:
 
     def _entries(self, first: Entry, other: Entry, address: Address) -> None:
         if first.form != other.form:
-            raise MismatchError(address)
+            is_alias = isinstance(first.form, Alias) or isinstance(other.form, Alias)
+            raise (AliasError if is_alias else MismatchError)(address)
         if first.form is None:
             self._leaves(first.item, other.item, address)
         elif (
@@ -123,8 +128,11 @@ class Comparer:
         elif len(first) == len(other) == 1 and first[0] is other[0]:
             return False
         samples = [*other[is_growing(other) :], *first[is_growing(first) :]]
+        aliased = self.first.aliased | self.other.aliased  # a copy wouldn't follow the other name
         if not all(map(can_be_item, samples)):
             raise MismatchError(address)
+        if not aliased.isdisjoint(map(id, samples)):
+            raise AliasError(address)
         self._needs.samples[address] = [*other[: is_growing(other)], *samples]
         if self.looping and is_growing(first):  # its items may be arrays that a later turn writes
             mark = first[0].storage.mark
@@ -135,7 +143,7 @@ class Comparer:
                     [*mark.twins.arrays, *(part.owner for part in parts if isinstance(part, Array))],
                 )
             ):
-                mark.contents = mark.contents._replace(spoiled=frozenset([first[0].storage.key]))
+                raise unmerged(frozenset([first[0].storage.key]))
         return True
 
     def _leaves(self, first: Any, other: Any, address: Address) -> None:
@@ -174,6 +182,8 @@ class Comparer:
                     needs[address] |= wanted
                 return
         self._require_copyable(first, other, address)
+        if self.looping:
+            self._require_known_twins(first, other)
         needs[address] |= {COPY, *[PERMUTED] * (other.permuted and not first.permuted)}
 
     def _lie_alike(self, first: Array, other: Array) -> bool:
@@ -185,7 +195,18 @@ class Comparer:
         return strides[0] is not None and strides[0] == strides[1] and first.frozen == other.frozen
 
     def _is_written(self, owner: Array) -> bool:
-        return owner in self.first and owner.writes != self.first[owner].writes
+        """By a later turn, which has it under the names that it has at the end of this one."""
+        pending, seen = [owner], {id(owner)}
+        while pending:
+            owner = pending.pop()
+            if owner in self.first and owner.writes != self.first[owner].writes:
+                return True
+            holders = self.other[owner].holders.keys() if owner in self.other else ()
+            for key, own in self.first.owners.items():
+                if key not in seen and not own.holders.keys().isdisjoint(holders):
+                    seen.add(key)
+                    pending.append(own.array)
+        return False
 
     def _require_copyable(self, first: Array, other: Array, address: Address) -> None:
         """A copy stands for an array only while neither is written, or if no other name has the original."""
@@ -195,12 +216,25 @@ class Comparer:
         is_alone = not any(is_outer) and sides[0][1].keys() == holders.keys()
         is_alone &= all(held is each for each, own in sides for held in own.values())
         if not is_alone and (self.site in lessons.unmerged or (lessons.overlapping and any(is_outer))):
-            raise MismatchError(address)
+            raise AliasError(address)
         if self.looping:  # these are one array in the next turn, which has been traced as if they weren't
             peers = {key: own.array for key, own in self.first.owners.items() if own.holders.keys() & holders}
             peers |= {id(other.owner): other.owner} if is_outer[1] or other in self.first else {}
             if len(peers) > 1 and any(map(self._is_written, peers.values())):
-                raise MismatchError(address)
+                raise AliasError(address)
+
+    def _require_known_twins(self, first: Array, other: Array) -> None:
+        """Likewise for the arrays that a join inside the turn may have made one with it."""
+        for twin, joins in other.owner.twins.values():
+            holders = self.other[twin].holders.keys() if twin in self.other else ()
+            peers = [
+                own.array for own in self.first.owners.values() if not own.holders.keys().isdisjoint(holders)
+            ]
+            is_kept = twin.key is not None or twin.frozen
+            for peer in peers or [twin] * bool(is_kept):
+                is_new = peer is not first.owner and id(peer) not in first.owner.twins
+                if is_new and (self._is_written(first.owner) or self._is_written(peer)):
+                    raise unmerged(joins)
 
 
 def _are_same(first: Any, other: Any) -> bool:

@@ -6,8 +6,10 @@ function, which hands each item on where it would have yielded.
 
 from __future__ import annotations
 
+import dis
 import gc
 import inspect
+import operator
 from collections.abc import Callable
 from types import FunctionType, GeneratorType
 from typing import Any
@@ -16,11 +18,13 @@ from lanewise.ir.failures import DomainError
 from lanewise.trace.flow.cursors import Cursor, cursor_for, is_counted
 from lanewise.trace.flow.library import steered
 from lanewise.trace.flow.pauses import Eager
-from lanewise.trace.flow.tests import negation, truth
+from lanewise.trace.flow.tests import compared, needs_a_run, negation, truth
 from lanewise.trace.python import NO_ERROR, add_term, corrected, larger, smaller
+from lanewise.trace.recording import recording
 from lanewise.trace.source import located
 from lanewise.trace.state import MISSING
 from lanewise.trace.table import Function
+from lanewise.trace.watch import opcodes
 
 # Takes what the fold has so far, in a list that paths can restore and join, and an item. True to stop.
 Take = Callable[[list[Any], Any], Any]
@@ -50,12 +54,21 @@ def _fold(
         return result
 
     if (eager := _eager(items)) is None:
-        return _each(items, sink, state)
+        return _spending(items, _each, sink, state)
     referents = (each for each in gc.get_referents(items) if isinstance(each, FunctionType))
     function = next(each for each in referents if each.__code__ is items.gi_code)
     cursor: Cursor = cursor_for(items.gi_frame.f_locals[".0"])
     cursor.sink, cursor.sources = sink, (*cursor.sources, state)
-    return FunctionType(eager.code, function.__globals__, None, None, function.__closure__)(cursor)
+    return _spending(cursor, FunctionType(eager.code, function.__globals__, None, None, function.__closure__))
+
+
+def _spending(items: Any, loop: Function, *arguments: Any) -> Any:
+    """Paths may leave an iterator at different items, so nothing else may take from it."""
+    effects = recording().effects
+    result = loop(items, *arguments)
+    if isinstance(items, Cursor) and recording().effects != effects:
+        items.is_lent = True
+    return result
 
 
 @steered
@@ -92,17 +105,42 @@ def _list(_: Function, items: Any, /) -> Any:
     return _fold(items, [], list.append, lambda item: item, lambda state: state)
 
 
+def is_search(items: Any) -> bool:
+    """Whether `next` can fold it: a generator expression with a test, whose whole state is one cursor."""
+    if _eager(items) is None:
+        return False
+    names = [each.opname for each in dis.get_instructions(items.gi_code)]
+    return names.count("FOR_ITER") == 1 and not opcodes.TESTS.keys().isdisjoint(names)
+
+
+def first(items: Any, default: Any = MISSING, /) -> Any:
+    def take(state: list[Any], item: Any) -> bool:
+        state[0] = item
+        return True
+
+    return _fold(items, [default], take, lambda item: item, _present)
+
+
+@steered
+def _present(state: list[Any]) -> Any:
+    if state[0] is MISSING:
+        raise StopIteration
+    return state[0]
+
+
 @steered
 def _keep_better(state: list[Any], item: Any, rank: Any, *, is_max: bool) -> None:
-    if state[0] is MISSING or (rank > state[1] if is_max else rank < state[1]):
+    relation = operator.gt if is_max else operator.lt
+    compare = compared if needs_a_run([rank, state[1]]) else operator.call
+    if state[0] is MISSING or compare(relation, rank, state[1]):
         state[:] = item, rank
 
 
 def _extreme(of_two: Function) -> Function:
     def extreme(prepare: Function, items: Any, /, *, key: Any = None, default: Any = MISSING) -> Any:
         def take(state: list[Any], item: Any) -> None:
-            if key is not None:
-                _keep_better(state, item, key(item), is_max=of_two is larger)
+            if key is not None or isinstance(item, tuple):
+                _keep_better(state, item, item if key is None else key(item), is_max=of_two is larger)
             else:
                 state[0] = item if state[0] is MISSING else of_two(state[0], item)
 

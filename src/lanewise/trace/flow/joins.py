@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -135,6 +137,9 @@ class Join:
         self._carriers: dict[Address, Carrier] = {}
         self._stored: dict[Address, Array] = {}
         self._spoiled: list[Array] = []
+        self._given: defaultdict[int, set[int]] = defaultdict(
+            set
+        )  # by ids: the twins that paths bring a copy
         self._rows: dict[Address, Prefix] = {}
         copies: dict[int, _Copy] = {}
         for address, wanted in sorted(needs.at.items(), key=lambda pair: repr(pair[0])):
@@ -187,12 +192,17 @@ class Join:
             moves += carrier.moves(entry.item, bound)
             copied += [(carrier.array, entry.item.owner)] if isinstance(carrier, _Copy) else []
         for copy, source in copied:
-            twins = [source, *source.twins.arrays]
+            twins = [source]
             if header:  # what a turn has made, the next makes anew
+                twins += source.twins.arrays
                 twins = [each for each in twins if each in header or each.key is not None or each.frozen]
-            for twin in [*twins, *(other for other, its_source in copied if its_source is source)]:
-                if twin is not copy:
-                    copy.pair_with(twin, self._site)
+            twins += [other for other, its_source in copied if its_source is source]
+            given = self._given[id(copy)]
+            heirs = [each for each in copy.twins.arrays if id(each) not in given] if header else []
+            for heir, twin in itertools.product([copy, *heirs], twins):  # those were copied from it in a turn
+                if twin is not heir and twin is not copy:
+                    heir.pair_with(twin, self._site)
+            given |= copy.twins.keys() - set(map(id, heirs))
         rows = [(prefix, entry.items) for at, prefix in self._rows.items() if (entry := _found(state, at))]
         rows.sort(key=lambda row: row[0].extent.gone.value or 0)
         make([*moves, *filling([row for row in rows if not is_growing(row[1])])])

@@ -73,8 +73,10 @@ class Storage:
     def empty(self) -> Length:
         return Length(ZERO, (ZERO,) * len(self.columns))
 
-    def note_copies(self, parts: Sequence[Any]) -> None:
-        for part in parts:
+    def note_copies(self, item: Any) -> None:
+        if isinstance(item, list):
+            reader().copied[id(item)] = item
+        for part in parts_of(item):
             if isinstance(part, Array) and not part.scalar and part.frozen != ITEM:
                 self.mark.pair_with(part.owner, self.key)
 
@@ -110,7 +112,7 @@ class Storage:
             parts = parts_of(item)
             if (type(item) if parts is item else None, len(parts)) != (self.kind, len(self.columns)):
                 raise misfit()
-            self.note_copies(parts)
+            self.note_copies(item)
         columns = zip(self.columns, zip(*map(parts_of, items), strict=True), rows, strict=True)
         added = [column.extended(parts, count, own) for column, parts, own in columns]
         moves += [move for some, _ in added for move in some]
@@ -121,6 +123,10 @@ class Prefix(Traceable):
     def __init__(self, storage: Storage, extent: Length) -> None:
         self.storage, self.extent = storage, extent
 
+    def __deepcopy__(self, _: object) -> Prefix:
+        """It is given only lists that `mirrored` has just copied."""
+        return self
+
     def constant(self, use: str, fix: str) -> Any:
         raise _misuse()
 
@@ -130,8 +136,14 @@ def is_growing(item: Any) -> bool:
 
 
 def refill(holder: Any, items: Sequence[Any]) -> None:
-    holder.clear()
-    holder.extend(items)
+    if not isinstance(holder, deque):
+        holder[:] = items
+    elif deque.__len__(holder) == len(items):  # its iterators go on
+        for at, item in enumerate(items):
+            deque.__setitem__(holder, at, item)
+    else:
+        deque.clear(holder)
+        deque.extend(holder, items)
 
 
 def is_moving(key: Any) -> bool:
@@ -235,6 +247,11 @@ class Growing(Traceable):
         _methods().method(self, "extend")(other)
         return self.holder
 
+    def __copy__(self, _: object = None) -> Any:
+        return _methods().method(self, "copy")()
+
+    __deepcopy__ = __copy__
+
     def __iter__(self) -> Iterator[Any]:
         raise _misuse()
 
@@ -266,6 +283,10 @@ class Growing(Traceable):
         at, kind = self._position(key), self.storage.kind
         self.storage.mark.require_current()
         parts = [column.item(at) for column in self.storage.columns]
+        for part in parts:
+            if isinstance(part, Array) and not part.scalar:  # to Python it is the array that was put in
+                for twin in self.storage.mark.twins.arrays:
+                    twin.twins = twin.twins.adding(part, frozenset([self.storage.key]))
         return parts[0] if kind is None else getattr(kind, "_make", kind)(parts)
 
     def __getitem__(self, key: Any) -> Any:
@@ -291,7 +312,7 @@ class Growing(Traceable):
                 for move in pair[0].appended(pair[1], at, ZERO)[0]
             ]
         )
-        self.storage.note_copies(parts)
+        self.storage.note_copies(item)
 
     def __delitem__(self, key: Any) -> None:
         if isinstance(key, slice):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ from lanewise.ir.index import ZERO, Local, locals_in
 from lanewise.ir.steps import Jump, Label, Land
 from lanewise.trace.binding import new_local
 from lanewise.trace.flow.budgets import IF_NEED_BE, MOST_STAGES, Budget, divides_by_turn
-from lanewise.trace.flow.cursors import Counted, Cursor
+from lanewise.trace.flow.cursors import Counted, Cursor, Drawn
 from lanewise.trace.flow.differences import Comparer, MismatchError, Needs
 from lanewise.trace.flow.graph import Loop
 from lanewise.trace.flow.joins import Join
@@ -74,7 +73,14 @@ class _Loop:
         driver.point_at(self.loop.header)
         remaining = self.cursor.remaining if self.cursor else None
         count = None if remaining is None else remaining.value
-        key, undo = (self.site, count), driver.checkpoint()
+        state = driver.capture(paths[0])
+        key, undo = (self.site, count), driver.checkpoint(state)
+        if state.has_iterator:  # what a turn takes from it can't be put back, so there is one attempt
+            if remaining is None or sizes().hint(remaining) is not None:
+                count = None if remaining is None else sizes().specialise(remaining)
+                if (exits := self._unrolled(paths, Budget(count, driver, by_choice=False))) is not None:
+                    return exits
+            driver.require_visible(state)
         if key not in choices and (self.cursor is None or count is not None):
             if (exits := self._unrolled(paths, Budget(count, driver, by_choice=True))) is not None:
                 return exits
@@ -120,6 +126,8 @@ class _Loop:
     def _unrolled(self, paths: list[Path], budget: Budget | None) -> list[Path] | None:
         """None if it turns out too long."""
         driver, exits = self.driver, list[Path]()
+        is_lone = isinstance(self.iterator, Drawn) and self.iterator.is_generator  # which can't be shared
+        paths = driver.joined(paths, forced=True) if is_lone else paths
         while paths:
             turning = [after for path in paths for after in driver.run(path)]
             paths, left = driver.through(self.loop, turning)
@@ -130,7 +138,7 @@ class _Loop:
                 and not budget.allows_more(paths, may_have_left=any(each.point != RAISED for each in left))
             ):
                 return None
-            paths = driver.joined(paths)
+            paths = driver.joined(paths, forced=is_lone)
         return exits
 
     def _tested(self, path: Path) -> tuple[Path | None, Path | None]:
@@ -218,7 +226,7 @@ class _Loop:
     def _closed(self, path: Path, headers: list[_Header]) -> list[Path]:
         """Sends it back to a version that can take it, or else starts another."""
         self.driver.activate(path)
-        state, address = self._state(path), tuple[Hashable, ...]()
+        state, mismatch = self._state(path), None
         options: list[tuple[_Header, Needs]] = []
         for header in reversed(headers):
             if len(header.state.roots) < len(state.roots) and _rebinds_more(header.state, state):
@@ -228,7 +236,7 @@ class _Loop:
             try:
                 options.append((header, comparer.needs()))
             except MismatchError as error:
-                address = address or error.address
+                mismatch = mismatch or error
         for header, needs in options:
             if header.needs.covers(needs):
                 self._enter(path, header.join, header.counter, header.state)
@@ -239,7 +247,7 @@ class _Loop:
             header.needs.add(needs)
             raise _Widened(header)
         if len(headers) == MOST_VERSIONS:
-            raise self.driver.unlike(address, "A loop that carries")
+            raise self.driver.unlike(mismatch, "A loop that carries")
         return self._version(path, headers)
 
 

@@ -64,9 +64,14 @@ def _reverse(items: Growing) -> None:
 
 
 @steered
+def _within(items: Growing, at: Any) -> Any:
+    """As the end of a slice."""
+    return max(int(at) + len(items), 0) if at < 0 else min(int(at), len(items))
+
+
+@steered
 def _insert(items: Growing, at: Any, item: Any) -> None:
-    count = len(items)
-    at = max(at + count, 0) if at < 0 else min(at, count)
+    count, at = len(items), _within(items, at)
     items.append(item)
     for place in range(count, at, -1):
         items[place] = items.copy_of(place - 1)
@@ -91,16 +96,18 @@ def pop(items: Growing, at: Any = -1) -> Any:
 
 
 @steered
-def _find(items: Growing, item: Any) -> Any:
-    for at in range(len(items)):
+def _find(items: Growing, item: Any, *ends: Any) -> Any:
+    start = _within(items, ends[0]) if ends else 0
+    stop = _within(items, ends[1]) if len(ends) > 1 else len(items)
+    for at in range(start, stop):
         if compared(operator.eq, items.copy_of(at), item):
             return at
     return -1
 
 
 @steered
-def _index(items: Growing, item: Any) -> Any:
-    at = _find(items, item)
+def _index(items: Growing, item: Any, *ends: Any) -> Any:
+    at = _find(items, item, *ends)
     if at < 0:
         raise ValueError("The item is not in the list.")
     return at

@@ -13,8 +13,9 @@ from lanewise.ir.node import node
 from lanewise.ir.steps import Jump, Label, Land
 from lanewise.trace.array import Array, aliasing
 from lanewise.trace.assumptions import Known, negated
+from lanewise.trace.flow.callers import shared_with_callers
 from lanewise.trace.flow.cursors import Cursor
-from lanewise.trace.flow.differences import Comparer, MismatchError, Needs
+from lanewise.trace.flow.differences import AliasError, Comparer, MismatchError, Needs
 from lanewise.trace.flow.joins import Join
 from lanewise.trace.flow.pauses import Pausable, Pause, Slots
 from lanewise.trace.flow.states import State
@@ -54,6 +55,8 @@ class Paths:
         if frame.f_back and frame.f_back.f_globals.get("__name__") == "lanewise.trace.tracer":
             held = (item for item in held if isinstance(item, Array) and item.owner.key is not None)
         self._held = [item for item in held if not isinstance(item, Cursor) and not is_atom(item)]
+        own = *pause.slots.values(), *reader().rebound.values()
+        self._held += shared_with_callers(frame, own, self._held)
 
     def point_at(self, point: int) -> None:
         """The line that messages quote."""
@@ -140,10 +143,10 @@ class Paths:
             self._park(if_false, ~test.expr)
         return if_true, if_false
 
-    def checkpoint(self) -> Callable[[], None]:
-        """Gives what takes back all that is traced from here on."""
+    def checkpoint(self, state: State | None = None) -> Callable[[], None]:
+        """Gives what takes back all that is traced from here on. `state` is the live path's, if at hand."""
         active, live, parked = recording(), self.live, dict(self.parked)
-        state, take_back = self.capture(live) if live else None, active.checkpoint()
+        state, take_back = state or (self.capture(live) if live else None), active.checkpoint()
 
         def undo() -> None:
             take_back()
@@ -220,16 +223,15 @@ class Paths:
     def divergence(self, first: Path, other: Path, doing: str) -> UnsupportedError:
         if self.site(first.point) in recording().lessons.unmerged:
             return aliasing()
-        address: tuple[Hashable, ...] = ()
         one, another = self._states([first, other])
         try:
             Comparer(one, another, self.site(first.point), looping=False, forced=True).needs()
         except MismatchError as error:
-            address = error.address
-        return self.unlike(address, doing)
+            return self.unlike(error, doing)
+        return self.unlike(None, doing)
 
-    def unlike(self, address: tuple[Hashable, ...], doing: str) -> UnsupportedError:
-        slot = address[0] if address else None
+    def unlike(self, mismatch: MismatchError | None, doing: str) -> UnsupportedError:
+        slot = mismatch.address[0] if mismatch else None
         what = (
             f"`{self.code.names[slot]}`"
             if isinstance(slot, int) and 0 <= slot < self.code.stack
@@ -237,6 +239,11 @@ class Paths:
         )
         if isinstance(slot, tuple) and slot[0] == "rebound":
             doing, what = "Binding", f"`{slot[1].name}`"
+        if isinstance(mismatch, AliasError):
+            return unsupported(
+                f"{doing} {what}, which depending on the data may be another one too,",
+                "Take a .copy() where the second name is bound.",
+            )
         return unsupported(
             f"{doing} {what}, whose type, rank or structure depends on the data,",
             "Give it one dtype and rank on every path, and use a flag or -1 in the place of None.",

@@ -31,6 +31,10 @@ class Pause(NamedTuple):
     slots: Slots
 
 
+def can_pause(code: CodeType) -> bool:
+    return bool(code.co_flags & CO_OPTIMIZED) and not code.co_flags & SUSPENDS
+
+
 class _Hook:
     """Bytecode calls it by a subscript, which is the same in every version."""
 
@@ -47,7 +51,7 @@ class Pausable:
     def __init__(self, listing: Listing, mark: object) -> None:
         self.listing, self._mark = listing, mark
         code = self.code = listing.code
-        self.can_pause = bool(code.co_flags & CO_OPTIMIZED) and not code.co_flags & SUSPENDS
+        self.can_pause = can_pause(code)
         own_cells = [name for name in code.co_cellvars if name not in code.co_varnames]
         self.names = [*code.co_varnames, *own_cells, *code.co_freevars]  # by slot
         self.cells = [
@@ -183,7 +187,7 @@ class Pausable:
             changes |= {"co_argcount": 1, "co_posonlyargcount": 0, "co_kwonlyargcount": 0}
             changes |= {"co_flags": code.co_flags & ~(CO_VARARGS | CO_VARKEYWORDS)}
         depth = code.co_stacksize + EXTRA_STACK + driven * len(self.names)
-        return new.code(co_consts=(*constants, self._mark), co_stacksize=depth, **changes), new.words
+        return new.code(co_consts=(*constants, self, self._mark), co_stacksize=depth, **changes), new.words
 
     def _replaced(self, op: Op, applied: Callable[[Callable[[Any], Any]], list[Op]]) -> list[Op]:
         """What would make a bool of a run-time value gives a run-time bool instead."""

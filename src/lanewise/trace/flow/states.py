@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import functools
+import gc
+from array import array
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import _GeneratorContextManager
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    GeneratorType,
+    MappingProxyType,
+    MethodType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple, TypeAlias
 
 from lanewise.trace.array import Array, Contents
-from lanewise.trace.flow.cursors import Counted, Cursor
+from lanewise.trace.flow.cursors import Cursor
 from lanewise.trace.flow.lists import Growing, refill
 from lanewise.trace.flow.scalars import kinds_of
+from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, atom_key, is_atom
 from lanewise.trace.table import Traceable
 from lanewise.trace.value import Value
 from lanewise.trace.watch.captures import is_array
-from lanewise.trace.watch.libraries import is_users_class
+from lanewise.trace.watch.libraries import DICT_VIEWS, WATCHED, is_users_class, package_of
 from lanewise.trace.watch.objects import use
 from lanewise.trace.watch.reader import reader
 
@@ -53,6 +65,13 @@ class Resizable(NamedTuple):
     longest: int | None
 
 
+class Suspended(NamedTuple):
+    """The form of a generator's context manager, which can't be put back."""
+
+    identity: int
+    place: int | None
+
+
 class Owner(NamedTuple):
     array: Array
     contents: Contents
@@ -64,6 +83,7 @@ class State:
     def __init__(self, roots: Mapping[Hashable, Any]) -> None:
         self.owners: dict[int, Owner] = {}  # by id
         self.scalars: list[Value] = []
+        self.aliased: set[int] = set()  # the ids of what is met twice
         self.has_iterator = False  # whose state can't be seen
         self._seen: dict[int, Address] = {}
         self.roots = {key: self._entry(item, (key,)) for key, item in roots.items()}
@@ -80,16 +100,17 @@ class State:
             self.owners.setdefault(id(owner), Owner(owner, owner.contents, owner.writes, {})).holders[
                 address
             ] = item
-        if isinstance(item, Traceable | int | float | str | None) or reader().is_outer(item):
+        if isinstance(item, Traceable | int | float | str | None):
             return Entry(item)
         if id(item) in self._seen:
+            self.aliased.add(id(item))
             return Entry(item, Alias(self._seen[id(item)]))
-        if (opened := _opened(item)) is None:
-            self.has_iterator |= isinstance(item, Iterator)
+        if (found := opened(item)) is None:
+            self.has_iterator |= isinstance(item, Iterator) and not reader().is_outer(item)
             return Entry(item)
         if not isinstance(item, tuple):
             self._seen[id(item)] = address
-        form, parts = opened
+        form, parts = found
         if isinstance(form, Resizable) and len(parts) > LONG and set(map(type, parts)) <= {bool, int, float}:
             return Entry(item, form, numbers=tuple(parts))
         return Entry(item, form, tuple(self._entry(part, (*address, at)) for at, part in enumerate(parts)))
@@ -138,12 +159,22 @@ def _held(member: Any, item: object) -> Any:
         return MISSING
 
 
-def _opened(item: Any) -> tuple[Any, Sequence[Any]] | None:
+def opened(item: Any) -> tuple[Any, Sequence[Any]] | None:
+    """Its form and its parts. None for what the kernel can't change, or we can't look into."""
     kind = type(item)
-    own = [object.__getattribute__(item, "__dict__")] if is_users_class(kind) and kind.__dictoffset__ else []
+    if kind is Growing:
+        return id(Growing), [item.holder]
+    if isinstance(item, Traceable | int | float | str | None) or reader().is_outer(item):
+        return None
+    is_watched = is_users_class(kind) or package_of(kind) in WATCHED
+    own = [object.__getattribute__(item, "__dict__")] if is_watched and kind.__dictoffset__ else []
     match item:
+        case _GeneratorContextManager(gen=GeneratorType(gi_frame=frame)):
+            return Suspended(id(item), frame and frame.f_lasti), [*frame.f_locals.values()] if frame else []
         case tuple() if len(item) <= LONG or not is_atom(item):
             return (kind, len(item)), list(tuple.__iter__(item))
+        case list() if id(item) in reader().copied:
+            return id(item), item
         case list() | deque() if kind in (list, deque) and getattr(item, "maxlen", None) not in (0, 1):
             return Resizable(kind, getattr(item, "maxlen", None)), list(item)
         case list() | deque():
@@ -151,22 +182,33 @@ def _opened(item: Any) -> tuple[Any, Sequence[Any]] | None:
             return (kind, len(parts)), [*parts, *own]
         case dict():
             keys = tuple(item)
-            return (kind, _Keys(keys)), [*(dict.__getitem__(item, key) for key in keys), *own]
-        case set() | bytearray():
-            return (kind, _Keys(tuple(item))), own
+            return (kind, _Keys(keys)), [
+                *(dict.__getitem__(item, key) for key in keys),
+                *own,
+                *_objects(keys),
+            ]
+        case set() | bytearray() | array():
+            return (kind, _Keys(tuple(item))), [*own, *_objects(item)]
+        case _ if isinstance(item, (*DICT_VIEWS, MappingProxyType)):
+            return id(item), gc.get_referents(item)
         case CellType():
             return CellType, [_held(CellType.cell_contents, item)]
         case Cursor():
-            return (item, item.position, isinstance(item, Counted) and item.is_lent), item.sources
+            return (item, item.position, item.is_lent), item.sources
         case FunctionType() if not str(item.__module__).startswith("lanewise."):
-            return id(item), [*(item.__closure__ or ()), *(item.__defaults__ or ())]
+            defaults = *(item.__defaults__ or ()), item.__kwdefaults__
+            return id(item), [*(item.__closure__ or ()), *defaults, vars(item)]
         case functools.partial():
             return id(item), [item.func, *item.args, *item.keywords.values()]
         case MethodType() | BuiltinMethodType():
             return id(item), [item.__self__]
         case SimpleNamespace():
             return kind, [vars(item)]
-    return (kind, [*(_held(member, item) for member in _slots(item)), *own]) if is_users_class(kind) else None
+    return (kind, [*(_held(member, item) for member in _slots(item)), *own]) if is_watched else None
+
+
+def _objects(keys: Iterable[Any]) -> list[Any]:
+    return [key for key in keys if not is_atom(key)]
 
 
 class _Keys:
@@ -181,11 +223,20 @@ class _Keys:
 
 
 def closed(entry: Entry, parts: list[Any]) -> Any:
-    """The entry's object with these parts. Only a tuple is made anew."""
+    """The entry's object with these parts. Only a tuple is made anew.
+
+    A container that has its keys or its length is left in place, since a loop may be going through it.
+    """
     item, form = entry.item, entry.form
     if form is None or isinstance(form, Alias | int):
         return item
     match item, form:
+        case _, Suspended(place=place):
+            if place != (item.gen.gi_frame and item.gen.gi_frame.f_lasti):
+                raise unsupported(
+                    "Leaving the `with` of a generator's context manager on two paths through the kernel",
+                    "Let the paths meet inside it, or make the manager a class.",
+                )
         case tuple(), _:
             is_same = all(new is old for new, old in zip(parts, tuple.__iter__(item), strict=True))
             return item if is_same else tuple.__new__(type(item), parts)
@@ -194,19 +245,21 @@ def closed(entry: Entry, parts: list[Any]) -> Any:
         case list(), _:
             list.__setitem__(item, slice(None), parts[: form[1]])  # type: ignore[index]
         case deque(), (_, int(length)):
-            deque.clear(item)
-            deque.extend(item, parts[:length])
-        case dict(), (_, _Keys(keys=keys)):
+            refill(item, parts[:length])
+        case dict(), (_, _Keys(keys=keys) as wanted):
             base: Any = next(
                 each
                 for each in type(item).__mro__
                 if not is_users_class(each) and "__setitem__" in vars(each)
             )
-            base.clear(item)
+            if _Keys(tuple(item)) != wanted:
+                base.clear(item)
             for key, part in zip(keys, parts, strict=False):
                 base.__setitem__(item, key, part)
-        case set() | bytearray(), (_, _Keys(keys=keys)):
+        case set() | bytearray(), (_, _Keys(keys=keys) as wanted) if _Keys(tuple(item)) != wanted:
             (set if isinstance(item, set) else bytearray).__init__(item, keys)  # type: ignore[arg-type]
+        case array(), (_, _Keys(keys=keys)):
+            array.__setitem__(item, slice(None), array(item.typecode, keys))
         case CellType(), _:
             _put(CellType.cell_contents, item, parts[0])
         case Cursor(), (_, position, is_lent):

@@ -13,10 +13,20 @@ from lanewise.trace.watch.reader import effect, reader
 
 
 @replaces(np.errstate)
-def _errstate(**treatments: Any) -> np.errstate:
-    if any(each not in (None, "ignore", "warn") for each in treatments.values()):
-        raise unsupported("Trapping floating-point errors", "Test the result with np.isfinite.")
-    return np.errstate(**treatments)
+class _Errors(np.errstate):
+    """Unlike NumPy's, it can be left once on each path."""
+
+    def __init__(self, **treatments: Any) -> None:
+        if any(each not in (None, "ignore", "warn") for each in treatments.values()):
+            raise unsupported("Trapping floating-point errors", "Test the result with np.isfinite.")
+        super().__init__(**treatments)
+        self._treatments = {name: each for name, each in treatments.items() if name != "call"}
+
+    def __enter__(self) -> None:
+        self._before: Any = np.seterr(**self._treatments)
+
+    def __exit__(self, *_: object) -> None:
+        np.seterr(**self._before)
 
 
 @replaces(warnings.catch_warnings)

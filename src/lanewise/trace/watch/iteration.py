@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.trace.array import Array
 from lanewise.trace.flow import cursors
-from lanewise.trace.flow.folds import FOLDS, is_foldable
+from lanewise.trace.flow.folds import FOLDS, first, is_foldable, is_search
 from lanewise.trace.flow.lists import Growing, is_growing
 from lanewise.trace.flow.tests import is_steering, needs_a_run, truth
 from lanewise.trace.table import Function
@@ -54,6 +54,10 @@ def _folding(function: Function) -> Function:
     def fold(*arguments: Any, **keywords: Any) -> Any:
         items = iterable(arguments[0]) if len(arguments) in (1, 1 + (function is sum)) else None
         is_whole = function is list and isinstance(items, Array)  # whose rows are wanted one by one
+        if function in (min, max) and is_steering():
+            options = items if len(arguments) == 1 else arguments
+            if type(options) in (list, tuple) and _are_ranked_at_run_time(options, keywords.get("key")):
+                return FOLDS[function](value, options, **_with_callback(keywords))
         if (
             is_whole
             or not is_steering()
@@ -61,10 +65,22 @@ def _folding(function: Function) -> Function:
             or (type(items) in (range, tuple, list) and not keywords)
         ):
             return foreign(function, *arguments, **keywords)
-        keywords |= {"key": callback(keywords["key"])} if keywords.get("key") else {}
-        return FOLDS[function](value, items, *arguments[1:], **keywords)
+        return FOLDS[function](value, items, *arguments[1:], **_with_callback(keywords))
 
     return fold
+
+
+def _with_callback(keywords: dict[str, Any]) -> dict[str, Any]:
+    return keywords | ({"key": callback(keywords["key"])} if keywords.get("key") else {})
+
+
+def _are_ranked_at_run_time(options: Any, key: Any) -> bool:
+    """Whether `min` and `max` have to branch, and can't just select."""
+    return bool(options) and (key is not None or (isinstance(options[0], tuple) and needs_a_run(options)))
+
+
+def _next(items: Any, /, *default: Any) -> Any:
+    return first(items, *default) if is_steering() and is_search(items) else foreign(next, items, *default)
 
 
 def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
@@ -113,6 +129,7 @@ REPLACEMENTS |= {function: _on_a_list(function) for function in _ON_LISTS}
 REPLACEMENTS |= {function: _folding(function) for function in FOLDS}
 REPLACEMENTS |= {
     bool: _bool,
+    next: _next,
     sorted: _sorted,
     range: lambda *ends: cursors.new_range(*map(value, ends)),
     enumerate: _counted_if_it_can_be(enumerate, cursors.new_enumerate),

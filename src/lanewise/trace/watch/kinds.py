@@ -57,6 +57,8 @@ def are_identical(first: Any, second: Any) -> bool:
         return first is second
     if is_atom(first) or is_atom(second):
         return False
+    if isinstance(first, Array) and isinstance(second, Array):
+        first.require_apart(second)
     place, other = (active.captures.places.get(id(each), active.place_of(each)) for each in pair)
     if place is None or other is None:
         return False

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections import OrderedDict
 from typing import Any
 
+from lanewise.trace.flow.lists import Growing, is_growing
 from lanewise.trace.state import MISSING, is_atom
 from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.libraries import PLAIN_BASES, is_plain_object
@@ -46,6 +48,8 @@ def mirrored(item: Any, *, deep: bool) -> Any:
             return known[id(each)][1]
         if not is_plain_object(each) or type(each) is object or hasattr(type(each), "__del__"):
             return each
+        if is_growing(each):
+            return known.setdefault(id(each), (each, copy.copy(Growing(each))))[1]
         base = plain_base(each)
         now = current(each) if isinstance(each, tuple | list | dict) else each
         items = [map(part, tuple.__iter__(now))] if base is tuple else []

@@ -101,6 +101,7 @@ class Reader:
         self.reaches = [Reach.HELD, *[Reach.PASSED] * len(arguments)]
         self.rebound: dict[Slot, Any] = {}  # as they stand. The objects themselves change only after a call.
         self.lent: dict[FunctionType, CodeType] = {}  # the user's own code, where ours has taken its place
+        self.copied: dict[int, list[Any]] = {}  # the kernel's lists of which a list in memory has a copy
         self.loaded: Any = MISSING  # what the variable that is being loaded gives
         self.silences = 0  # the blocks of `catch_warnings` that are open
         self._places: dict[int, int] = {id(function): 0}
@@ -134,6 +135,10 @@ class Reader:
     def require_own(self, item: object, change: str) -> None:
         if self.is_outer(item):
             raise effect(change)
+        if id(item) in self.copied:
+            raise unsupported(
+                "Changing a list that is an item of a list in memory", "Append a copy, or a tuple."
+            )
 
     def fix(self, item: object, name: str = "") -> int:
         """The place of an outer object, which is taken as given if it has none yet."""
