@@ -190,6 +190,11 @@ def changes_an_item_in_memory(x):
     return pairs
 
 
+def asks_whether_rows_are_one(x):
+    rows = [[0.0, 1.0], [2.0, 3.0]]
+    return rows[int(x[0])] is rows[1]
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
@@ -198,6 +203,7 @@ def changes_an_item_in_memory(x):
         (keeps_what_a_helper_may_replace, "another one too"),
         (leaves_a_generator_twice, "context manager"),
         (searches_twice, "iterator"),
+        (asks_whether_rows_are_one, "`is` on the rows"),
         (changes_an_item_in_memory, "item of a list in memory"),
     ],
 )
@@ -208,3 +214,15 @@ def test_what_paths_cannot_share_is_refused_with_the_line(function, cause):
 
 def test_a_list_holds_an_array_and_not_a_copy_of_it():
     assert_same(lw.jit(appends_what_it_then_writes)(np.ones(3)), appends_what_it_then_writes(np.ones(3)))
+
+
+def test_a_list_of_views_is_not_copied_from_an_argument_that_another_overlaps():
+    def windows(x, other):
+        found = [x[at : at + 2] for at in range(int(x[3]))]
+        other[0] = 99
+        return np.stack(found)
+
+    kernel, x = lw.jit(windows), np.arange(9.0)
+    assert_same(kernel(x, x[1:].copy()), windows(x, x[1:].copy()))
+    with pytest.raises(lw.UnsupportedError, match="another one too"):
+        kernel(x, x[1:])

@@ -18,7 +18,7 @@ from lanewise.ir.expr import const, position
 from lanewise.ir.failures import DomainError
 from lanewise.ir.index import ZERO, Index, as_index, locals_in
 from lanewise.ir.types import boolean
-from lanewise.trace.array import Array
+from lanewise.trace.array import Array, aliasing
 from lanewise.trace.binding import checked_position
 from lanewise.trace.flow.columns import ITEM, Arrays, Column, Length, Numbers, misfit
 from lanewise.trace.flow.scalars import kinds_of
@@ -78,6 +78,8 @@ class Storage:
             reader().copied[id(item)] = item
         for part in parts_of(item):
             if isinstance(part, Array) and not part.scalar and part.frozen != ITEM:
+                if recording().lessons.overlapping and part.owner.key is not None:
+                    raise aliasing("Keeping in a list")  # a write to any other input may change it
                 self.mark.pair_with(part.owner, self.key)
 
     def become_queue(self) -> None:

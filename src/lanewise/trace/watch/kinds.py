@@ -9,8 +9,10 @@ import numpy as np
 from lanewise.trace.array import Array
 from lanewise.trace.flow.cursors import Range
 from lanewise.trace.flow.lists import Growing
+from lanewise.trace.flow.tables import is_row
 from lanewise.trace.patterns import Placeholder
 from lanewise.trace.scalars import Number, is_python_number
+from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, OfType, Shared, is_atom
 from lanewise.trace.table import Traceable
 from lanewise.trace.watch.objects import Live
@@ -57,6 +59,8 @@ def are_identical(first: Any, second: Any) -> bool:
         return first is second
     if is_atom(first) or is_atom(second):
         return False
+    if all(type(each) is list and is_row(each) for each in pair):
+        raise unsupported("`is` on the rows of a list that has a run-time index", "Compare the indices.")
     if isinstance(first, Array) and isinstance(second, Array):
         first.require_apart(second)
     place, other = (active.captures.places.get(id(each), active.place_of(each)) for each in pair)
