@@ -53,12 +53,16 @@ def test_making_arrays(dtype):
 
 
 @pytest.mark.parametrize(
-    "kernel", [lambda x: x + x, lambda x: x.max(), lambda x: np.tril(x), lambda x: np.pad(x, 1)]
+    "kernel", [lambda x: x + x, lambda x: x.sum(), lambda x: np.tril(x), lambda x: np.pad(x, 1)]
 )
 @pytest.mark.parametrize(("dtype", "wider"), [(float8_e5m2, "float32"), (uint4, "int32")])
 def test_computing_in_them_is_refused_with_the_fix(kernel, dtype, wider):
     with pytest.raises(lw.UnsupportedError, match=rf"Convert it first, with .astype\(np.{wider}\)"):
         lw.jit(kernel)(np.ones((2, 2), dtype))
+
+
+def test_the_extremes_of_narrow_integers_are_numpys():
+    check(lambda x: (x.max(), x.min(), x.argmax()), np.array([[1, 7], [13, 2]]).astype(uint4))
 
 
 def test_converting_to_a_bare_exponent_is_refused():
