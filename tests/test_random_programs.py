@@ -172,3 +172,17 @@ def test_a_run_time_int_is_a_step():
     compiled = lw.jit(lambda x, step: x[1::step] + 1).compile(x, lw.Spec((), int))
     for step in 1, 2, 9:
         assert_same(compiled(x, step), x[1::step] + 1)
+
+
+def test_a_list_never_misses_a_write_through_another_argument():
+    def kernel(a, b, turns):
+        rows = []
+        for _ in range(turns[0]):
+            rows.append(a)
+        b += 1
+        return np.stack(rows)
+
+    x = np.arange(4)
+    assert_like_python(kernel, lambda: [x, x.copy(), np.array([2])])
+    with pytest.raises(lw.UnsupportedError, match="may be another one too"):
+        lw.jit(kernel)(x, x[::-1], np.array([2]))

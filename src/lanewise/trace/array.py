@@ -207,7 +207,8 @@ class Array(Traceable):
         owner, lineage = self.owner, self._writable_lineage()
         if owner.key is not None or any(view.moves for _, view in lineage):
             owner.move_to_memory()
-        owner._spoil_twins()
+        for each in (owner.key is not None and recording().overlapping) or [owner]:
+            each._spoil_twins()
         array, location = self, self.location
         for _, view in lineage:
             if location is None:

@@ -31,6 +31,7 @@ def new_input(name: str, argument: ArrayArgument | ScalarArgument, key: Hashable
     lessons = recording().lessons
     if not argument.constant:
         array.key = key
+        recording().overlapping += [array] * lessons.overlapping
         if lessons.overlapping or key in lessons.written:
             array.move_to_memory()
     return buffer, array

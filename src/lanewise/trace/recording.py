@@ -36,6 +36,7 @@ class Recording:
     views: list[Reinterpretation] = field(default_factory=list)
     in_norm: bool = False  # an operation is held only to a bound in the norm
     open_order: bool = False  # NumPy leaves an order open
+    overlapping: list[Any] = field(default_factory=list)  # the stand-ins of inputs that may share memory
     operations: int = 0
     places: Counter[int] = field(default_factory=Counter)  # of the operations after the first few thousand
     patches: int = 0  # writes to a part of an array that isn't in memory
