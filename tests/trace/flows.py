@@ -692,6 +692,18 @@ def keeps_what_helpers_drop(x):
 
 
 @case(*signs())
+def keeps_on_its_stack_what_helpers_drop(x):
+    def doubled(box):
+        _writes_and_drops(box, x)
+        return box.item
+
+    first, second, name = Box(x * 1), Box(x * 2), x * 3
+    third, outer = Box(name), Box(Box(x[1]))
+    total = outer.item.item + (_boxes_anew_if(outer, x) or outer.item.item)
+    return first.item, doubled(first), [second.item, 1], doubled(second), name, doubled(third), total
+
+
+@case(*signs())
 def changes_what_only_containers_reach(x):
     def count(*, calls=[0]):  # noqa: B006
         calls[0] += 1

@@ -15,6 +15,7 @@ from lanewise.trace.flow.states import opened
 from lanewise.trace.source import STEERED
 from lanewise.trace.watch.assembly import Listing
 from lanewise.trace.watch.functions import has_hooks
+from lanewise.trace.watch.reader import reader
 
 
 def shared_with_callers(frame: FrameType, own: Iterable[Any], held: Iterable[Any]) -> list[Any]:
@@ -25,17 +26,21 @@ def shared_with_callers(frame: FrameType, own: Iterable[Any], held: Iterable[Any
     inside = {_identity(item): item for item in _reached(own, ())}
     in_cells = {id(part) for item in inside.values() if type(item) is CellType for part in _parts(item)}
     known, shared = set(map(id, held)), []
+
+    def new(variable: Any) -> list[Any]:
+        found = _reached([variable], inside)
+        return [item for item in found if _identity(item) in inside and id(item) not in known]
+
     for caller in callers:
         code = caller.f_code
-        for name, variable in dict(caller.f_locals).items():
-            if id(variable) in in_cells and name in code.co_cellvars + code.co_freevars:
-                continue  # it follows the cell
-            found = [
-                item
-                for item in _reached([variable], inside)
-                if _identity(item) in inside and id(item) not in known
-            ]
-            if found and _is_live(caller, name):
+        variables: dict[Any, Any] = {
+            name: variable
+            for name, variable in dict(caller.f_locals).items()
+            if id(variable) not in in_cells or name not in code.co_cellvars + code.co_freevars
+        }  # the others follow their cells
+        parts = reader().parts.get(id(code), (code, {}))[1]
+        for key, variable in (variables | parts).items():
+            if (found := new(variable)) and _is_live(caller, key):
                 known.update(map(id, found))
                 shared += found
     return shared
@@ -80,13 +85,32 @@ def _graph(code: CodeType) -> Graph:
     return pausable.graph if pausable else Graph(Listing(code))
 
 
-def _is_live(frame: FrameType, name: str) -> bool:
+def _is_live(frame: FrameType, key: str | int) -> bool:
+    """Of a variable, or of the part that the instruction at this offset took."""
     code = frame.f_code
-    if name in code.co_cellvars or not can_pause(code):
+    if key in code.co_cellvars or not can_pause(code):
         return True
     graph = _graph(code)
-    if name not in (names := graph.listing.code.co_varnames):
+    instructions, names = graph.listing.instructions, graph.listing.code.co_varnames
+    here = _positions(code, frame.f_lasti)
+    if not (points := [point for point in graph.live if instructions[point].positions == here]):
         return True
-    here = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
-    points = [point for point in graph.live if graph.listing.instructions[point].positions == here]
-    return not points or any(graph.live[point] >> names.index(name) & 1 for point in points)
+    waiting = list(_on_the_stack(graph, min(points)))
+    if isinstance(key, int):
+        return _positions(code, key) in [instructions[point].positions for point in waiting]
+    slots = [*(graph.live[point] for point in points), *(graph.accesses[point][0] for point in waiting)]
+    return key not in names or any(each >> names.index(key) & 1 for each in slots)
+
+
+def _positions(code: CodeType, offset: int) -> Any:
+    return next(itertools.islice(code.co_positions(), offset // 2, None))
+
+
+def _on_the_stack(graph: Graph, point: int) -> Iterator[int]:
+    """The points whose results are there, by themselves or in a container that was built of them."""
+    above = graph.depths[point] + 1
+    for earlier in reversed(range(point)):
+        if earlier in graph.depths and 0 < (depth := graph.depths.get(earlier + 1, above)) < above:
+            yield earlier
+            is_built = graph.listing.ops[earlier].name.startswith("BUILD_")
+            above = graph.depths[earlier] + 1 if is_built else depth

@@ -63,6 +63,13 @@ class Answer:
     __getitem__ = __getattribute__
 
 
+def _part(item: Any) -> Answer:
+    """An attribute or an item. It may wait on the stack, where nothing can see it, while a helper runs."""
+    frame = sys._getframe(3)
+    reader().parts.setdefault(id(frame.f_code), (frame.f_code, {}))[1][frame.f_lasti] = item
+    return Answer(item)
+
+
 class _Compared:
     def __init__(self, answer: object) -> None:
         self._answer = answer
@@ -187,7 +194,7 @@ def _on_attribute(name: str, item: Any) -> Operands:
         "lanewise."
     ):
         return (item,)  # the PyTorch back end knows a stand-in's own attributes
-    return (Answer(attribute(item, name)),)
+    return (_part(attribute(item, name)),)
 
 
 @hook
@@ -208,7 +215,7 @@ def _on_set_attribute(name: str, item: Any) -> Operands:
 
 @hook
 def _on_item(_: object, container: Any, key: Any) -> Operands:
-    return Answer(item_of(container, key)), None
+    return _part(item_of(container, key)), None
 
 
 def _to_change(container: Any) -> Any:

@@ -101,6 +101,7 @@ class Reader:
         self.reaches = [Reach.HELD, *[Reach.PASSED] * len(arguments)]
         self.rebound: dict[Slot, Any] = {}  # as they stand. The objects themselves change only after a call.
         self.lent: dict[FunctionType, CodeType] = {}  # the user's own code, where ours has taken its place
+        self.parts: dict[int, tuple[CodeType, dict[int, Any]]] = {}  # by id: what each instruction last took
         self.copied: dict[int, list[Any]] = {}  # the kernel's lists of which a list in memory has a copy
         self.loaded: Any = MISSING  # what the variable that is being loaded gives
         self.silences = 0  # the blocks of `catch_warnings` that are open
