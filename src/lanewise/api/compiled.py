@@ -253,4 +253,6 @@ def _mismatch(pattern: Pattern, value: Any, label: str) -> str:
 
 
 def _spelled(sizes: Mapping[Size, int]) -> str:
-    return ", ".join(f"{size.name} = {value}" for size, value in sizes.items() if size.least is not None)
+    """Those that the user has named: a `Spec`'s sizes, and ints by their labels."""
+    named = (size for size in sizes if size.least is not None or size.name.startswith(("`", "Argument")))
+    return ", ".join(f"{size.name} = {sizes[size]}" for size in named)
