@@ -88,3 +88,15 @@ define internal void @caller(ptr %contents, ptr %saved, ptr %tpidr2) noinline no
 
 def test_the_table_in_the_docs_is_made_from_the_rows():
     assert table() in (Path(__file__).parents[1] / "docs/arm.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("vector_bits", [128, 512])
+@pytest.mark.parametrize("dtype", [np.uint32, np.float32, np.int64])
+@pytest.mark.parametrize("wide", [np.float64, np.float32, np.int8])
+def test_pairs_are_unzipped_in_vectors_of_any_width(dtype, wide, vector_bits):
+    def products(x):
+        return x[::2].astype(wide) * x[1::2].astype(wide)
+
+    x = (np.arange(600) % 11).astype(dtype)
+    compiled = lw.jit(products).compile(x, target="neoverse-v1")
+    np.testing.assert_array_equal(compiled.emulate(x, vector_bits=vector_bits), products(x))

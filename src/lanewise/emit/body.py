@@ -192,6 +192,15 @@ class Body:
 
     def _unzip(self, low: Value, high: Value, part: int) -> str:
         lanes = low.type.lanes.value
+        if lanes is None and shortest(low.type.lanes) * low.type.dtype.itemsize != 16:  # not one register
+            own, both = spell(low.type), spell(Type(low.type.dtype, low.type.lanes * 2))
+            joined = "poison"
+            for first, half in (0, low), (shortest(low.type.lanes), high):
+                joined = self.text.value(
+                    f"call {both} @llvm.vector.insert({both} {joined}, {self.typed(half)}, i64 {first})"
+                )
+            parts = self.text.value(f"call {{{own}, {own}}} @llvm.vector.deinterleave2({both} {joined})")
+            return self.text.value(f"extractvalue {{{own}, {own}}} {parts}, {part}")
         if lanes is None:
             pair = f"{self.typed(low)}, {self.typed(high)}"
             return self.text.value(f"call {spell(low.type)} @llvm.aarch64.sve.uzp{part + 1}({pair})")
