@@ -96,6 +96,8 @@ def needs_a_run(item: Any) -> bool:
         return any(map(needs_a_run, item))
     if isinstance(item, Array):
         return not item.ndim and item.depends_on_arguments
+    if isinstance(item, Integer | Comparison):
+        return bool(locals_in(item.index))
     return item.hint is None if isinstance(item, Number) else isinstance(item, Traceable)
 
 
