@@ -192,3 +192,21 @@ def test_few_random_kernels_leave_the_oracle_without_an_opinion():
     allowed = [each for seed in range(200) for each in kernelgen.generate(seed).reference.allowed()]
     unbounded = [np.mean((each.low == -np.inf) & (each.high == np.inf)) for each in allowed if each.low.size]
     assert np.mean(unbounded) < 0.04
+
+
+def test_a_sum_that_lost_its_zero_point_may_be_nan_only_where_its_terms_overflow():
+    def offset(q, step, low, w, scale):
+        return ((q & 15).astype(np.float32) * step + low) @ (w.astype(np.float32) * scale)
+
+    def plain(q, step, low, w, scale):
+        return (q.astype(np.float32) * step) @ (w.astype(np.float32) * scale)
+
+    def takes_nan(function, scale):
+        q, w = np.array([[7, 3]], np.int16), np.array([[122], [88]], np.int8)
+        arguments = q, np.float32(-2216), np.float32(30.5), w, np.float32(scale)
+        with np.errstate(all="ignore"):
+            return disagreement(np.full((1, 1), np.nan, np.float32), Reference(function, arguments)) is None
+
+    assert takes_nan(offset, -1.8e36)
+    assert not takes_nan(offset, -1.8e30)
+    assert not takes_nan(plain, -1.8e36)

@@ -162,6 +162,10 @@ class _Scope(Scope[Interval]):
             is_bounded(each) if has_product else each.dtype == bfloat16 for each in factors
         )
         result = float_sum(how, a, b, self.state.liberties, flushes=flushes)
+        if not self.state.multiplied_out.isdisjoint(
+            factors
+        ):  # its two integer sums may overflow opposite ways
+            result = result._replace(nan=result.nan | np.isinf(result.magnitude))
         if not (has_product or self.state.liberties.arithmetic):
             return result
         # A scale that leaves the sum gives a zero its sign.
