@@ -880,3 +880,19 @@ def branches_as_it_goes_through_containers(x):
 def looks_between_two_places(x):
     items = [each for each in x if each > -8]
     return items.index(3, 20), items.index(3, -60, 1000), items.index(items[9], int(x[0]) - 4, -2)
+
+
+@case(lambda: (abs(floats(150)),))
+def serves_a_queue(durations):
+    free_at = [0.0] * 3
+    for duration in durations:
+        free_at[free_at.index(min(free_at))] += duration
+    return free_at, max(free_at[0], free_at[1])
+
+
+@case(lambda: (ints(20_000),), lambda: (ints(3),))
+def takes_a_vector_as_a_list(x):
+    numbers, total = x.tolist(), 0
+    for each in numbers:
+        total += each * each
+    return total, numbers[-2:]

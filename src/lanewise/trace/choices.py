@@ -139,7 +139,7 @@ def _dtype(item: Any) -> DType:
 def _kind(item: Any) -> Any:
     """Orders types by width."""
     if isinstance(item, Choice):
-        return item.options
+        return tuple(_kind(each) for _, each in item.options)
     dtype = _dtype(item)
     return not is_python_number(item), dtype.kind not in "biu", dtype.itemsize, dtype.name
 

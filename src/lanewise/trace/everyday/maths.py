@@ -349,4 +349,11 @@ def _item(array: Array, *place: Any) -> Any:
 def _tolist(array: Array) -> Any:
     if is_known(array):
         return array.constant("", "").tolist()
+    if array.ndim == 1:
+        return _items(array)
     return [_tolist(row) for row in array] if array.ndim else _item(array)
+
+
+@steered
+def _items(vector: Array) -> list[Any]:
+    return [_item(each) for each in vector]
