@@ -896,3 +896,11 @@ def takes_a_vector_as_a_list(x):
     for each in numbers:
         total += each * each
     return total, numbers[-2:]
+
+
+@case(vector, positive)
+def unpacks_what_the_data_cut(x):
+    peak = int(x[1:-1].argmax()) + 1
+    before, at, after = x[peak - 1 : peak + 2]
+    first, second = [each for each in x if each > 2][:2]
+    return before - 2 * at + after, first, second

@@ -226,3 +226,14 @@ def test_a_list_of_views_is_not_copied_from_an_argument_that_another_overlaps():
     assert_same(kernel(x, x[1:].copy()), windows(x, x[1:].copy()))
     with pytest.raises(lw.UnsupportedError, match="another one too"):
         kernel(x, x[1:])
+
+
+def test_unpacking_a_length_from_data_raises_where_python_does():
+    @lw.jit
+    def spread(x):
+        low, high = x[x > 0]
+        return high - low
+
+    assert spread(np.array([0.0, 2, 5])) == 3
+    with pytest.raises(ValueError, match="exactly 2 values"):
+        spread(np.ones(3))

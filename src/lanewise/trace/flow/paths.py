@@ -241,7 +241,7 @@ class Paths:
             doing, what = "Binding", f"`{slot[1].name}`"
         if isinstance(mismatch, AliasError):
             return unsupported(
-                f"{doing} {what}, which depending on the data may be another one too,",
+                f"{doing} {what}, which, depending on the data, may be another one too,",
                 "Take a .copy() where the second name is bound.",
             )
         return unsupported(

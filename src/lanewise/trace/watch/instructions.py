@@ -9,9 +9,13 @@ from types import CellType
 from typing import Any, TypeAlias, TypeVar
 
 from lanewise.errors import LanewiseError, UnsupportedError
+from lanewise.ir.failures import DomainError
+from lanewise.ir.index import locals_in
+from lanewise.trace.array import Array
 from lanewise.trace.flow.lists import Growing, in_memory, is_growing, is_moving
 from lanewise.trace.flow.tests import compared, is_steering, needs_a_run
 from lanewise.trace.recording import recording, sizes
+from lanewise.trace.scalars import to_index
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry
 from lanewise.trace.table import Function, Traceable
@@ -83,6 +87,17 @@ class _Compared:
 @hook
 def _on_uses(_: object, *operands: Any) -> Operands:
     return tuple(map(contents, operands))
+
+
+@hook
+def _on_unpacked(count: int, item: Any) -> Operands:
+    """A length that the data decide is checked as the kernel runs."""
+    item = contents(item)
+    if isinstance(item, Growing) or (isinstance(item, Array) and locals_in(*item.extents[:1])):
+        problem = f"This needs exactly {count} values to unpack."
+        sizes().require(to_index(item.length) - count, "==", problem, DomainError)
+        item = [item[at] for at in range(count)]
+    return (item,)
 
 
 @hook
