@@ -210,3 +210,11 @@ def test_a_sum_that_lost_its_zero_point_may_be_nan_only_where_its_terms_overflow
     assert takes_nan(offset, -1.8e36)
     assert not takes_nan(offset, -1.8e30)
     assert not takes_nan(plain, -1.8e36)
+
+
+def test_an_int_beyond_64_bits_is_compared_exactly():
+    x = np.linspace(0, 1, 50, dtype=np.float32)
+    reference = Reference(lambda x, n: (np.exp(x), n**3), (x, 2**30))
+    near = np.nextafter(np.exp(x), 9)
+    assert disagreement((near, 2**90), reference) is None
+    assert "expected" in disagreement((near, 2**90 + 1), reference)

@@ -119,9 +119,14 @@ class Reference:
         if not self._pure:
             return self._sampled(liberties)
         inputs = [each for each in self._arguments if not isinstance(described(each), StaticArgument)]
-        results = zip(intervals(self._pure.program, inputs, liberties), parts(self.expected), strict=True)
+        computed = iter(intervals(self._pure.program, inputs, liberties))
+        # An int beyond 64 bits is known when compiling, and is no result of the program's.
+        results = [
+            (exactly(like) if like.dtype == object else next(computed), like)
+            for _, like in parts(self.expected)
+        ]
         kept = [exactly(_plain(array)) for _, array in _leaves(Outcome((), self._arguments))]
-        return [leaf for found, (_, like) in results for leaf in _as_fields(found, like.dtype)] + kept
+        return [leaf for found, like in results for leaf in _as_fields(found, like.dtype)] + kept
 
     def _sampled(self, liberties: Liberties) -> list[Interval]:
         outcomes, wanted = self._spread.outcomes(liberties), _outline(self._wanted)

@@ -50,7 +50,7 @@ def part_type(dtype: DType) -> DType:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind not in "biu"
+    return dtype.kind not in "biuO"  # NumPy holds an int beyond 64 bits as an object
 
 
 def is_integer(dtype: DType) -> bool:
