@@ -189,6 +189,11 @@ def from_data(item: Any) -> Expr | None:
     return item.as_integer()
 
 
+def is_moving(key: Any) -> bool:
+    """Whether it is an index that changes while the kernel runs."""
+    return bool(locals_in(key.index)) if isinstance(key, Integer) else from_data(key) is not None
+
+
 def to_index(item: Any) -> Index:
     if (value := from_data(item)) is not None:
         return size_of(value)

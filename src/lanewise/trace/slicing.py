@@ -15,7 +15,7 @@ from lanewise.trace.binding import as_int64, bind, checked_position
 from lanewise.trace.patches import Span, read, view, write
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.records import rearrange
-from lanewise.trace.scalars import Integer, from_data, is_negative, to_index
+from lanewise.trace.scalars import Integer, from_data, is_moving, is_negative, to_index
 from lanewise.trace.value import Value
 
 
@@ -37,11 +37,6 @@ def _literal(number: int, size: Index) -> int:
     """All that are beyond the axis mean the same, and compiled code needs one that fits an int64."""
     limit = min(sizes().reach(size) + 1, LARGEST_INDEX // 2) if size.value is None else size.value + 1
     return max(-limit, min(number, limit))
-
-
-def _varies(item: Any) -> bool:
-    """Whether it is an integer that may change while the kernel runs."""
-    return bool(locals_in(item.index)) if isinstance(item, Integer) else from_data(item) is not None
 
 
 def _clamped(end: Any, size: Index, top: Index) -> Index:
@@ -86,7 +81,7 @@ def _moving_span(key: slice, size: Index) -> Span:
 
 def _span(key: slice, size: Index) -> Span:
     is_open = isinstance(key.step, Integer) and key.step.hint is None and recording().lessons.branches
-    if is_open or locals_in(size) or any(map(_varies, (key.start, key.stop, key.step))):
+    if is_open or locals_in(size) or any(map(is_moving, (key.start, key.stop, key.step))):
         return _moving_span(key, size)
     step = 1 if key.step is None else _literal(int(key.step.__index__()), size)
     if step == 0:

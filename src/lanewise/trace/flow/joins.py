@@ -61,14 +61,12 @@ class _Shaped(Carrier):
 
 
 class _Copy(_Shaped):
-    def __init__(self, array: Array, needs: set[Hashable], site: Hashable) -> None:
+    def __init__(self, array: Array, needs: set[Hashable]) -> None:
         super().__init__(array, needs)
-        self._site, self._buffer = site, Buffer("carried")
-        self._location = laid_out(self._buffer, self._shape, array.dtype)
-        self.array = Array(
-            self._location, permuted=array.permuted or need.PERMUTED in needs, strided=array.strided
-        )
-        self.array.home, self.array.contents = self._buffer, Contents(self._location, stored=True)
+        self._buffer = Buffer("carried")
+        location = laid_out(self._buffer, self._shape, array.dtype)
+        self.array = Array(location, permuted=array.permuted or need.PERMUTED in needs, strided=array.strided)
+        self.array.home, self.array.contents = self._buffer, Contents(location, stored=True)
 
     def moves(self, item: Any, binds: Binds) -> list[Move]:
         if item is self.array:
@@ -162,12 +160,10 @@ class Join:
                     if held is item and need.APART not in needs.at.get(at, ())
                 ]
                 if need.APART in wanted:
-                    self._carriers[address] = _Copy(item, wanted, site)
+                    self._carriers[address] = _Copy(item, wanted)
                 else:
                     if id(item) not in copies:
-                        copies[id(item)] = _Copy(
-                            item, set().union(*(needs.at.get(at, ()) for at in shared)), site
-                        )
+                        copies[id(item)] = _Copy(item, set().union(*(needs.at.get(at, ()) for at in shared)))
                     self._carriers[address] = copies[id(item)]
             else:
                 self._stored |= {address: item} if wanted & {need.STORED, need.VIEW} else {}

@@ -25,7 +25,7 @@ from lanewise.trace.flow.scalars import kinds_of
 from lanewise.trace.lessons import Retrace
 from lanewise.trace.memory import Move, make
 from lanewise.trace.recording import recording, sizes
-from lanewise.trace.scalars import Integer, Number, from_data, from_index, to_index
+from lanewise.trace.scalars import Number, from_data, from_index, is_moving, to_index
 from lanewise.trace.source import located, unsupported, user_line
 from lanewise.trace.table import Function, Traceable, call
 from lanewise.trace.value import of_data, of_scalar
@@ -146,11 +146,6 @@ def refill(holder: Any, items: Sequence[Any]) -> None:
     else:
         deque.clear(holder)
         deque.extend(holder, items)
-
-
-def is_moving(key: Any) -> bool:
-    """Whether it is an index that changes while the kernel runs."""
-    return bool(locals_in(key.index)) if isinstance(key, Integer) else from_data(key) is not None
 
 
 def in_memory(items: Any) -> Growing:

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lanewise.trace.choices import Choice
-from lanewise.trace.flow.lists import in_memory, is_growing, is_moving, picked
+from lanewise.trace.flow.lists import in_memory, is_growing, picked
+from lanewise.trace.scalars import is_moving
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry, is_atom
 from lanewise.trace.table import SUBSCRIPTED, Function, Traceable, call, constants_of

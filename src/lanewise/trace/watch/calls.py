@@ -25,8 +25,9 @@ from lanewise.errors import LanewiseError
 from lanewise.ir.index import locals_in
 from lanewise.trace.array import READ_ONLY, Array
 from lanewise.trace.creation import ALWAYS_TRACED
-from lanewise.trace.flow.lists import Growing, is_growing, is_moving
+from lanewise.trace.flow.lists import Growing, is_growing
 from lanewise.trace.flow.tests import is_steering, needs_a_run
+from lanewise.trace.scalars import is_moving
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, is_atom
 from lanewise.trace.table import (

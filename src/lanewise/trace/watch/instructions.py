@@ -12,10 +12,10 @@ from lanewise.errors import LanewiseError, UnsupportedError
 from lanewise.ir.failures import DomainError
 from lanewise.ir.index import locals_in
 from lanewise.trace.array import Array
-from lanewise.trace.flow.lists import Growing, in_memory, is_growing, is_moving
+from lanewise.trace.flow.lists import Growing, in_memory, is_growing
 from lanewise.trace.flow.tests import compared, is_steering, needs_a_run
 from lanewise.trace.recording import recording, sizes
-from lanewise.trace.scalars import to_index
+from lanewise.trace.scalars import is_moving, to_index
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import MISSING, entry
 from lanewise.trace.table import Function, Traceable
