@@ -17,7 +17,7 @@ def patterns_after(*calls):
     history = History()
     for values in calls:
         exact = [exact_pattern(value, "") for value in values]
-        patterns = history.generalised(exact)
+        patterns = history.guess(exact).patterns
         history.record(exact)
     return patterns
 

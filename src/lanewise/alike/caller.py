@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from lanewise.alike.forms import Operand, Piece, byte_offset, bytes_of, whole
+from lanewise.alike.forms import Operand, Piece, whole
 from lanewise.alike.routines import Copy, Use, outlined
 from lanewise.alike.timeline import Item, Timeline
-from lanewise.ir.expr import Buffer, Read, Tensor
+from lanewise.ir.expr import Buffer, Read, Tensor, byte_offset, bytes_of
 from lanewise.ir.index import Index
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Bind, Call, Calls, Land, Reserve, Routine, Update

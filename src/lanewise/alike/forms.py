@@ -9,8 +9,19 @@ from itertools import count
 from typing import Any
 
 from lanewise.alike.timeline import Item, Timeline, field_names
-from lanewise.ir.expr import Buffer, Computed, Const, Expr, Load, Op, Read, Tensor, dense_strides, offset_of
-from lanewise.ir.index import Atom, Axis, Index, Local, Size, interval, locals_in, product
+from lanewise.ir.expr import (
+    Buffer,
+    Computed,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Read,
+    Tensor,
+    byte_offset,
+    bytes_of,
+)
+from lanewise.ir.index import Atom, Axis, Index, Local, Size, interval, locals_in
 from lanewise.ir.loops import LARGEST_BOUND
 from lanewise.ir.node import by_age
 from lanewise.ir.program import Layout
@@ -25,14 +36,6 @@ BY_KNOWN_NUMBER = ("pow", "floordiv", "mod", "fmod", "quot", "shl", "shr")  # fa
 
 class InseparableError(Exception):
     """The stretch can't be a routine."""
-
-
-def byte_offset(load: Load) -> Index:
-    return offset_of(load.place, dense_strides(load.tensor.shape, load.dtype.itemsize))
-
-
-def bytes_of(tensor: Tensor) -> Index:
-    return product(tensor.shape) * tensor.dtype.itemsize
 
 
 def whole(tensor: Tensor) -> Load:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.alike.forms import Operand, Piece, byte_offset, whole
+from lanewise.alike.forms import Operand, Piece, whole
 from lanewise.alike.timeline import Item, Timeline, field_names
-from lanewise.ir.expr import Buffer, Const, Expr, Load, Read, Tensor, position
+from lanewise.ir.expr import Buffer, Const, Expr, Load, Read, Tensor, byte_offset, position
 from lanewise.ir.index import ONE, ZERO, Index, Local, Size, as_index
 from lanewise.ir.program import Layout, Program
 from lanewise.ir.steps import Bind, Step

@@ -38,11 +38,8 @@ class History:
     def __init__(self) -> None:
         self._by_constant_shapes: dict[Hashable, list[Observation]] = {}
 
-    def generalised(self, exact: Sequence[Pattern]) -> list[Pattern]:
-        """Patterns that fit this call, and the like of it."""
-        return self.guess(exact).patterns
-
     def guess(self, exact: Sequence[Pattern]) -> "Guess":
+        """Patterns that fit this call, and the like of it."""
         return Guess(self._by_constant_shapes.get(self._key(exact), []), exact)
 
     def record(self, exact: Sequence[Pattern], leaves: Mapping[Hashable, ArrayPattern] = {}) -> None:

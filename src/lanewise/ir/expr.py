@@ -405,3 +405,11 @@ def unravel(number: Index, shape: Sequence[Index]) -> tuple[Index, ...]:
     quotients = [number // stride for stride in dense_strides(shape)]
     outer = [ZERO, *quotients]
     return tuple(inner - above * size for inner, above, size in zip(quotients, outer, shape, strict=False))
+
+
+def byte_offset(load: Load) -> Index:
+    return offset_of(load.place, dense_strides(load.tensor.shape, load.dtype.itemsize))
+
+
+def bytes_of(tensor: Tensor) -> Index:
+    return product(tensor.shape) * tensor.dtype.itemsize

@@ -5,8 +5,19 @@ from dataclasses import replace
 from lanewise.combine.ranges import value_range
 from lanewise.frozen import frozen
 from lanewise.ir.control import Graph
-from lanewise.ir.expr import Buffer, Expr, Load, Read, Reorder, Tensor, const, dense_strides, flat, offset_of
-from lanewise.ir.index import ZERO, Index, as_index, locals_in, product
+from lanewise.ir.expr import (
+    Buffer,
+    Expr,
+    Load,
+    Read,
+    Reorder,
+    Tensor,
+    byte_offset,
+    bytes_of,
+    const,
+    flat,
+)
+from lanewise.ir.index import ZERO, Index, as_index, locals_in
 from lanewise.ir.node import by_age, node
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Call, Calls, Check, Raise, Reserve, Step, Update
@@ -61,18 +72,12 @@ def cut(program: Program) -> Cut:
     return Cut(program, tuple(regions), tuple(outputs))
 
 
-def _bytes(tensor: Tensor) -> Index:
-    return product(tensor.shape) * tensor.dtype.itemsize
-
-
 def _output_bytes(result: Tensor) -> Index:
-    return as_index(8 * (2 + len(result.axes))) if locals_in(*result.shape) else _bytes(result)
+    return as_index(8 * (2 + len(result.axes))) if locals_in(*result.shape) else bytes_of(result)
 
 
 def _element(buffer: Buffer, load: Load) -> Read:
-    return Read(
-        buffer, offset_of(load.place, dense_strides(load.tensor.shape, load.dtype.itemsize)), load.dtype
-    )
+    return Read(buffer, byte_offset(load), load.dtype)
 
 
 def _whole(tensor: Tensor) -> Load:
@@ -94,20 +99,20 @@ class _Cutter:
             if (memory := self._memory_of(result)) is not None and memory not in self.homes:
                 self.homes[memory] = place
                 if isinstance(memory, Buffer):
-                    self.outputs[place] = self.moved[memory] = Buffer("out", _bytes(result))
+                    self.outputs[place] = self.moved[memory] = Buffer("out", bytes_of(result))
 
     def _memory_of(self, result: Tensor) -> Buffer | Tensor | None:
         """The own buffer or stored tensor that it is the whole of. No error may find an output written."""
         if not result.axes:  # a loop had better carry a scalar in a register
             return None
-        graph, size = self.graph, _bytes(result)
+        graph, size = self.graph, bytes_of(result)
         expr: Expr = _whole(result)
         while isinstance(expr, Load) and graph.last in self.placement.computed_in[expr.tensor]:
             expr = inlined(expr)
         memory: Buffer | Tensor
         if isinstance(expr, Load):
-            memory, offset = expr.tensor, _element(Buffer(""), expr).offset
-            sizes, writers = {_bytes(expr.tensor)}, [self.placement.stored_by[expr.tensor]]
+            memory, offset = expr.tensor, byte_offset(expr)
+            sizes, writers = {bytes_of(expr.tensor)}, [self.placement.stored_by[expr.tensor]]
         elif isinstance(expr, Read):
             memory, offset, ends = expr.buffer, expr.offset, {at: graph.ends[at] for at in graph.dominator}
             sizes = {end.size for end in ends.values() if isinstance(end, Reserve) and end.buffer is memory}
@@ -191,7 +196,7 @@ class _Cutter:
 
     def _buffer(self, tensor: Tensor, name: str) -> Buffer:
         return Buffer(
-            name, _bytes(tensor), bounds=None if is_float(tensor.dtype) else value_range(tensor.body)
+            name, bytes_of(tensor), bounds=None if is_float(tensor.dtype) else value_range(tensor.body)
         )
 
     def _copies(self, block: int, roots: list[Tensor]) -> dict[Tensor, Tensor]:
