@@ -17,7 +17,7 @@ from lanewise.ir.loops import Module
 from lanewise.ir.printer import format_program
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Routine
-from lanewise.ir.walk import tensors
+from lanewise.ir.walk import all_tensors
 from lanewise.lower import lower
 from lanewise.plan import Options, Plan, explain, plan, plan_regions
 from lanewise.plan.printer import format_plan, format_preparation, format_stage
@@ -135,7 +135,7 @@ def build(program: Program, target: Target, options: Options) -> AnyBuild:
 def _require_short(program: Program) -> None:
     programs, made = [program], list[Tensor]()
     for each in programs:
-        made += tensors([*each.results, *(tensor for step in each.steps for tensor in step.tensors)])
+        made += all_tensors(each)
         programs += [routine.program for routine in each.routines]
     if len(made) > MOST_COMPILED:
         raise UnsupportedError(

@@ -35,7 +35,7 @@ from lanewise.ir.node import by_age
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Bind, Check, Jump, Label, Land, Raise, Reserve, Step, Update
 from lanewise.ir.types import DType, boolean, int64
-from lanewise.ir.walk import tensors
+from lanewise.ir.walk import all_tensors
 
 Values: TypeAlias = NDArray[Any]
 T = TypeVar("T")
@@ -145,9 +145,7 @@ class Run(State[Values]):
 
     def results(self) -> list[Values]:
         program = self.program
-        made: list[Tensor | Step] = [
-            *tensors([*program.results, *(t for step in program.steps for t in step.tensors)])
-        ]
+        made: list[Tensor | Step] = [*all_tensors(program)]
         order = sorted([*made, *program.steps], key=by_age)
         places = {step.label: place for place, step in enumerate(order) if isinstance(step, Land)}
         place = 0

@@ -44,7 +44,7 @@ from lanewise.ir.steps import (
     Update,
 )
 from lanewise.ir.types import DType
-from lanewise.ir.walk import nodes, tensors
+from lanewise.ir.walk import all_tensors, nodes
 
 INDENT = "    "
 INFIX = {
@@ -230,7 +230,7 @@ def format_program(program: Program) -> str:
     printer = Printer()
     parameters = [printer.buffer(buffer) for buffer in program.inputs]
     parameters += [("fixed " if size in program.fixed else "") + printer.size(size) for size in program.sizes]
-    defined = tensors([*program.results, *(tensor for step in program.steps for tensor in step.tensors)])
+    defined = all_tensors(program)
     read = (part.buffer for part in nodes(*(tensor.body for tensor in defined)) if isinstance(part, Read))
     passed = (buffer for step in program.steps if isinstance(step, Calls) for buffer in step.buffers)
     inputs = set(program.inputs)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from lanewise.ir.expr import DEEP, Computed, Const, Expr, Guard, Load, Position, Read, Scan, Tensor
 from lanewise.ir.index import Atom, Axis, Index, as_index
 from lanewise.ir.node import by_age
+from lanewise.ir.program import Program
 
 
 def nodes(*roots: Expr, into: Callable[[Expr], bool] | None = None) -> list[Expr]:
@@ -44,6 +45,10 @@ def parts_of(tensor: Tensor) -> list[Expr]:
     if (known := vars(tensor).get("_parts")) is None:
         known = vars(tensor)["_parts"] = nodes(tensor.body)
     return known
+
+
+def all_tensors(program: Program) -> list[Tensor]:
+    return tensors([*program.results, *(tensor for step in program.steps for tensor in step.tensors)])
 
 
 def tensors(roots: Iterable[Tensor]) -> list[Tensor]:

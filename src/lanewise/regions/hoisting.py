@@ -11,8 +11,8 @@ from dataclasses import replace
 from lanewise.ir.expr import Buffer
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Jump, Land, Reserve, Step, Update
-from lanewise.ir.walk import reads
-from lanewise.regions.rewriting import all_tensors, in_place_of
+from lanewise.ir.walk import all_tensors, reads
+from lanewise.regions.rewriting import in_place_of
 
 
 def hoisted(program: Program) -> Program:

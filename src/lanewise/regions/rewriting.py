@@ -9,7 +9,7 @@ from lanewise.ir.expr import Expr, Load, Tensor
 from lanewise.ir.node import Numbered, by_age
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Step
-from lanewise.ir.walk import loads, rewrite, tensors
+from lanewise.ir.walk import all_tensors, loads, rewrite, tensors
 
 N = TypeVar("N", bound=Numbered)
 
@@ -18,10 +18,6 @@ def in_place_of(old: Numbered, new: N) -> N:
     """A tensor that has a step's serial comes before it."""
     new.serial = old.serial
     return new
-
-
-def all_tensors(program: Program) -> list[Tensor]:
-    return tensors([*program.results, *(tensor for step in program.steps for tensor in step.tensors)])
 
 
 def with_bodies(program: Program, bodies: Mapping[Tensor, Expr]) -> Program:

@@ -11,7 +11,7 @@ from lanewise.ir.expr import Const, Expr, Load, Op, Read
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Calls, Check, Jump, Update
 from lanewise.ir.types import int64, is_float
-from lanewise.regions.rewriting import all_tensors
+from lanewise.ir.walk import all_tensors
 
 SMALL, LARGEST_STEP, OUT_OF_REACH = 1 << 56, 16, 1 << 62
 

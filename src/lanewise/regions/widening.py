@@ -18,12 +18,12 @@ from lanewise.ir.index import ZERO, Axis, Index, Local, at_least, interval, loca
 from lanewise.ir.node import by_age
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Bind, Calls, Check, Jump, Label, Land, Reserve, Step, Update
-from lanewise.ir.walk import loads, moved_read, nodes, reads, rewrite, substitute
+from lanewise.ir.walk import all_tensors, loads, moved_read, nodes, reads, rewrite, substitute
 from lanewise.regions.accumulators import as_reduction
 from lanewise.regions.counted import Counted, counted, index_of, margin_of, with_locals
 from lanewise.regions.predication import Paths
 from lanewise.regions.resources import changed_by, indices_of, sharing_memory, without_dead_steps
-from lanewise.regions.rewriting import all_tensors, in_place_of, with_bodies
+from lanewise.regions.rewriting import in_place_of, with_bodies
 
 LARGEST_TEMPORARY = 1 << 21  # elements, unless the loop writes as many
 MOST_SPECULATED = 100  # the cost of what branches may skip, and every turn now computes

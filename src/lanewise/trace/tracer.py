@@ -15,7 +15,7 @@ from lanewise.ir.expr import Buffer, Read, Tensor
 from lanewise.ir.index import Index, Size
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Land, Update
-from lanewise.ir.walk import parts_of, tensors
+from lanewise.ir.walk import all_tensors, parts_of
 from lanewise.trace import joining, products  # noqa: F401  (importing them fills the table)
 from lanewise.trace.array import Array, buffers_read
 from lanewise.trace.assumptions import Assumptions, sizes_in
@@ -129,7 +129,7 @@ def _only_loads(program: Program) -> bool:
     if any(isinstance(step, Land) for step in program.steps):
         return False
     written = set(program.written)
-    made = tensors([*program.results, *(tensor for step in program.steps for tensor in step.tensors)])
+    made = all_tensors(program)
     parts = (part for tensor in made if tensor.name != "load" for part in parts_of(tensor))
     return not any(isinstance(part, Read) and part.buffer in written for part in parts)
 

@@ -30,7 +30,7 @@ from lanewise.ir.program import Program
 from lanewise.ir.steps import Step, Update
 from lanewise.ir.switches import switch
 from lanewise.ir.types import is_complex, part_type
-from lanewise.ir.walk import parts_of, rewrite, substitute, tensors
+from lanewise.ir.walk import all_tensors, parts_of, rewrite, substitute
 from lanewise.trace.complex import pairs
 from lanewise.trace.complex.pairs import is_zero, pair, part_at, part_axis, parts
 from lanewise.trace.complex.products import Element, as_real_product
@@ -40,7 +40,7 @@ WRITTEN_OUT = 4  # products in a sum, which then fuses with what is round it
 
 def in_reals(program: Program) -> Program:
     """A complex result gets one more axis, over its parts. Tensors and steps are made anew in their order."""
-    found = tensors([*program.results, *(tensor for step in program.steps for tensor in step.tensors)])
+    found = all_tensors(program)
     if not any(is_complex(expr.dtype) for tensor in found for expr in parts_of(tensor)):
         return program
     splitter, steps = _Splitter(), {}
