@@ -158,13 +158,19 @@ def test_a_record_is_written_where_it_lies():
 
 
 def test_a_copy_that_would_hide_an_overlap_is_refused():
-    swapped, plain = integers(16).astype(">i4"), integers(16)
+    swapped = integers(16).astype(">i4")
     with pytest.raises(lw.UnsupportedError, match="shares memory"):
         lw.jit(shift)(swapped[:8], swapped[4:12])
-    with pytest.raises(lw.UnsupportedError, match="shares memory"):
-        lw.jit(shift).compile(plain[:8], plain[8:])(plain[:8], plain[::2])
     assert (swapped == integers(16)).all()
-    assert (plain == integers(16)).all()
+
+
+def test_compiled_code_takes_overlapping_arrays_of_another_layout():
+    plain, expected = integers(16), integers(16)
+    compiled = lw.jit(shift).compile(plain[:8], plain[8:])
+    for step in 2, 2, 2, -2, 1:
+        compiled(plain[:8], plain[::step][:8])
+        shift(expected[:8], expected[::step][:8])
+        assert plain.tolist() == expected.tolist()
 
 
 def test_a_call_that_fails_has_written_once():

@@ -237,3 +237,30 @@ def test_unpacking_a_length_from_data_raises_where_python_does():
     assert spread(np.array([0.0, 2, 5])) == 3
     with pytest.raises(ValueError, match="exactly 2 values"):
         spread(np.ones(3))
+
+
+def _adds_in_place(x):
+    x.astype(np.uint8).__iadd__(x.astype(np.int64))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        _adds_in_place,
+        lambda x: ~x,
+        lambda x: (x > 0) - (x > 1),
+        lambda x: np.copyto(x.astype(np.int8), x),
+        lambda x: x.astype(np.int8, casting="safe"),
+        lambda x: np.matmul(x, x, out=np.zeros((), np.int8)),
+    ],
+)
+def test_types_that_numpy_rejects_raise_only_on_the_path_that_has_them(mistake):
+    @lw.jit
+    def function(x):
+        if x[0] > 0:
+            mistake(x)
+        return x * 2
+
+    assert function(np.array([-1.0, 3.0])).tolist() == [-2, 6]
+    with pytest.raises(TypeError):
+        function(np.array([1.0, 3.0]))

@@ -56,7 +56,7 @@ def grows_a_tuple(x):
         (lambda x: x.max(where=x > 0), UnsupportedError, "needs `initial`"),
         (lambda x: x if x.sum() > 0 else None, UnsupportedError, "depends on the data"),
         (lambda x: (x * 1j).clip(0, 1), UnsupportedError, "np.clip of complex numbers"),
-        (lambda x: x & x, UnsupportedError, "bitwise_and"),
+        (lambda x: x & x, ArgumentError, "bitwise_and"),
         (lambda x: x.astype(np.int8) + 300, UnsupportedError, "300 is out of bounds for int8"),
         (lambda x: x + np.random.rand(), UnsupportedError, "np.random"),
         (lambda x: x + RNG.normal(), UnsupportedError, "np.random"),
@@ -75,7 +75,7 @@ def grows_a_tuple(x):
         (reads_merged_broadcast, UnsupportedError, "may have copied"),
         (writes_diagonal, UnsupportedError, "a diagonal"),
         (writes_attribute, UnsupportedError, "ndarray.strides"),
-        (writes_wider_type, UnsupportedError, "in place"),
+        (writes_wider_type, ArgumentError, "float64 to int32"),
         (grows_a_tuple, UnsupportedError, "A loop that carries `rows`"),
     ],
 )

@@ -46,7 +46,7 @@ class Compiled(WarmCallable):
         self._spelling = spelling
         self._patterns = [StaticPattern.of(p.value) if isinstance(p, StaticPattern) else p for p in patterns]
         super().__init__(function, families or Families())
-        self._specialisation = self._found([_example(pattern) for pattern in self._patterns])[0]
+        self._specialisation = self._found(self._patterns, list(map(_example, self._patterns)))[0]
         self._has_run = False
 
     def _read_signature(self) -> None:
@@ -61,13 +61,13 @@ class Compiled(WarmCallable):
         ]
         self._spelling = now.spelling
 
-    def _found(self, values: Sequence[Any]) -> tuple[Specialisation, Captured]:
+    def _found(self, wanted: list[Pattern], values: Sequence[Any]) -> tuple[Specialisation, Captured]:
         """The code for Python's state as it is now, and what it captures."""
-        family = self._families[tuple(self._patterns)]
+        family = self._families[tuple(wanted)]
         for member, captured in family.current(self._function, values):
             if member.takes(captured):
                 return member, captured
-        pairs = zip(self._patterns, values, strict=True)
+        pairs = zip(wanted, values, strict=True)
         patterns = [StaticPattern.of(value) if isinstance(p, StaticPattern) else p for p, value in pairs]
         declared, changes = (
             self._declared(values),
@@ -157,8 +157,11 @@ class Compiled(WarmCallable):
         return member, values, captured.inputs, sizes
 
     def _ready(self, arguments: Arguments) -> tuple[Specialisation, list[Any], Captured, Sizes]:
-        values, sizes = self._conformed(arguments)
-        member, captured = self._found(arguments.values)
+        values, sizes = self._conformed(self._patterns, arguments)
+        member, captured = self._found(self._patterns, arguments.values)
+        if member.writes.shows_copies and (own := _as_they_lie(self._patterns, arguments)) != self._patterns:
+            values, sizes = self._conformed(own, arguments)
+            member, captured = self._found(own, arguments.values)
         self._specialisation = member
         if not captured.agrees_with(dict(sizes)):
             raise ShapeError(
@@ -169,7 +172,7 @@ class Compiled(WarmCallable):
             raise failure(f"{broken.message}\nIn this call, {_spelled(sizes)}.", ShapeError)
         return member, values, captured, sizes
 
-    def _conformed(self, arguments: Arguments) -> tuple[list[Any], Sizes]:
+    def _conformed(self, patterns: list[Pattern], arguments: Arguments) -> tuple[list[Any], Sizes]:
         """Values that fit the patterns, and the run-time sizes."""
         labels = self._spelling.labels
         if arguments.spelling.labels != labels:
@@ -178,7 +181,7 @@ class Compiled(WarmCallable):
                 f"and is called with {', '.join(arguments.spelling.labels)}."
             )
         sizes: Sizes = {}
-        triples = zip(self._patterns, arguments.values, labels, strict=True)
+        triples = zip(patterns, arguments.values, labels, strict=True)
         values = [_conformed(pattern, value, label, sizes) for pattern, value, label in triples]
         return values, sizes
 
@@ -203,6 +206,18 @@ def patterns_for(arguments: Arguments) -> list[Pattern]:
             with_open_strides(pattern, position) if isinstance(pattern, ArrayPattern) else pattern
         )
     return patterns
+
+
+def _as_they_lie(patterns: list[Pattern], arguments: Arguments) -> list[Pattern]:
+    """With its own strides for each array that would be copied into another layout."""
+    return [
+        with_open_strides(replace(pattern, layout=value.strides), position)
+        if isinstance(pattern, ArrayPattern)
+        and isinstance(value, np.ndarray)
+        and not pattern.has_layout(value, {})
+        else pattern
+        for position, (pattern, value) in enumerate(zip(patterns, arguments.values, strict=True))
+    ]
 
 
 def _conformed(pattern: Pattern, value: Any, label: str, sizes: Sizes) -> Any:

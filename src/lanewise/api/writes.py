@@ -26,6 +26,7 @@ class Writes:
         self.written = [place for place, each in zip(places, program.inputs, strict=False) if each in targets]
         self._is_overlapping, self._compiled_in = program.overlapping, traced.state.compiled_in
         self.watched = list(dict.fromkeys([*places, *self._compiled_in])) if self.written else []
+        self.shows_copies = self._is_overlapping or bool(self._viewed)  # in its answer
 
     def overlap(self, objects: Sequence[Any], places: Sequence[int] | None = None) -> bool:
         """Whether a written array may share memory with another, or with itself. warm.ll does the same."""
@@ -61,7 +62,7 @@ class Writes:
         for place in self._viewed & copies.keys():
             raise UnsupportedError(
                 f"The kernel keeps a view of `{self._names[place]}`, which would be copied into another "
-                "layout or byte order. Pass an array that needs no copy, or keep a .copy() of the view."
+                "byte order. Pass an array that needs no copy, or keep a .copy() of the view."
             )
         if self._is_overlapping:
             self._require_direct(objects, list(copies))
@@ -76,7 +77,7 @@ class Writes:
             if self._is_shared(objects, place):
                 raise UnsupportedError(
                     f"`{self._names[place]}` shares memory that the kernel writes, and would be copied into "
-                    "another layout or byte order. Pass arrays that need no copy, or that don't overlap."
+                    "another byte order. Pass arrays that need no copy, or that don't overlap."
                 )
         if any(self._is_shared(objects, place) for place in self._compiled_in):
             raise UnsupportedError(

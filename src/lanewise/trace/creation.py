@@ -31,7 +31,7 @@ from lanewise.trace.binding import bind
 from lanewise.trace.elements import checked_dtype, convert, is_opaque, storable_dtype
 from lanewise.trace.indexing import stored
 from lanewise.trace.memory import unset
-from lanewise.trace.operands import as_array, cast_value, derived, sample, value_of
+from lanewise.trace.operands import as_array, cast_value, derived, require_cast, sample, value_of
 from lanewise.trace.python import is_known
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import (
@@ -173,8 +173,7 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) 
 @implements(np.ndarray.astype)
 def _astype(array: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Array:
     source, kind = as_array(array), storable_dtype(dtype)
-    if not np.can_cast(source.dtype, kind, casting):
-        raise TypeError(f"NumPy doesn't convert {source.dtype} to {kind} under casting={casting!r}.")
+    require_cast(source.dtype, kind, casting)
     if kind == source.dtype and not copy:
         return source
     return Array(cast_value(source.value, kind), scalar=source.scalar, permuted=_is_permuted(source, order))
@@ -237,6 +236,8 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
 @implements(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target = as_array(dst)
+    if not is_python_number(src):
+        require_cast(as_array(src).dtype, target.dtype, casting)
     np.copyto(sample(target), sample(src), casting=casting)
     if (mask := mask_of(where)) is None:
         target[...] = src

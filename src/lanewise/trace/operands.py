@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.errors import ShapeError, UnsupportedError
+from lanewise.errors import ArgumentError, ShapeError, UnsupportedError
 from lanewise.ir.expr import Expr, op, position
 from lanewise.ir.failures import RangeError
 from lanewise.ir.index import ONE, Index, at_least, locals_in
@@ -183,17 +183,17 @@ def derived(value: Value, *operands: Any) -> Array:
     return Array(value, scalar=True, permuted=permuted)
 
 
+def require_cast(source: DType, target: DType, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        problem = f"NumPy doesn't convert {source} to {target} under casting={casting!r}."
+        raise ArgumentError(located(problem, "Convert with .astype first."))
+
+
 def deliver(result: Array, out: Any, casting: Any = "same_kind") -> Array:
     """Honour an `out=` keyword."""
     if out is None:
         return result
     target = as_array(out[0] if isinstance(out, tuple) else out)
-    if not np.can_cast(result.dtype, target.dtype, casting):
-        raise UnsupportedError(
-            located(
-                f"NumPy doesn't store a {result.dtype} result in place in a {target.dtype} array.",
-                "Assign to a new name, or convert with .astype first.",
-            )
-        )
+    require_cast(result.dtype, target.dtype, casting)
     target.assign(broadcast_value(cast_value(result.value, target.dtype), target.extents))
     return target

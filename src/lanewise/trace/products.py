@@ -23,7 +23,15 @@ from lanewise.trace.array import Array
 from lanewise.trace.assumptions import spell_shape
 from lanewise.trace.checks import check_not
 from lanewise.trace.elements import checked_dtype
-from lanewise.trace.operands import as_array, broadcast_size, deliver, derived, same_size, sample
+from lanewise.trace.operands import (
+    as_array,
+    broadcast_size,
+    deliver,
+    derived,
+    require_cast,
+    same_size,
+    sample,
+)
 from lanewise.trace.reductions import accumulator, narrowed, reduced, summation, widened
 from lanewise.trace.source import located
 from lanewise.trace.table import call, implements
@@ -267,8 +275,7 @@ def _einsum(
         return _einsum_view(arrays[0], labels[0], output)
     kind = checked_dtype(np.result_type(*(array.dtype for array in arrays)) if dtype is None else dtype)
     for array in arrays:
-        if not np.can_cast(array.dtype, kind, casting):
-            raise TypeError(f"NumPy doesn't convert {array.dtype} to {kind} under casting={casting!r}.")
+        require_cast(array.dtype, kind, casting)
     if dtype is None and len(arrays) > 1 and any(label not in output for own in labels for label in own):
         _warn(arrays, kind)
     # Unless it may optimise, NumPy multiplies from the left. Another order could leave a float's range.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from lanewise.errors import ArgumentError
 from lanewise.ir.expr import Const, Expr, const, op
 from lanewise.ir.failures import DomainError
 from lanewise.ir.ops import OPERATIONS
@@ -44,6 +46,7 @@ from lanewise.trace.representation import (
     spacing,
 )
 from lanewise.trace.scalars import Number, is_python_number, python_type
+from lanewise.trace.source import located
 from lanewise.trace.table import FUNCTIONS, call, implements, is_traced
 
 Build: TypeAlias = Callable[..., Expr]
@@ -244,7 +247,10 @@ def loop_types(
         for item, is_weak in zip(items, weak, strict=True)
     ]
     signature = (*[None] * ufunc.nin, *[None if dtype is None else np.dtype(dtype)] * ufunc.nout)
-    resolved = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
+    try:
+        resolved = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
+    except TypeError as error:
+        raise ArgumentError(located(f"np.{ufunc.__name__} doesn't take these types.", str(error))) from None
     return [checked_dtype(kind) for kind in resolved[: ufunc.nin]]
 
 
@@ -369,7 +375,7 @@ def _clip(
 
 @implements(np.round, np.around)
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Array:
-    array, digits = as_array(a), int(decimals)
+    array, digits = as_array(a), operator.index(decimals)
     dtype = checked_dtype(np.round(sample(array), digits).dtype)
     scale = 10.0 ** abs(digits)
 

@@ -42,9 +42,11 @@ def divides_by_turn(steps: Sequence[Step]) -> bool:
 class Budget:
     """`count` is the number of turns, unless it is a `while`. A loop that can't be rolled has no choice."""
 
-    def __init__(self, count: int | None, paths: Paths, *, by_choice: bool) -> None:
+    def __init__(
+        self, count: int | None, paths: Paths, *, by_choice: bool, most: int = MAX_OPERATIONS
+    ) -> None:
         active = recording()
-        self._count, self._paths, self._by_choice = count, paths, by_choice
+        self._count, self._paths, self._by_choice, self._most = count, paths, by_choice, most
         self._start = self._last = self._spent()
         self._steps, self._turns = active.effects, active.turns
         self._done = self._open = self._chain = 0
@@ -67,7 +69,7 @@ class Budget:
         if self._count is not None and self._count < 2:
             return True
         if not self._by_choice:
-            return total < MAX_OPERATIONS and self._open < OPEN_TURNS
+            return total < self._most and self._open < OPEN_TURNS
         if self._open:
             return False
         if active.lessons.unrolls:

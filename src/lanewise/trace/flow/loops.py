@@ -18,7 +18,7 @@ from lanewise.trace.flow.joins import Join
 from lanewise.trace.flow.paths import RAISED, Path
 from lanewise.trace.flow.states import State
 from lanewise.trace.flow.tests import is_open, truth
-from lanewise.trace.recording import recording, sizes
+from lanewise.trace.recording import MAX_OPERATIONS, recording, sizes
 from lanewise.trace.scalars import Comparison
 from lanewise.trace.source import unsupported, user_line
 from lanewise.trace.watch import opcodes
@@ -92,7 +92,7 @@ class _Loop:
             and sizes().hint(remaining) is not None
         ):
             return self._unrolled(paths, None) or []
-        refusal = None
+        refusal, most = None, MAX_OPERATIONS
         if choices.setdefault(key, True):
             recording().lessons.has_choice |= remaining is None or not locals_in(remaining)
             try:
@@ -106,10 +106,12 @@ class _Loop:
                 ):
                     raise
                 refusal = error
+                if driver.versions > MOST_IN_A_NEST:  # turns that differ so much would share no code
+                    most = IF_NEED_BE
             undo()
         try:  # Its body may need the counter as a Python int, as an index into a list of layers does.
             count = None if remaining is None else sizes().specialise(remaining)
-            exits = self._unrolled(paths, Budget(count, driver, by_choice=False))
+            exits = self._unrolled(paths, Budget(count, driver, by_choice=False, most=most))
         except UnsupportedError:
             if refusal is None or (self.cursor and recording().operations <= IF_NEED_BE):
                 raise
