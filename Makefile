@@ -29,7 +29,7 @@ minilm: export MINILM_QUERY := $(value QUERY)
 minilm: $(VENV)/.has-examples
 	$(VENV)/bin/python examples/minilm.py -- "$$MINILM_FILE" "$$MINILM_QUERY"
 
-# make test TESTS=tests/test_cli.py
+# make test TESTS=tests/cli/test_cli.py
 test: $(VENV)/.has-test
 	scripts/install-tools.sh $(TEST_TOOLS)
 	$(VENV)/bin/python scripts/install_conda_tools.py
@@ -47,7 +47,7 @@ test-opinfo: $(TORCH_VENV)/.has-torch
 
 # Slow: the tests that depend on CPython's version, under each. make test-pythons PYTHONS=3.15
 PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
-VERSION_TESTS := tests/api tests/trace tests/test_pickling.py \
+VERSION_TESTS := tests/api tests/trace \
 	tests/runtime/test_interrupts.py tests/runtime/test_warm_threads.py
 test-pythons: $(PYTHONS:%=.tools/python-%/.has-test)
 	scripts/install-tools.sh qemu-user

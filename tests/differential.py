@@ -81,6 +81,11 @@ def interpreted(compiled, arguments, expected, vscale=1, workers=1):
     return results if is_several else results[0]
 
 
+def scheduled(kernel, seed):
+    """Half of the cases take a random candidate at each decision."""
+    return kernel._forcing(schedule=seed) if random.Random(f"schedule {seed}").random() < 0.5 else kernel
+
+
 @_unless_refused()
 def check(seed, target, *, interpreting=True):
     kernel, choices = kernelgen.generate(seed), random.Random(seed)
@@ -97,7 +102,7 @@ def check(seed, target, *, interpreting=True):
     approx = random.Random(f"approx {seed}").random() < 0.1
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", lw.LanewiseWarning)
-        compiled = lw.jit(kernel.function, approx=approx).compile(*specs, target=target)
+        compiled = scheduled(lw.jit(kernel.function, approx=approx), seed).compile(*specs, target=target)
 
     def compare(how, results):
         problem = disagreement(results, kernel.reference, liberties_of(target, approx=approx))

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from lanewise import Target
-from lanewise.runtime.qemu_program import CHECKOUT_TOOLS
+from lanewise.emulate.qemu_program import CHECKOUT_TOOLS
 
 # Any x86-64 host can have it, so there its absence is a failure.
 needs_qemu_10 = pytest.mark.skipif(

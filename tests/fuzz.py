@@ -21,7 +21,7 @@ import random_calls
 import random_layers
 import random_programs
 from lanewise.cli.check import default_targets
-from lanewise.runtime.cores import usable_cores
+from lanewise.runtime.cpu.cores import usable_cores
 
 CASE_SECONDS = 120
 REPORT_SECONDS = 30
@@ -29,7 +29,7 @@ REPORT_SECONDS = 30
 KINDS = [random_layers, *[differential] * 5, random_calls, random_calls, *[random_programs] * 8]
 MOST_FAILURES = 20  # more are likely the same fault again
 # Loaded once, and not again in each case.
-PRELOADED = ("api.kernel", "pipeline", "gpu_pipeline", "runtime.qemu", "runtime.cuda.emulator")
+PRELOADED = ("api.kernel", "pipeline", "backends.cpu", "backends.nvidia", "emulate.qemu", "emulate.ptx")
 
 
 def run_case(seed, target):

@@ -11,6 +11,7 @@ import numpy as np
 
 import lanewise as lw
 import programgen
+from differential import scheduled
 from guarded import guarded
 from lanewise.ir.evaluate import evaluate
 from lanewise.ir.index import Size
@@ -116,6 +117,7 @@ def _compare(how, run, program, place, edge):
 def check_program(program, seed, target):
     choices = random.Random(seed)
     edge, kernel = choices.choice(["start", "end"]), lw.jit(program.function, threads=choices.choice([1, 2]))
+    kernel = scheduled(kernel, seed)
     if target == "native" and choices.random() < 0.4:  # as calls come: warm, and then with other sizes
         for place in [0, *range(len(program.calls))]:
             _compare("called", kernel, program, place, edge)

@@ -14,10 +14,10 @@ from cases import random
 from emulators import needs_qemu_10
 from inner_loop import hottest_loop
 from instruction_table import table
-from lanewise.emit.streaming import STREAMING, za_support
+from lanewise.api.executors import emulator_for
+from lanewise.emit.cpu.streaming import STREAMING, za_support
 from lanewise.runtime.code import Call
-from lanewise.runtime.executors import emulator_for
-from runtime.raw import raw_code
+from raw import raw_code
 
 
 def compiled_gemm(target, dtype=np.int8):

@@ -129,3 +129,25 @@ def test_adding_in_place_rebinds_what_numpy_makes_a_scalar(start, move):
 
     x = np.arange(3)
     assert lw.jit(kernel)(x) == kernel(x)
+
+
+@pytest.mark.parametrize("target", ["native", "sm_80"])
+def test_a_stored_operand_with_an_axis_of_one(target):
+    def kernel(x):
+        y = np.triu(x[:, :8], -1)[::-1, None].copy()
+        y.T[1:] = y.T[:-1]
+        return y.mean(keepdims=True)
+
+    x = np.ones((7, 17), np.float32)
+    compiled = lw.jit(kernel).compile(lw.Spec(("M", 17), x.dtype), target=target)
+    np.testing.assert_allclose(compiled.emulate(x), kernel(x), rtol=1e-6)
+
+
+def test_a_view_of_the_same_type_after_an_assignment():
+    def kernel(x):
+        y = x.copy()
+        y[:, -2:] = -3
+        return y.view(np.int32)
+
+    x = np.arange(12, dtype=np.int32).reshape(3, 4)
+    np.testing.assert_array_equal(lw.jit(kernel).compile(lw.Spec(("M", "K"), x.dtype))(x), kernel(x))

@@ -96,12 +96,12 @@ def decoded():
 
 def test_decoding_compiles_once_and_is_one_native_call(decoded):
     kernel, frames = decoded
-    assert len(kernel._specialisations) == 2
+    assert len(kernel._specialisations) == 1
     assert frames == []
 
 
 def test_decoding_uses_dot_instructions_and_copies_no_cache(decoded):
-    build = decoded[0]._specialisations[1].build
+    build = decoded[0]._specialisations[0].build
     said = build.explanation.partition("At each call")[2]
     assert not build.misses
     assert "4 bits an element" in said
@@ -109,5 +109,5 @@ def test_decoding_uses_dot_instructions_and_copies_no_cache(decoded):
     assert "slow:" not in said
     # No loop that stores runs over both the positions and a head's elements.
     loops = re.findall(r"for \[(.*?)\]", build.listing("plan"))
-    assert any("n0" in axes for axes in loops)
-    assert not any("n0" in axes and "," in axes for axes in loops)
+    assert any("n1" in axes for axes in loops)
+    assert not any("n1" in axes and re.search(rf"< {SIDE}\b", axes) for axes in loops)

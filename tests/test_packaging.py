@@ -87,4 +87,4 @@ def test_importing_loads_no_command_line_gpu_or_torch_code_and_calling_next_to_n
     # A call tells a tensor on a GPU from one that isn't, and loads the whole instruction table.
     harmless = {"lanewise.runtime.cuda", "lanewise.runtime.cuda.arrays", "lanewise.isa.spirv"}
     assert {name for name in called.split() if unwanted & set(name.split("."))} <= harmless
-    assert "lanewise.runtime.entry" not in called.split()  # which the second call needs
+    assert "lanewise.runtime.call.entry" not in called.split()  # which the second call needs

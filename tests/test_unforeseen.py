@@ -36,7 +36,7 @@ CASES = {
     kernels.q5_0_gemv: ((37, 96), "sdot"),
     kernels.gptq_gemv: ((37, 256), "fmla"),
     kernels.fp8_linear: ((3, 37, 70), "fmla"),
-    kernels.binary_gemm: ((3, 5, 1280), "sdot"),
+    kernels.binary_gemm: ((3, 5, 1280), None),
     kernels.product_quantized_scan: ((37, 12), None),
     kernels.embedding_bag: ((3, 5, 11, 37), None),
     kernels.cached_attention: ((2, 4, 37, 20), "fmla"),
@@ -70,8 +70,9 @@ FOUR_BITS = {
 
 def compiled_and_checked(kernel, arguments, weights=(), target="native"):
     given = [lw.constant(a) if at in weights else guarded(a) for at, a in enumerate(arguments)]
-    compiled = lw.jit(kernel).compile(*given, target=target)
-    assert disagreement(compiled(*given), Reference(kernel, arguments)) is None
+    for forced in None, "*: microkernel":  # at these small sizes, a loop nest is often cheaper
+        compiled = lw.jit(kernel)._forcing(schedule=forced).compile(*given, target=target)
+        assert disagreement(compiled(*given), Reference(kernel, arguments)) is None
     return compiled
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.agreement import Reference, disagreement, liberties_of
-from lanewise.runtime.qemu_program import CHECKOUT_TOOLS
+from lanewise.emulate.qemu_program import CHECKOUT_TOOLS
 
 PREFIX = CHECKOUT_TOOLS.parent
 

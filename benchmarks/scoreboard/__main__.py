@@ -14,6 +14,7 @@ from scoreboard.host import Tier, host_name
 from scoreboard.judge import judge
 from scoreboard.modelled import MODELS
 from scoreboard.options import parse_options
+from scoreboard.regret import regret_lines
 from scoreboard.report import Line, table
 from scoreboard.rows import ROWS
 from scoreboard.sweep import SWEEP
@@ -23,6 +24,7 @@ TITLES = {
     "speed": "Timed on one thread. A ratio is the peer's time over ours. 90% of the limit also holds.",
     "unforeseen": "Kernels that no planner was designed round, timed in the same way.",
     "sweep": "Matrix products at other shapes. Each operand order's ratio must reach 0.7.",
+    "regret": "Time lost to the best schedule that was timed. The goals: 5% at the median, and 30% for 95%.",
     "cost": "Costs, measured.",
     "modelled": "Modelled by llvm-mca, not timed. A row also needs no spills.",
     "modelled beside clang": "Modelled by llvm-mca, not timed. Cycles for a block of 32 weights in cache.",
@@ -55,6 +57,7 @@ def all_jobs(options: argparse.Namespace) -> list[Job]:
         *(Job("speed", row.name, partial(judge, row, tier, rounds, bool(tier.peer_caps))) for row in ROWS),
         *(Job("unforeseen", row.name, partial(row.lines, tier, rounds)) for row in UNFORESEEN),
         *(Job("sweep", point.name, partial(point.lines, tier, rounds)) for point in SWEEP),
+        Job("regret", "of the planner's choices", partial(regret_lines, UNFORESEEN, tier, rounds)),
         *(
             Job("cost", name, partial(single, name, cost, tier.target, rounds))
             for name, cost in COSTS.items()

@@ -22,7 +22,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "only",
         nargs="*",
-        help="run the rows whose names hold any of these, such as q4, unforeseen, sweep, cost or modelled",
+        help="run the rows whose names hold any of these, such as q4, unforeseen, sweep, regret or cost",
     )
     parser.add_argument(
         "--target",

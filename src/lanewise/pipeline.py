@@ -1,15 +1,14 @@
-"""The whole compiler, from a traced program to LLVM IR."""
+"""The whole compiler, for every target: combine, plan, lower and emit."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any
 
-from lanewise.alike import share
+from lanewise.backends import Backend, Emitted
 from lanewise.collector import collecting_seldom
 from lanewise.combine import combine
-from lanewise.emit import emit
-from lanewise.errors import UnsupportedError
+from lanewise.errors import TargetError, UnsupportedError
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Tensor
 from lanewise.ir.loop_printer import format_module
@@ -18,14 +17,11 @@ from lanewise.ir.printer import format_program
 from lanewise.ir.program import Program
 from lanewise.ir.steps import Routine
 from lanewise.ir.walk import all_tensors
-from lanewise.lower import lower
-from lanewise.plan import Options, Plan, explain, plan, plan_regions
-from lanewise.plan.printer import format_plan, format_preparation, format_stage
+from lanewise.options import Options
+from lanewise.plan.printer import format_plan, format_preparation
+from lanewise.plan.stages import PlanOf
 from lanewise.regions import Cut, cut
 from lanewise.targets import Target
-
-if TYPE_CHECKING:
-    from lanewise.gpu_pipeline import GpuBuild
 
 MOST_COMPILED = 10_000  # tensors
 
@@ -35,7 +31,7 @@ class Part:
     """A kernel's own code, or a routine's."""
 
     regions: tuple[Program, ...]  # combined; a pure program is one
-    plan: Plan
+    plan: PlanOf[Any]
     module: Module
     routines: Mapping[Routine, "Part"]
 
@@ -51,14 +47,22 @@ class Part:
 class Build:
     """A kernel at every level."""
 
-    target: Target
+    backend: Backend
     options: Options
     traced: Program
     whole: Part
-    llvm: str
+    emitted: Emitted
 
     @property
-    def plan(self) -> Plan:
+    def target(self) -> Target:
+        return self.emitted.target
+
+    @property
+    def llvm(self) -> str:
+        return self.emitted.llvm
+
+    @property
+    def plan(self) -> PlanOf[Any]:
         return self.whole.plan
 
     @property
@@ -79,57 +83,70 @@ class Build:
 
     @property
     def instructions(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for part in self.parts for name in explain.instructions(part.plan)))
+        return tuple(
+            dict.fromkeys(name for part in self.parts for name in self.backend.instructions(part.plan))
+        )
 
     @property
     def explanation(self) -> str:
-        routines = {routine: part.plan for routine, part in self.whole.called().items()}
-        return explain.explain(self.plan, self.target, routines)
+        stages = self.backend.explain(
+            self.plan, {routine: part.plan for routine, part in self.whole.called().items()}
+        )
+        return "\n".join([f"{self.plan.name} for {self.target}", *stages, *self.emitted.remarks])
 
     @property
     def misses(self) -> list[str]:
-        return [miss for part in self.parts for miss in explain.misses(part.plan, self.target)]
+        return [miss for part in self.parts for miss in self.backend.misses(part.plan)]
 
     @cached_property
     def packing_key(self) -> Hashable:
-        return self.target, format_preparation(self.plan, format_stage)
+        """A GPU's kernels share a packing whatever their PTX versions."""
+        recipe = format_preparation(self.plan, self.backend.format_stage)
+        return recipe if self.target.arch in ("nvptx", "spirv") else (self.target, recipe)
 
     def listing(self, level: str) -> str:
+        if level == "llvm" and self.emitted.shader:
+            raise TargetError("SPIR-V is written without LLVM. The level after loops is asm.")
         levels: dict[str, Callable[[], str]] = {
             "trace": lambda: format_program(self.traced),
             "combine": lambda: "\n".join(
                 format_program(each) for part in self.parts for each in part.regions
             ),
-            "plan": lambda: "\n".join(format_plan(part.plan, format_stage) for part in self.parts),
-            "loops": lambda: format_module(self.module),
+            "schedule": lambda: str(self.backend.decisions),
+            "plan": lambda: "\n".join(
+                format_plan(part.plan, self.backend.format_stage) for part in self.parts
+            ),
+            "loops": self._format_loops,
             "llvm": lambda: self.llvm,
         }
         return levels[level]()
 
+    def _format_loops(self) -> str:
+        from lanewise.ir.gpu_printer import GpuPrinter  # which prints a CPU's too
 
-AnyBuild: TypeAlias = "Build | GpuBuild"
+        return format_module(self.module, GpuPrinter())
 
 
 @collecting_seldom()
-def build(program: Program, target: Target, options: Options) -> AnyBuild:
-    if target.arch in ("nvptx", "spirv") and not program.is_pure:
-        raise UnsupportedError(
-            f"{program.name} writes to an array in place, has a size that depends on data, or loops or "
-            f"branches on a run-time value. {target} can't do these yet. Compile it for a CPU, or return new "
-            "arrays and choose with np.where."
-        )
-    compiled = program if target.arch in ("nvptx", "spirv") else share(program)
-    _require_short(compiled)
+def build(program: Program, target: Target, options: Options) -> Build:
+    backend = _backend(target, options)
+    _require_short(prepared := backend.prepared(program))
+    whole = _part(prepared, backend, options)
+    return Build(backend, options, program, whole, backend.emit(whole.module, program))
+
+
+def _backend(target: Target, options: Options) -> Backend:
     if target.arch == "nvptx":
-        from lanewise import gpu_pipeline
+        from lanewise.backends.nvidia import Nvidia
 
-        return gpu_pipeline.build(program, target, options)
+        return Nvidia(target, options)
     if target.arch == "spirv":
-        from lanewise import vulkan_pipeline
+        from lanewise.backends.vulkan import Vulkan
 
-        return vulkan_pipeline.build(program, target, options)
-    whole = _part(compiled, target, options)
-    return Build(target, options, program, whole, emit(whole.module, target))
+        return Vulkan(target, options)
+    from lanewise.backends.cpu import Cpu
+
+    return Cpu(target, options)
 
 
 def _require_short(program: Program) -> None:
@@ -145,11 +162,11 @@ def _require_short(program: Program) -> None:
         )
 
 
-def _part(program: Program, target: Target, options: Options) -> Part:
-    routines = {routine: _part(routine.program, target, options) for routine in program.routines}
+def _part(program: Program, backend: Backend, options: Options) -> Part:
+    routines = {routine: _part(routine.program, backend, options) for routine in program.routines}
     combined, regions = _combined(program, options)
-    planned = plan_regions(regions, target, options) if regions else plan(combined[0], target, options)
-    module = lower(planned, target, {routine: part.module for routine, part in routines.items()})
+    planned = backend.plan(regions or combined[0])
+    module = backend.lower(planned, {routine: part.module for routine, part in routines.items()})
     return Part(combined, planned, module, routines)
 
 

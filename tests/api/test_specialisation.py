@@ -10,6 +10,7 @@ from calling import add, assert_same, check_cold_and_warm, gemm, integers, pytho
 import lanewise as lw
 from lanewise.api.generalise import EXACT_CONSTANT_SHAPES, History
 from lanewise.api.matching import exact_pattern
+from lanewise.costs.classes import BATCH_CLASSES
 from lanewise.ir.index import Size
 
 
@@ -17,7 +18,7 @@ def patterns_after(*calls):
     history = History()
     for values in calls:
         exact = [exact_pattern(value, "") for value in values]
-        patterns = history.guess(exact).patterns
+        patterns = history.guess(exact, by_class=False).patterns
         history.record(exact)
     return patterns
 
@@ -56,7 +57,7 @@ def test_a_hundred_batch_sizes_cost_a_few_compiles_and_run_no_python():
         frames, result = python_frames_in(lambda x=x: kernel(x, w))
         assert_same(result, gemm(x, w))
     assert frames == []
-    assert len(kernel._specialisations) <= 3
+    assert len(kernel._specialisations) <= 3 + len(BATCH_CLASSES)
 
 
 def test_a_hundred_positions_cost_a_few_compiles():

@@ -6,8 +6,8 @@ from collections import Counter
 
 from cuda.bindings import driver
 
-from lanewise.runtime.cuda.emulator import EmulatedGpu
-from lanewise.runtime.cuda.emulator.parse import parse
+from lanewise.emulate.ptx import EmulatedGpu
+from lanewise.emulate.ptx.parse import parse
 
 Status = driver.CUresult
 DEFAULT_SHARED_BYTES = 48 << 10

@@ -8,6 +8,9 @@ import pytest
 import lanewise as lw
 import workloads
 from cases import random
+from lanewise.emulate.ptx import EmulatedGpu
+from lanewise.emulate.ptx.memory import EmulationError
+from lanewise.emulate.ptx.parse import parse
 from lanewise.ir import gpu, loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.gpu_interpreter import interpret
@@ -15,9 +18,6 @@ from lanewise.ir.index import Axis, as_index
 from lanewise.ir.types import int64
 from lanewise.ir.verify import LoopError
 from lanewise.lower.builder import Builder
-from lanewise.runtime.cuda.emulator import EmulatedGpu
-from lanewise.runtime.cuda.emulator.memory import EmulationError
-from lanewise.runtime.cuda.emulator.parse import parse
 
 GROUP, THREAD = Axis("group", as_index(2)), Axis("thread", as_index(64))
 SHARED, OUT = Buffer("shared", as_index(64 * 8)), Buffer("out", as_index(128 * 8))

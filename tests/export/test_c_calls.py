@@ -180,7 +180,8 @@ def test_scalars_go_by_value_and_ints_are_fixed():
         y = np.where(flip, -x, x) * gain + shift
         return y * steps + bias, x.astype(bfloat16), x.sum() * half
 
-    x, scalars = random(rng, np.float32, 9, 5), [np.float32(1.5), np.int8(-3), np.True_, np.float16(0.25)]
+    x = random(rng, np.int8, 9, 5) / np.float32(8)  # every order of the sum is exact
+    scalars = [np.float32(1.5), np.int8(-3), np.True_, np.float16(0.25)]
     library = CLibrary(kernel, np.asfortranarray(x), *scalars, 4)
     by_value = [ctypes.c_float(1.5), ctypes.c_int8(-3), ctypes.c_bool(True), ctypes.c_uint16(0x3400)]
     expected = tuple(map(np.asarray, kernel(x, *scalars, 4, 2.0)))

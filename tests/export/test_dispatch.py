@@ -15,9 +15,9 @@ import lanewise as lw
 import workloads
 from cases import random
 from emulators import needs_qemu_10
+from lanewise.emulate.qemu_program import CHECKOUT_TOOLS
 from lanewise.exporter.interface import Status
 from lanewise.exporter.ladders import LADDERS
-from lanewise.runtime.qemu_program import CHECKOUT_TOOLS
 from lanewise.targets import runs_on
 from lanewise.targets.detect import arm
 from lanewise.targets.evidence import Hwcap, evidence_for

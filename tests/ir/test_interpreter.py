@@ -82,7 +82,7 @@ def test_accumulate_through_a_variable_then_fold():
     step.append(loops.Set(total, step.value(loops.Accumulate, int32, 4, dot, before, a, b)))
     code.append(loops.Set(total, code.value(loops.Literal, int32, 4, 0)))
     code.append(loops.For(i, ZERO, i.extent, as_index(16), step))
-    folded = code.value(loops.Fold, int32, 1, "add", code.value(loops.Get, int32, 4, total))
+    folded = code.value(loops.Horizontal, int32, 1, "add", code.value(loops.Get, int32, 4, total))
     code.append(loops.Store(at(OUT), folded))
     x = np.arange(0, 256, 8, dtype=np.uint8)
     assert run(code, x, 1) == [x.astype(int) @ x.view(int8)]

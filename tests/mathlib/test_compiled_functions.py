@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from expansions import REFERENCES, any_bits, arguments, edges, operand_pairs, same_values, ulp_errors
 
+from lanewise.api.executors import executor_for
 from lanewise.ir.expr import Buffer, Op, Read, Tensor
 from lanewise.ir.index import Axis, Size
 from lanewise.ir.interpreter import interpret
@@ -24,10 +25,9 @@ from lanewise.ir.types import (
     uint32,
     uint64,
 )
+from lanewise.options import Options
 from lanewise.pipeline import build
-from lanewise.plan import Options
 from lanewise.runtime.code import Call, Code
-from lanewise.runtime.executors import executor_for
 from lanewise.targets import Target
 
 COUNT = Size("count", 0)

@@ -10,7 +10,7 @@ from torch._dynamo.exc import BackendCompilerFailed
 
 import lanewise as lw
 from lanewise.plan import stages
-from lanewise.runtime.native import NativeExecutor
+from lanewise.runtime.cpu.native import NativeExecutor
 from lanewise.torch import variant
 from lanewise.torch.options import BackendOptions
 
@@ -85,7 +85,7 @@ def test_attention_written_out_is_tiled_as_one(builds):
     )
     (build,) = builds
     (routine,) = build.whole.routines.values()
-    assert [type(stage) for stage in routine.plan.run] == [stages.Chain]
+    assert [type(stage) for stage in routine.plan.run] == [stages.FusionGroup]
 
 
 def test_tensors_between_kernels_share_memory_and_threads_are_pytorchs(monkeypatch, builds):

@@ -10,7 +10,7 @@ from comparing import Compiled
 from torch import nn
 
 import lanewise as lw
-from lanewise.runtime.native import NativeExecutor
+from lanewise.runtime.cpu.native import NativeExecutor
 
 
 @pytest.fixture

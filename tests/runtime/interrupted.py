@@ -1,4 +1,4 @@
-"""Programs that interrupt themselves. Each runs in a process of its own: `python interrupted.py NAME ...`.
+"""Programs that interrupt themselves, each in a process of its own: `python -m runtime.interrupted NAME`.
 
 The long calls would take minutes or hours, so a program that ends at all has stopped them.
 """
@@ -16,13 +16,15 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from raw import raw_code
 
 import lanewise as lw
+from lanewise.api import generalise
 from lanewise.runtime import llvm
 from lanewise.runtime.code import Call
-from lanewise.runtime.native import NativeExecutor
+from lanewise.runtime.cpu.native import NativeExecutor
+from raw import raw_code
 
+generalise.EXACT_STRIDE = -1  # code that knew of a stride of 0 would skip the long loops
 PROMPT = 5  # seconds. One is promised, and a busy machine takes more.
 HUGE = 10**12
 
@@ -111,7 +113,7 @@ def long_rows_give_the_same_results():
     b = np.arange(3)[:, None]
     for n in (90, 100, 110, 10**8 + 1, 120):
         np.testing.assert_array_equal(kernel(ones(3, n, dtype=np.int64), b), (b[:, 0] + 1) * (n + 1))
-    assert "for_long_rows" in vars(kernel._specialisations[-1].executor)
+    assert any("for_long_rows" in vars(each.executor) for each in kernel._specialisations)
 
 
 @contextmanager

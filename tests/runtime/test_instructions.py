@@ -9,14 +9,14 @@ from raw import raw_code
 
 from emulators import marks_for
 from lanewise import Target
-from lanewise.emit.streaming import STREAMING, za_support
+from lanewise.api.executors import emulator_for
+from lanewise.emit.cpu.streaming import STREAMING, za_support
+from lanewise.emulate.portable import with_portable_intrinsics
 from lanewise.ir.index import VSCALE
 from lanewise.ir.types import bits, is_float, limits
-from lanewise.isa import ROWS, sme, x86
+from lanewise.isa import INSTRUCTIONS, sme, x86
 from lanewise.runtime.code import Call
-from lanewise.runtime.executors import emulator_for
-from lanewise.runtime.native import NativeExecutor
-from lanewise.runtime.portable import with_portable_intrinsics
+from lanewise.runtime.cpu.native import NativeExecutor
 
 BASES = {"x86_64": "x86-64", "aarch64": "armv8-a"}
 FLOAT_NAMES = {"float16": "half", "bfloat16": "bfloat", "float32": "float", "float64": "double"}
@@ -114,7 +114,7 @@ def check(row, executor, vscale):
 
 
 @pytest.mark.parametrize(
-    "row", [pytest.param(row, marks=marks_for(target_of(row))) for row in ROWS], ids=row_id
+    "row", [pytest.param(row, marks=marks_for(target_of(row))) for row in INSTRUCTIONS], ids=row_id
 )
 def test_a_row_does_what_it_means(row):
     code = code_of(row)
@@ -125,13 +125,13 @@ def test_a_row_does_what_it_means(row):
 
 
 def test_every_outer_product_has_a_twin_that_subtracts():
-    for row in sme.ROWS:
+    for row in sme.INSTRUCTIONS:
         if row.pairing == "product":
             twin = sme.subtracting(row)
             assert replace(twin, name=row.name, code=row.code, pairing="product") == row
 
 
-@pytest.mark.parametrize("row", x86.ROWS, ids=row_id)
+@pytest.mark.parametrize("row", x86.INSTRUCTIONS, ids=row_id)
 def test_a_portable_definition_agrees_with_its_row(row):
     code = code_of(row)
     portable = replace(code, ir=with_portable_intrinsics(code.ir), target=Target.host())

@@ -2,14 +2,17 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import interrupted
 import pytest
 
 
 def run(*arguments):
-    command = [sys.executable, interrupted.__file__, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, process_group=0)
+    command = [sys.executable, "-m", "runtime.interrupted", *map(str, arguments)]
+    done = subprocess.run(
+        command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=120, process_group=0
+    )
     print(done.stdout)
     assert done.returncode == 0, done.stderr
     assert "Exception ignored" not in done.stderr

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from raw import raw_code
 
 from lanewise.ir.index import Size
 from lanewise.runtime.code import Call
-from lanewise.runtime.cores import usable_cores
-from lanewise.runtime.native import NativeExecutor
+from lanewise.runtime.cpu.cores import usable_cores
+from lanewise.runtime.cpu.native import NativeExecutor
+from raw import raw_code
 
 COUNT = Size("count", 0)
 
@@ -60,9 +60,13 @@ def task_runner(threads):
 
 def run_script(text):
     """In a process of its own, where a hang is a failure."""
-    script = f"from test_pool import *\n{textwrap.dedent(text)}"
+    script = f"from runtime.test_pool import *\n{textwrap.dedent(text)}"
     done = subprocess.run(
-        [sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True, timeout=120
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.split()

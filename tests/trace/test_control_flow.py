@@ -264,3 +264,24 @@ def test_types_that_numpy_rejects_raise_only_on_the_path_that_has_them(mistake):
     assert function(np.array([-1.0, 3.0])).tolist() == [-2, 6]
     with pytest.raises(TypeError):
         function(np.array([1.0, 3.0]))
+
+
+def among_sizes(x):
+    if len(x) - 1 in (1, 2, 4):
+        x[0] = 9
+    return x * 1
+
+
+def steps_by_remainders(x):
+    total = 0
+    for i in range(0, len(x), int(x[1]) % 3 + 1):
+        for j in range(0, i % len(x), i % 3 + 1):
+            total += int(x[j])
+    return total
+
+
+@pytest.mark.parametrize("function", [among_sizes, steps_by_remainders])
+def test_one_compile_serves_every_length(function):
+    compiled = lw.jit(function).compile(lw.Spec(("n",), np.int64))
+    for length in range(2, 12):
+        assert np.array_equal(compiled(np.arange(length)), function(np.arange(length)))

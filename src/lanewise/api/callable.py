@@ -9,14 +9,14 @@ from lanewise.api.arguments import Arguments, Parameters
 from lanewise.api.byte_order import is_swapped
 from lanewise.api.families import Families
 from lanewise.api.specialisation import Specialisation
+from lanewise.runtime.cpu.native import NativeExecutor
 from lanewise.runtime.forms import Default, Usage
 from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK
-from lanewise.runtime.native import NativeExecutor
 from lanewise.trace.state import signature_state
 
 if TYPE_CHECKING:
-    from lanewise.runtime.warm import Loaded
+    from lanewise.runtime.call.warm import Loaded
 
 
 class WarmCallable:
@@ -58,7 +58,7 @@ class WarmCallable:
         """They are tried in order."""
         self._entries, call = entries, self._slow_call
         if entries:
-            from lanewise.runtime.warm import dispatcher
+            from lanewise.runtime.call.warm import dispatcher
 
             call = dispatcher(call, list(entries.values()))
         self.__call__ = call  # type: ignore[method-assign]
@@ -99,8 +99,8 @@ class WarmCallable:
         arguments: Arguments,
         examples: Sequence[Any],
     ) -> None:
-        from lanewise.runtime.entry import Written, write_entry  # a first call needs neither
-        from lanewise.runtime.warm import loaded
+        from lanewise.runtime.call.entry import Written, write_entry  # a first call needs neither
+        from lanewise.runtime.call.warm import loaded
 
         function = self._function
         defaults = self._signature.read(function, ())

@@ -23,7 +23,6 @@ from lanewise.exporter.interface import Given, Interface
 from lanewise.exporter.ladders import LADDERS
 from lanewise.exporter.library import library
 from lanewise.exporter.names import require_function_name
-from lanewise.pipeline import Build
 from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.patterns import ArrayPattern
@@ -56,7 +55,7 @@ def export(
     require_writable(folder, [header_name, library_name])
 
     interface = _traced(kernel, specs, name)
-    builds = [cast(Build, checked_build(interface.traced.program, chip, kernel._settings)) for chip in chips]
+    builds = [checked_build(interface.traced.program, chip, kernel._settings) for chip in chips]
     write_all(
         folder, {library_name: library(interface, builds), header_name: header(interface, chips).encode()}
     )

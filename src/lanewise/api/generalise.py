@@ -1,11 +1,14 @@
 """Which sizes to fix when compiling: those that haven't changed between the calls that needed a compile."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias, cast
 
-from lanewise.ir.index import Size
+from lanewise.costs.classes import BATCH_CLASSES, EXACT_ROW, EXACT_STRIDE, MOST_EXACT, ROW_CLASSES, TINY_CALL
+from lanewise.ir.index import Classed, Index, Size, greatest, product, total
 from lanewise.runtime.patterns import ArrayPattern, Extent, IntPattern, Pattern, StaticPattern
+from lanewise.trace.signature import Condition
 
 # Each of a model's weight shapes earns code of its own, but an endless supply of them doesn't.
 EXACT_CONSTANT_SHAPES = 8
@@ -38,9 +41,16 @@ class History:
     def __init__(self) -> None:
         self._by_constant_shapes: dict[Hashable, list[Observation]] = {}
 
-    def guess(self, exact: Sequence[Pattern]) -> "Guess":
+    def guess(self, exact: Sequence[Pattern], *, by_class: bool) -> "Guess":
         """Patterns that fit this call, and the like of it."""
-        return Guess(self._by_constant_shapes.get(self._key(exact), []), exact)
+        return Guess(self._by_constant_shapes.get(self._key(exact), []), exact, by_class=by_class)
+
+    def foresee(self, exact: Sequence[Pattern]) -> bool:
+        """Takes an int that starts at 0 for a position, which will change, as will the count of tokens."""
+        if self._by_constant_shapes or IntPattern(0) not in exact:
+            return False
+        self.record([_moved_on(pattern) for pattern in exact])
+        return True
 
     def record(self, exact: Sequence[Pattern], leaves: Mapping[Hashable, ArrayPattern] = {}) -> None:
         calls = self._by_constant_shapes.setdefault(self._key(exact), [])
@@ -56,37 +66,99 @@ class History:
 class Guess:
     """The patterns for one call. Slots that have changed get run-time sizes, shared if they always agreed."""
 
-    def __init__(self, earlier: Sequence[Observation], exact: Sequence[Pattern]) -> None:
-        self._earlier = earlier
+    def __init__(self, earlier: Sequence[Observation], exact: Sequence[Pattern], *, by_class: bool) -> None:
+        self._earlier, self._by_class = earlier, by_class
         self._sizes: dict[tuple[Hashable, int | None], Size] = {}
+        self._open: dict[Size, int | None] = {}  # where its class starts, unless it is for tiny calls alone
+        self._exact: dict[Hashable, Pattern] = dict(enumerate(exact))
+        self._general: dict[Hashable, Pattern] = {}
         self.leaves: dict[Hashable, ArrayPattern] = {}  # exact, by path
-        now = _observe(enumerate(exact))
-        extents = now | self._run_time_sizes(now, 1)
-        self.patterns = [_rebuilt(pattern, position, extents) for position, pattern in enumerate(exact)]
+        self.patterns = self._generalised(self._exact, 1)
 
     def leaf(self, path: Hashable, _: object, exact: ArrayPattern) -> ArrayPattern:
         """For an array that the trace comes upon, in a tree or in Python's state."""
         position = "leaf", path
-        self.leaves[position] = exact
-        now = _observe([(position, exact)])
-        extents = now | self._run_time_sizes(now, EXACT_CONSTANT_SHAPES if exact.constant else 1)
-        return cast(ArrayPattern, _rebuilt(exact, position, extents))
+        self.leaves[position] = self._exact[position] = exact
+        return cast(
+            ArrayPattern,
+            self._generalised({position: exact}, EXACT_CONSTANT_SHAPES if exact.constant else 1)[0],
+        )
 
-    def _run_time_sizes(self, now: Observation, most_exact: int) -> Observation:
-        groups: dict[Hashable, list[Slot]] = {}
+    def conditions(self, bound: Collection[Size]) -> list[Condition]:
+        """That each size is in its class. An open one takes tiny calls too. Calls give those `bound`."""
+        arrays = (each for each in self._general.values() if isinstance(each, ArrayPattern))
+        counts = (
+            product(each.indices[0])
+            for each in arrays
+            if all(isinstance(n, int) or n in bound for n in each.shape)
+        )
+        tiny, margins = TINY_CALL - 1 - total(counts), dict[Index, None]()
+        for size in (size for size in self._sizes.values() if size in bound):
+            if isinstance(size, Classed):
+                margins |= dict.fromkeys([size.index - (size.least or 0), size.most - size.index])
+            elif size in self._open:
+                margins[tiny if (low := self._open[size]) is None else greatest(size.index - low, tiny)] = (
+                    None
+                )
+        return [Condition(margin, ">=", "A size is in another class.") for margin in margins]
+
+    def _generalised(self, exact: Mapping[Hashable, Pattern], most_exact: int) -> list[Pattern]:
+        now, groups = _observe(exact.items()), dict[Hashable, list[Slot]]()
         for slot in now:
             if slot[0] == "shape" and now[slot] == 1 and len(self._earlier) < EXACT_ONES:
                 continue
             values = tuple(call[slot] for call in (*self._earlier, now) if slot in call)
             if len(set(values)) > most_exact:
                 groups.setdefault((slot, values) if slot[0] == "stride" else values, []).append(slot)
-        sizes: Observation = {}
         for group, slots in groups.items():
-            kinds = {kind for kind, _, _ in slots}
-            name = f"{'stride' if 'stride' in kinds else 'n'}{len(self._sizes)}"
-            least = 0 if "shape" in kinds else None
-            sizes |= dict.fromkeys(slots, self._sizes.setdefault((group, least), Size(name, least)))
-        return sizes
+            now |= dict.fromkeys(slots, self._extent(group, slots, cast(int, now[slots[0]])))
+        general = {position: _rebuilt(pattern, position, now) for position, pattern in exact.items()}
+        self._general |= general
+        return list(general.values())
+
+    def _extent(self, group: Hashable, slots: Sequence[Slot], value: int) -> Extent:
+        kinds, arrays = (
+            {kind for kind, _, _ in slots},
+            {at: p for at, p in self._exact.items() if isinstance(p, ArrayPattern)},
+        )
+        name, least = (
+            f"{'stride' if 'stride' in kinds else 'n'}{len(self._sizes)}",
+            0 if "shape" in kinds else None,
+        )
+        if (group, least) in self._sizes:
+            return self._sizes[group, least]
+        is_tiny = sum(math.prod(cast(tuple[int], each.shape)) for each in arrays.values()) < TINY_CALL
+        # How far each lies from the axis that is outermost in memory, and from the one that is innermost.
+        places = [
+            (axis, len(arrays[at].shape) - 1 - axis)[:: -1 if arrays[at].layout == "F" else 1]
+            for kind, at, axis in slots
+            if kind == "shape"
+        ]
+        is_row = any(outer and not inner for outer, inner in places)
+        is_short = (
+            abs(value) <= EXACT_STRIDE
+            if "stride" in kinds
+            else is_row and value <= ROW_CLASSES[-1] and (value < EXACT_ROW or not value % EXACT_ROW)
+        )
+        if self._by_class and is_short and not is_tiny and len(self._earlier) < MOST_EXACT:
+            return value
+        size = Size(name, least)
+        if self._by_class and places:
+            ends = ROW_CLASSES if is_row else BATCH_CLASSES
+            low = max((end + 1 for end in ends if end < value), default=0)
+            high = next((end for end in ends if end >= value), None)
+            size = size if high is None or is_tiny else Classed(name, low, high)
+            self._open[size] = None if is_tiny else low
+        return self._sizes.setdefault((group, least), size)
+
+
+def _moved_on(pattern: Pattern) -> Pattern:
+    match pattern:
+        case IntPattern(0):
+            return IntPattern(-1)
+        case ArrayPattern(dtype, (*others, int() as count), "C", False) if dtype.kind in "iu" and count > 1:
+            return replace(pattern, shape=(*others, count + 1))
+    return pattern
 
 
 def _observe(exact: Iterable[tuple[Hashable, Pattern]]) -> Observation:

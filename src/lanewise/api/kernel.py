@@ -20,10 +20,11 @@ from lanewise.api.pickling import reduced, renamed, updated
 from lanewise.api.spec import Spec, checked_flag
 from lanewise.api.specialisation import Settings, Specialisation
 from lanewise.api.trees import leaves
+from lanewise.costs.classes import MODEL_ARRAYS
 from lanewise.errors import ArgumentError, ShapeError
 from lanewise.ir.failures import failure
 from lanewise.options import Options
-from lanewise.runtime.cores import MAX_THREADS
+from lanewise.runtime.cpu.cores import MAX_THREADS
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import span_of
 from lanewise.runtime.patterns import Pattern
@@ -85,7 +86,7 @@ class Kernel(WarmCallable):
         return Kernel(self.py_func, replace(self._settings, snapshot=True))
 
     def _forcing(self, **choices: Any) -> "Kernel":
-        """For tests: the same kernel with the planner's `instruction` or `tile` chosen for it."""
+        """For tests: the same kernel with the planner's `instruction`, `tile` or `schedule` chosen for it."""
         options = replace(self._settings.options, **choices)
         return Kernel(self.py_func, replace(self._settings, options=options))
 
@@ -112,15 +113,22 @@ class Kernel(WarmCallable):
         if known:
             self._warm_up({**examples, member: captured.objects}, arguments)
             if self._entries and inspect.isfunction(vars(Kernel)["__get__"]):
-                from lanewise.runtime.warm import binder
+                from lanewise.runtime.call.warm import binder
 
                 Kernel.__get__ = binder(Method)  # type: ignore[method-assign]  # the same, with no frame
         return result
 
     def _specialise(self, family: Family, arguments: Arguments, exact: list[Pattern]) -> Found:
-        for value, label in zip(arguments.values, arguments.spelling.labels, strict=True):
-            _refuse_specs((f"`{leaf.label}`", leaf.value) for leaf in leaves(value, label.strip("`")))
-        guess = family.history.guess(exact)
+        pairs = zip(arguments.values, arguments.spelling.labels, strict=True)
+        found = [
+            (f"`{leaf.label}`", leaf.value)
+            for value, label in pairs
+            for leaf in leaves(value, label.strip("`"))
+        ]
+        _refuse_specs(found)
+        is_cpu = self._settings.target is None or self._settings.target.arch not in ("nvptx", "spirv")
+        is_model = is_cpu and len(found) >= MODEL_ARRAYS and family.history.foresee(exact)
+        guess = family.history.guess(exact, by_class=is_cpu and not (is_model or family.is_large))
         patterns, values = guess.patterns, arguments.values
         sizes = bind_sizes(patterns, values)
         assert sizes is not None
@@ -131,6 +139,8 @@ class Kernel(WarmCallable):
         sizes |= captured.sizes
         if broken := member.broken_condition(sizes):
             raise failure(broken.message, ShapeError)
+        conditions = (*guess.conditions(sizes), *member.traced.conditions)
+        member.traced = replace(member.traced, conditions=conditions)
         family.add(member, self._function, values)
         family.history.record(exact, guess.leaves)
         self._drop_dead_entries()

@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise.api.arguments import Spelling
 from lanewise.api.byte_order import original, require_bytes_unseen
+from lanewise.api.executors import emulator_for, executor_for, resolved
 from lanewise.api.outputs import Outputs
 from lanewise.api.stored import stored_code
 from lanewise.api.writes import Writes
@@ -23,7 +24,6 @@ from lanewise.options import Options
 from lanewise.runtime.code import Call, Code, Executor
 from lanewise.runtime.constant import Constant
 from lanewise.runtime.cuda.arrays import DeviceArray
-from lanewise.runtime.executors import emulator_for, executor_for, resolved
 from lanewise.runtime.interrupts import keeping_interrupts
 from lanewise.runtime.llvm import COMPILER_LOCK, compiled_once
 from lanewise.runtime.patterns import (
@@ -47,7 +47,7 @@ from lanewise.trace.signature import (
 from lanewise.trace.state import Captured
 
 if TYPE_CHECKING:
-    from lanewise.pipeline import AnyBuild
+    from lanewise.pipeline import Build
 
 
 @frozen
@@ -95,15 +95,17 @@ class Specialisation:
                     self.build.module, self.build.llvm, self.build.target, self.build.packing_key
                 )
             elif target.arch == "spirv":
-                from lanewise.vulkan_pipeline import code_of
+                from lanewise.backends.vulkan import code_of
 
-                self.code = code_of(self.build, self.traced.conditions)
+                self.code = code_of(
+                    self.build.module, self.build.emitted, self.build.packing_key, self.traced.conditions
+                )
             else:
                 code = stored_code(self.traced.program, target, choices, lambda: self.build)
                 self.code = replace(code, raised=self.traced.raised)
 
     @compiled_once
-    def build(self) -> "AnyBuild":
+    def build(self) -> "Build":
         """With the code in the disk cache, it is made only if someone looks."""
         return checked_build(self.traced.program, self._target, self._settings)
 
@@ -164,7 +166,7 @@ def _traced_for_a_gpu(tracing: Callable[..., Traced]) -> Traced:
         raise
 
 
-def checked_build(program: Program, target: Target, settings: Settings) -> "AnyBuild":
+def checked_build(program: Program, target: Target, settings: Settings) -> "Build":
     from lanewise import pipeline  # which a warm start doesn't need
 
     with COMPILER_LOCK, keeping_interrupts():

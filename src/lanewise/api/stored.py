@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from lanewise.alike import share
 from lanewise.cache import remembered
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import Atom, Index, Least, Quotient, Size, product, total
+from lanewise.ir.index import Atom, Classed, Index, Least, Quotient, Size, product, total
 from lanewise.ir.loops import Function, Module
 from lanewise.ir.printer import format_program
 from lanewise.ir.program import Program
@@ -19,12 +19,13 @@ from lanewise.runtime.reads import Part, Reads, reads_of
 from lanewise.targets import Target, cache_sizes, streaming_bits, vector_bits
 
 if TYPE_CHECKING:
-    from lanewise.pipeline import AnyBuild
+    from lanewise.pipeline import Build
 
+SIZES = {"Size": Size, "Classed": Classed}
 COMPOUND_ATOMS = {"Quotient": Quotient, "Least": Least}
 
 
-def stored_code(program: Program, target: Target, choices: object, build: Callable[[], "AnyBuild"]) -> Code:
+def stored_code(program: Program, target: Target, choices: object, build: Callable[[], "Build"]) -> Code:
     """Calls `build` unless the cache has its outcome. The repr of `choices` is all else that decides it."""
     measured = cache_sizes(target), vector_bits(target), streaming_bits(target)
     key = ["build", format_program(share(program)), str(target), repr(measured), repr(choices)]
@@ -32,7 +33,7 @@ def stored_code(program: Program, target: Target, choices: object, build: Callab
     return _code(record, program, target)
 
 
-def _record(build: "AnyBuild") -> dict[str, Any]:
+def _record(build: "Build") -> dict[str, Any]:
     from lanewise.runtime.parts import parts_of  # which a warm start doesn't need
 
     module = build.module
@@ -81,7 +82,12 @@ def _written_index(index: Index) -> list[Any]:
 
 def _written_atom(atom: Atom) -> list[Any]:
     if isinstance(atom, Size):
-        return ["Size", atom.name, atom.least]
+        return [
+            type(atom).__name__,
+            atom.name,
+            atom.least,
+            *([atom.most] if isinstance(atom, Classed) else []),
+        ]
     return [type(atom).__name__, *map(_written_index, atom.operands)]
 
 
@@ -90,5 +96,5 @@ def _read_index(terms: list[Any]) -> Index:
 
 
 def _read_atom(kind: str, *fields: Any) -> Atom:
-    atom: Atom = Size(*fields) if kind == "Size" else COMPOUND_ATOMS[kind](*map(_read_index, fields))
+    atom: Atom = SIZES[kind](*fields) if kind in SIZES else COMPOUND_ATOMS[kind](*map(_read_index, fields))
     return atom

@@ -72,7 +72,7 @@ def _measure(
 ) -> Report:
     from lanewise.roofline.measure import best_seconds, peak_rate, read_rate
     from lanewise.roofline.work import work_of, work_of_run
-    from lanewise.runtime.cores import usable_cores
+    from lanewise.runtime.cpu.cores import usable_cores
 
     function = found.kernel.py_func
     step("Compiling")

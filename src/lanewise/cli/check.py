@@ -147,7 +147,7 @@ def _rows(
 
 def _ways(target: lw.Target, lengths: Sequence[int]) -> list[tuple[str, int | None]]:
     """What runs the code, and at which vector length."""
-    from lanewise.runtime.qemu_cpus import qemu_has_instructions
+    from lanewise.emulate.qemu_cpus import qemu_has_instructions
 
     if target.arch == "spirv" or target.cpu == "cuda":
         return [("device", None)]
@@ -160,7 +160,7 @@ def _ways(target: lw.Target, lengths: Sequence[int]) -> list[tuple[str, int | No
 
 
 def _judged(row: Row, call: Callable[..., Any], trials: Sequence[Trial], liberties: Liberties) -> Row:
-    from lanewise.runtime.qemu import FaultError
+    from lanewise.emulate.qemu import FaultError
 
     error, ties, problem, undecided = 0.0, 0, None, dict[str, str]()
     for trial in trials:

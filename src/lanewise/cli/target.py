@@ -71,7 +71,7 @@ def _list(as_json: bool) -> None:
 
 
 def _show(chip: Target, as_json: bool) -> None:
-    from lanewise.runtime.executors import resolved  # which loads LLVM
+    from lanewise.api.executors import resolved  # which loads LLVM
 
     chip = resolved(chip)
     rows = nvidia.available(chip) if chip.arch == "nvptx" else available(chip)

@@ -9,7 +9,7 @@ from lanewise.ir.expr import Guard, Load, Read, Tensor
 from lanewise.ir.index import Index, at_least, product
 from lanewise.ir.walk import nodes
 
-NARROWEST_WINDOW = 3
+NARROWEST_WINDOW, WIDE_WINDOW = 3, 5
 FEW_CHANNELS = 8
 FURTHEST_SOURCE = 32  # tensors back; each of a long chain would otherwise walk it all
 
@@ -23,7 +23,17 @@ def slides_over_edges(tensor: Tensor, uses: Collection[Load]) -> bool:
         _slides({use.place[at] for use in uses})
         or any(len(use.place[at].axes) > 1 for use in rereading)  # im2col's reshape hides the window
         for at, axis in enumerate(tensor.axes)
-        if axis in padded and at_least(FEW_CHANNELS, _step(tensor, at))
+        if axis in padded
+        and (at_least(FEW_CHANNELS, _step(tensor, at)) or any(_is_wide(use.place[at]) for use in uses))
+    )
+
+
+def _is_wide(index: Index) -> bool:
+    """A wide window reads each element so often that a copy costs nothing beside testing for the edges."""
+    return (
+        len(index.axes) == 2
+        and all(at_least(axis.extent, WIDE_WINDOW) for axis in index.axes)
+        and _overlaps_itself(index)
     )
 
 

@@ -1,5 +1,1 @@
-"""From loops to LLVM IR text."""
-
-from lanewise.emit.cpu import emit
-
-__all__ = ["emit"]
+"""From loops to LLVM IR text, or to SPIR-V."""

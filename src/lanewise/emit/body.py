@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from lanewise.emit import operations
-from lanewise.emit.folds import fold_each
+from lanewise.emit.horizontal import horizontal_each
 from lanewise.emit.permutes import shuffle
 from lanewise.emit.text import FunctionText
 from lanewise.emit.types import FLOAT_NAMES, constant, element, shaped, spell
@@ -118,13 +118,13 @@ class Body:
                 )
             case loops.Unzip(result, low, high, part):
                 values[result] = self._unzip(low, high, part)
-            case loops.Fold(result, name, source):
-                values[result] = operations.fold(text, self.arch, name, source.type, values[source])
-            case loops.FoldEach(result, name, sources):
+            case loops.Horizontal(result, name, source):
+                values[result] = operations.horizontal(text, self.arch, name, source.type, values[source])
+            case loops.HorizontalEach(result, name, sources):
                 names = [values[source] for source in sources]
-                values[result] = fold_each(text, self.arch, name, sources[0].type, names)
-            case loops.Accumulate(result, row, accumulator, a, b):
-                values[result] = self.use(row, {"acc": accumulator, "a": a, "b": b})
+                values[result] = horizontal_each(text, self.arch, name, sources[0].type, names)
+            case loops.Accumulate(result, instruction, accumulator, a, b):
+                values[result] = self.use(instruction, {"acc": accumulator, "a": a, "b": b})
             case loops.Fetch(result, address, mask):
                 values[result] = self._fetch(result.type, address, mask)
             case loops.Store(address, value, mask):
@@ -206,18 +206,18 @@ class Body:
             return self.text.value(f"call {spell(low.type)} @llvm.aarch64.sve.uzp{part + 1}({pair})")
         return shuffle(self.text, low.type, self.values[low], self.values[high], range(part, 2 * lanes, 2))
 
-    def use(self, row: loops.Row, registers: dict[str, Value], **names: str) -> str:
-        """Writes a row's code, and gives the name of its result if it has one."""
-        assert isinstance(row, Instruction)
+    def use(self, instruction: loops.Instruction, registers: dict[str, Value], **names: str) -> str:
+        """Writes an instruction's code, and gives the name of its result if it has one."""
+        assert isinstance(instruction, Instruction)
         types = {"mask": shaped(registers["a"].type, "i1")}
         for role, value in registers.items():
             names[role], types[role] = self.values[value], spell(value.type)
             if value.type.dtype in HALVES:
                 types[role] = shaped(value.type, FLOAT_NAMES[value.type.dtype])
                 names[role] = self.text.value(f"bitcast {self.typed(value)} to {types[role]}")
-        for line in row.code.format(**types).splitlines():
-            result, _, instruction = line.rpartition(" = ")
-            named = re.sub(r"%(\w+)", lambda found: names[found[1]], instruction)
+        for line in instruction.code.format(**types).splitlines():
+            result, _, operation = line.rpartition(" = ")
+            named = re.sub(r"%(\w+)", lambda found: names[found[1]], operation)
             if result:
                 names[result[1:]] = self.text.value(named)
             else:

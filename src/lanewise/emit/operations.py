@@ -132,7 +132,7 @@ def _convert(text: FunctionText, value: str, source: Type, result: Type) -> str:
     return text.value(f"{instruction} {old} {value} to {new}")
 
 
-def fold(text: FunctionText, arch: str, name: str, kind: Type, value: str) -> str:
+def horizontal(text: FunctionText, arch: str, name: str, kind: Type, value: str) -> str:
     scalar, spelling = element(kind.dtype), FOLDS[name][_column(kind)]
     if start := {"fadd": "-0.0", "fmul": "1.0"}.get(spelling):
         return text.value(

@@ -19,7 +19,7 @@ from lanewise.ir.expr import Buffer
 from lanewise.ir.index import VSCALE, WORKERS, ZERO, Atom, Index, Size, locals_in, round_up, total
 from lanewise.ir.printer import format_program
 from lanewise.pipeline import Build
-from lanewise.runtime.cores import MAX_THREADS
+from lanewise.runtime.cpu.cores import MAX_THREADS
 from lanewise.runtime.llvm import packaged
 from lanewise.runtime.memory import ALIGNMENT
 from lanewise.runtime.reads import reads_of

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lanewise.exporter.interface import Function, Status
 from lanewise.ir.index import Index
-from lanewise.runtime.guards import GuardWriter
+from lanewise.runtime.call.guards import GuardWriter
 
 # No address space is bigger, and sums of a few such sizes can't overflow.
 MOST_BYTES = 1 << 56

@@ -21,8 +21,8 @@ from lanewise.ir.types import uint32
 
 ALIGNMENT = 16  # bytes, which is also the most that a thread moves at once
 SUBGROUP = 32  # threads that shuffle and multiply matrices together
-QUARTET = 4 * SUBGROUP  # threads that multiply tiles in shared memory together
-TILE_ROWS, TILE_BYTES = 64, 128  # a quartet's rows of sums, and the length of its operands' rows
+WARPGROUP = 4 * SUBGROUP  # threads that multiply tiles in shared memory together
+TILE_ROWS, TILE_BYTES = 64, 128  # a warpgroup's rows of sums, and the length of its operands' rows
 CHUNK = Type(uint32, as_index(ALIGNMENT // uint32.itemsize))
 
 
@@ -167,7 +167,7 @@ class PublishTiles(Statement):
 
 @node
 class MultiplyTiles(Statement):
-    """A quartet starts to add a product to its `sums`. Until it is awaited, only another may touch them.
+    """A warpgroup starts to add a product to its `sums`. Until it is awaited, only another may touch them.
 
     Each operand is rows of TILE_BYTES in shared memory, from a multiple of 8 rows on.
     Chunk `c` of row `r` lies at `c ^ r % 8`.

@@ -141,7 +141,7 @@ class _Grid:
                 return values[source]
             case loops.Extract(result, source, part):
                 return values[source].reshape(len(self.threads), -1, _lanes(result.type))[:, part]
-            case loops.Fold(_, name, source):
+            case loops.Horizontal(_, name, source):
                 combine: Any = OPERATIONS[name].meaning
                 return combine.reduce(values[source], axis=1, keepdims=True)
             case loops.Accumulate(_, row, total, a, b):
@@ -205,19 +205,19 @@ class _Grid:
         """The sums change as late as they may, and the operands must stay the same until then."""
         require(bool(self.active.all()), "Only some threads take part in this product.")
         if isinstance(statement, gpu.MultiplyTiles):
-            starts = [self._number(side.offset)[:: gpu.QUARTET] for side in (statement.a, statement.b)]
+            starts = [self._number(side.offset)[:: gpu.WARPGROUP] for side in (statement.a, statement.b)]
             self.products.append((statement, starts, self._tiles(statement, starts)))
         while isinstance(statement, gpu.AwaitTiles) and len(self.products) > statement.pending:
             product, starts, tiles = self.products.pop(0)
             unchanged = all(map(np.array_equal, tiles, self._tiles(product, starts)))
             require(unchanged, "A race: a tile changed while it was being multiplied.")
             sums = np.hstack([self.values[each] for each in product.sums])
-            by_quartet = np.split(sums, len(sums) // gpu.QUARTET)
-            sums = np.vstack(list(map(product.instruction.meaning, by_quartet, *tiles)))
+            by_warpgroup = np.split(sums, len(sums) // gpu.WARPGROUP)
+            sums = np.vstack(list(map(product.instruction.meaning, by_warpgroup, *tiles)))
             self.values.update(zip(product.sums, sums.T[..., None], strict=True))
 
     def _tiles(self, product: gpu.MultiplyTiles, starts: list[Integers]) -> list[Rows]:
-        """Each operand's bytes, for each quartet. Every thread reads a share."""
+        """Each operand's bytes, for each warpgroup. Every thread reads a share."""
         tiles = []
         sides = (product.a, gpu.TILE_ROWS), (product.b, product.instruction.columns)
         for (address, count), start in zip(sides, starts, strict=True):
@@ -226,7 +226,7 @@ class _Grid:
             )
             row, chunk = np.indices((count, gpu.TILE_BYTES // gpu.ALIGNMENT)).reshape(2, -1)
             offsets = (start[:, None] + row * gpu.TILE_BYTES + (chunk ^ row % 8) * gpu.ALIGNMENT).ravel()
-            threads, memory = self.threads.repeat(len(row) // gpu.QUARTET), self.memories[address.buffer]
+            threads, memory = self.threads.repeat(len(row) // gpu.WARPGROUP), self.memories[address.buffer]
             data = memory.read(memory.places(offsets, gpu.ALIGNMENT, self.groups[threads]), threads)
             tiles.append(data.reshape(len(start), count, gpu.TILE_BYTES))
         return tiles

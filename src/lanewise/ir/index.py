@@ -235,6 +235,13 @@ WORKERS = Size("workers", 1)  # how many threads the caller offers
 
 
 @node
+class Classed(Size):
+    """A size from `least` to `most`, which each call checks."""
+
+    most: int
+
+
+@node
 class Local(Size):
     """A size that the program itself sets, with a `Bind`. Wherever it is read, it lies in `low` to `high`.
 
@@ -439,6 +446,8 @@ def _atom_interval(atom: Atom) -> tuple[float, float]:
             bottom = -math.inf if lowest is None else _interval(lowest)[0]
             top = math.inf if highest is None else _interval(highest)[1]
             return bottom if smallest is None else max(bottom, smallest), top
+        case Classed(_, smallest, most):
+            return smallest or 0, most
         case Size(_, smallest):
             return -math.inf if smallest is None else smallest, math.inf
         case Least(left, right):

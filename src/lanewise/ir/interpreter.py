@@ -202,15 +202,15 @@ def _interleave(thread: Thread, statement: loops.Interleave) -> Vector:
     return np.stack([thread.values[source] for source in statement.sources], axis=1).ravel()
 
 
-@meaning_of(loops.Fold)
-def _fold(thread: Thread, fold: loops.Fold) -> Vector:
+@meaning_of(loops.Horizontal)
+def _fold(thread: Thread, fold: loops.Horizontal) -> Vector:
     combine: Any = OPERATIONS[fold.operation].meaning
     result: Vector = combine.reduce(thread.values[fold.source], keepdims=True)
     return result.astype(fold.result.type.dtype)
 
 
-@meaning_of(loops.FoldEach)
-def _fold_each(thread: Thread, fold: loops.FoldEach) -> Vector:
+@meaning_of(loops.HorizontalEach)
+def _fold_each(thread: Thread, fold: loops.HorizontalEach) -> Vector:
     combine: Any = OPERATIONS[fold.operation].meaning
     result: Vector = combine.reduce([thread.values[source] for source in fold.sources], axis=1)
     return result.astype(fold.result.type.dtype)

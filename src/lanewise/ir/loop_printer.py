@@ -130,10 +130,10 @@ class LoopPrinter(Printer):
                 return f"lanes {list(lanes)} of {', '.join(map(self.value, sources))}"
             case loops.Interleave(_, sources):
                 return f"interleave({', '.join(map(self.value, sources))})"
-            case loops.Fold(_, operation, source):
-                return f"fold_{operation}({self.value(source)})"
-            case loops.FoldEach(_, operation, sources):
-                return f"fold_each_{operation}({', '.join(map(self.value, sources))})"
+            case loops.Horizontal(_, operation, source):
+                return f"horizontal_{operation}({self.value(source)})"
+            case loops.HorizontalEach(_, operation, sources):
+                return f"horizontal_each_{operation}({', '.join(map(self.value, sources))})"
             case loops.Accumulate(_, instruction, accumulator, a, b):
                 return f"{instruction.name}({', '.join(map(self.value, (accumulator, a, b)))})"
             case loops.Fetch(_, address, mask):

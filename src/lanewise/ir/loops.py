@@ -142,7 +142,7 @@ class Lookup(Statement):
 
 
 @node
-class Fold(Statement):
+class Horizontal(Statement):
     """All lanes combined into a scalar by "add", "max" or "min". On bool, "max" is any and "min" is all."""
 
     result: Value
@@ -151,15 +151,15 @@ class Fold(Statement):
 
 
 @node
-class FoldEach(Statement):
-    """Lane i is the fold of source i. The sources have one type, and may be scalars."""
+class HorizontalEach(Statement):
+    """Lane i is the reduction of source i. The sources have one type, and may be scalars."""
 
     result: Value
     operation: str
     sources: tuple[Value, ...]
 
 
-class Row(Protocol):
+class Instruction(Protocol):
     """What the loop level needs of an `isa.Instruction`."""
 
     @property
@@ -182,7 +182,7 @@ class Accumulate(Statement):
     """One instruction of the table, on each register of its operands."""
 
     result: Value
-    instruction: Row
+    instruction: Instruction
     accumulator: Value
     a: Value
     b: Value
@@ -197,7 +197,7 @@ class ClearTiles(Statement):
 class OuterProduct(Statement):
     """An instruction of the table that adds into a tile of ZA. `a` goes down the tile, and `b` across."""
 
-    instruction: Row
+    instruction: Instruction
     tile: int
     a: Value
     b: Value
@@ -222,7 +222,7 @@ class Address:
     buffer: Buffer
     offset: Index
     extra: Value | None = None
-    step: int | None = None  # where `extra` is known to be this many bytes times the lane's number
+    known: tuple[int, ...] | None = None  # each lane's `extra`, where that is known
 
 
 @node
@@ -432,7 +432,7 @@ class Function:
 
 LARGEST_BOUND = 1 << 24  # bytes; a size that may be larger isn't allocated until it is known
 OUT_OF_MEMORY = -1
-TOO_LONG = -2  # nothing was done, as Ctrl-C would have had to wait: see emit/polls.py
+TOO_LONG = -2  # nothing was done, as Ctrl-C would have had to wait: see emit/cpu/polls.py
 PATIENCE = 1 << 28  # the most statements that a call from Python may run between two polls
 
 

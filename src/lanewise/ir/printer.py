@@ -25,7 +25,7 @@ from lanewise.ir.expr import (
     Scan,
     Tensor,
 )
-from lanewise.ir.index import Atom, Axis, Index, Least, Local, Quotient, Size
+from lanewise.ir.index import Atom, Axis, Classed, Index, Least, Local, Quotient, Size
 from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.program import Program
@@ -134,7 +134,8 @@ class Printer:
         if isinstance(size, Local):
             low, high = ("" if end is None else self.index(end) for end in (size.low, size.high))
             return f"{self.name(size)} in [{low}..{high}]"
-        return self.name(size) if size.least is None else f"{self.name(size)} >= {size.least}"
+        most = f", <= {size.most}" if isinstance(size, Classed) else ""
+        return self.name(size) if size.least is None else f"{self.name(size)} >= {size.least}{most}"
 
     def tensor(self, tensor: Tensor) -> str:
         heading = f"{self.name(tensor)}[{self.axes(tensor.axes)}]: {tensor.dtype} ="

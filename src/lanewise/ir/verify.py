@@ -167,9 +167,9 @@ def _is_well_typed(statement: Statement) -> bool:
         case loops.Interleave(result, (first, *others) as sources):
             alike = all(other.type == first.type for other in others)
             return alike and result.type == Type(first.type.dtype, first.type.lanes * len(sources))
-        case loops.Fold(result, operation, source):
+        case loops.Horizontal(result, operation, source):
             return result.type == Type(source.type.dtype) and operation in REDUCTIONS
-        case loops.FoldEach(result, _, (first, *others) as sources):
+        case loops.HorizontalEach(result, _, (first, *others) as sources):
             alike = all(other.type == first.type for other in others)
             return alike and result.type == Type(first.type.dtype, as_index(len(sources)))
         case loops.Accumulate(result, row, accumulator, a, b):

@@ -7,15 +7,29 @@ from lanewise.isa.instruction import Instruction
 from lanewise.isa.registers import Registers, registers, sve_speed
 from lanewise.targets import Target
 
-__all__ = ["ROWS", "Instruction", "Registers", "available", "registers"]
+__all__ = ["INSTRUCTIONS", "Instruction", "Registers", "available", "registers"]
 
-ROWS: tuple[Instruction, ...] = (*x86.ROWS, *neon.ROWS, *sve.ROWS, *sme.ROWS)
+INSTRUCTIONS: tuple[Instruction, ...] = (
+    *x86.INSTRUCTIONS,
+    *neon.INSTRUCTIONS,
+    *sve.INSTRUCTIONS,
+    *sme.INSTRUCTIONS,
+)
 
 
 def available(target: Target) -> list[Instruction]:
-    rows = [row for row in (*ROWS, *spirv.DOTS) if row.arch == target.arch and row.needs <= target.features]
-    return [row if (speed := _speed(row, target)) == 1 else replace(row, speed=speed) for row in rows]
+    instructions = [
+        instruction
+        for instruction in (*INSTRUCTIONS, *spirv.DOTS)
+        if instruction.arch == target.arch and instruction.needs <= target.features
+    ]
+    return [
+        instruction if (speed := _speed(instruction, target)) == 1 else replace(instruction, speed=speed)
+        for instruction in instructions
+    ]
 
 
-def _speed(row: Instruction, target: Target) -> float:
-    return sve_speed(target) if "sve" in row.needs else x86.SPEEDS.get((row.name, target.cpu), 1)
+def _speed(instruction: Instruction, target: Target) -> float:
+    return (
+        sve_speed(target) if "sve" in instruction.needs else x86.SPEEDS.get((instruction.name, target.cpu), 1)
+    )

@@ -1,4 +1,4 @@
-"""What one row of the instruction table says."""
+"""What the table says of one instruction."""
 
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias

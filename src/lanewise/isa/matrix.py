@@ -1,4 +1,4 @@
-"""What a row says of an instruction that whole subgroups of GPU threads run together."""
+"""What the table says of an instruction that whole subgroups of GPU threads run together."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -56,7 +56,7 @@ class MatrixInstruction:
 
 @dataclass(frozen=True)
 class TileInstruction:
-    """A quartet of subgroups adds `a @ b.T` to sums of 64 by `columns`, straight from shared memory.
+    """A warpgroup of subgroups adds `a @ b.T` to sums of 64 by `columns`, straight from shared memory.
 
     Each subgroup has 16 rows of the sums, and holds each 8 columns of them as for a `MatrixInstruction`.
     """

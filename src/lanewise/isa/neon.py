@@ -64,7 +64,7 @@ _sum = partial(_row, pairing="first")
 _matrix = partial(_row, lane_map="2 x 2")
 
 # Of two rows that cost the same, the earlier is taken.
-ROWS = (
+INSTRUCTIONS = (
     _row("uabd", "dotprod", (uint8, uint8), int32, 4, DOT_DIFFERENCES, pairing="distance", cost=1),
     _row("uabd", "simd", (uint8, uint8), int32, 4, ADD_DIFFERENCES, pairing="distance", cost=1.75),
     _by_element("sdot", "dotprod", (int8, int8), int32, 4),

@@ -148,7 +148,7 @@ TILES = tuple(
 
 def available(target: Target) -> list[Instruction | MatrixInstruction | TileInstruction]:
     rows: list[Instruction | MatrixInstruction | TileInstruction] = [*DOTS, *MATRICES, *TILES]
-    return [row for row in rows if has(target, row.needs)]
+    return [instruction for instruction in rows if has(target, instruction.needs)]
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def _integers(needs: str, signed: DType, unsigned: DType, accumulator: DType) ->
     yield _row("addha", "addha", needs, (accumulator, accumulator), accumulator, "second")
 
 
-ROWS = (
+INSTRUCTIONS = (
     *_integers("sme", int8, uint8, int32),
     *_integers("sme-i16i64", int16, uint16, int64),
     *_outer_products("bf", "sme", bfloat16, bfloat16, float32),
@@ -69,11 +69,17 @@ ROWS = (
     *_outer_products("f", "sme-f64f64", float64, float64, float64),
 )
 
-# The rows that add one operand alone, to every column or every row of a tile.
-ADDERS = {(row.pairing, row.accumulator): row for row in ROWS if row.pairing in ("first", "second")}
+# Those that add one operand alone, to every column or every row of a tile.
+ADDERS = {
+    (instruction.pairing, instruction.accumulator): instruction
+    for instruction in INSTRUCTIONS
+    if instruction.pairing in ("first", "second")
+}
 
 
-def subtracting(row: Instruction) -> Instruction:
+def subtracting(instruction: Instruction) -> Instruction:
     """Every outer product has such a twin."""
-    wanted = row.operands, row.accumulator, "negated product"
-    return next(other for other in ROWS if (other.operands, other.accumulator, other.pairing) == wanted)
+    wanted = instruction.operands, instruction.accumulator, "negated product"
+    return next(
+        other for other in INSTRUCTIONS if (other.operands, other.accumulator, other.pairing) == wanted
+    )

@@ -61,7 +61,7 @@ _wide_add = partial(_bottom_and_top, multiplies=False)
 _multiply_long = partial(_bottom_and_top, multiplies=True)
 
 # Of two rows that cost the same, the earlier is taken.
-ROWS = (
+INSTRUCTIONS = (
     _row("uabd", "sve", (uint8, uint8), int32, 4, DOT_DIFFERENCES, pairing="distance", cost=1),
     _wide_add("saddw", int16, int32),
     _wide_add("uaddw", uint16, int32),

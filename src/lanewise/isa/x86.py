@@ -101,7 +101,7 @@ VDPBF16PS = Instruction(
 # By instruction and core. Golden Cove starts a vdpbf16ps every other cycle, and two FMAs in each.
 SPEEDS = {("vdpbf16ps", core): 0.25 for core in ("sapphirerapids", "emeraldrapids", "graniterapids")}
 
-ROWS = (
+INSTRUCTIONS = (
     *_without_accumulator(128, "", "sse2", "ssse3"),
     *_without_accumulator(256, "v", "avx2", "avx2"),
     *_without_accumulator(512, "v", "avx512bw", "avx512bw"),

@@ -1,5 +1,1 @@
 """From a plan to structured loops over vectors."""
-
-from lanewise.lower.module import lower
-
-__all__ = ["lower"]

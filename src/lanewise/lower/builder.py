@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lanewise.ir import loops
-from lanewise.ir.index import ONE, ZERO, Axis, Index, IndexLike, as_index, at_least
+from lanewise.ir.expr import Buffer, unravel
+from lanewise.ir.index import ONE, ZERO, Axis, Index, IndexLike, as_index, at_least, least, product
 from lanewise.ir.loops import Address, Block, Statement, Type, Value, Variable
 from lanewise.ir.ops import result_type
-from lanewise.ir.types import DType, int64
+from lanewise.ir.types import DType, int64, is_float
 
 
 class Builder:
@@ -49,6 +50,11 @@ class Builder:
         self.add(loops.Apply(result := Value(kind), operation, spread))
         return result
 
+    def multiply_add(self, total: Value, a: Value, b: Value) -> Value:
+        if is_float(total.type.dtype):
+            return self.apply("muladd", a, b, total)
+        return self.apply("add", total, self.apply("mul", a, b))
+
     def cast(self, value: Value, dtype: DType) -> Value:
         return value if value.type.dtype == dtype else self.apply("cast", value, dtype=dtype)
 
@@ -76,18 +82,18 @@ class Builder:
         self.add(loops.Shuffle(result := Value(sources[0].type), tuple(sources), tuple(lanes)))
         return result
 
-    def fold(self, operation: str, source: Value) -> Value:
+    def horizontal(self, operation: str, source: Value) -> Value:
         if source.type.is_scalar:
             return source
-        self.add(loops.Fold(result := Value(Type(source.type.dtype)), operation, source))
+        self.add(loops.Horizontal(result := Value(Type(source.type.dtype)), operation, source))
         return result
 
-    def fold_each(self, operation: str, sources: Sequence[Value]) -> Value:
+    def horizontal_each(self, operation: str, sources: Sequence[Value]) -> Value:
         result = Value(Type(sources[0].type.dtype, as_index(len(sources))))
-        self.add(loops.FoldEach(result, operation, tuple(sources)))
+        self.add(loops.HorizontalEach(result, operation, tuple(sources)))
         return result
 
-    def accumulate(self, instruction: loops.Row, accumulator: Value, a: Value, b: Value) -> Value:
+    def accumulate(self, instruction: loops.Instruction, accumulator: Value, a: Value, b: Value) -> Value:
         self.add(loops.Accumulate(result := Value(accumulator.type), instruction, accumulator, a, b))
         return result
 
@@ -148,3 +154,18 @@ class Builder:
             return
         for _ in self.when_below(ZERO, axes[0].extent):
             yield from self.unless_empty(axes[1:])
+
+    def share(self, axes: Sequence[Axis], tasks: Index, private: Sequence[Buffer]) -> Iterator[None]:
+        """Yields inside a loop over `axes` that is cut into at most `tasks` tasks."""
+        extents = [axis.extent for axis in axes]
+        unit = Axis("unit", product(extents))
+        task = Axis("task", least(tasks, unit.extent))
+        self.add(parallel := loops.Parallel(task, tuple(private), []))
+        first, last = (ZERO, unit.extent)
+        if task.extent != 1:
+            first, last = (number * unit.extent // task.extent for number in (task.index, task.index + 1))
+        with self.inside(parallel.body):
+            for _ in self.loop(unit, first, last):
+                for axis, index in zip(axes, unravel(unit.index, extents), strict=True):
+                    self.let(axis, index)
+                yield

@@ -33,6 +33,6 @@ def quotient_in_floats(build: Builder, top: Value, bottom: Value) -> Value:
     )
     result = build.variable(found)
     is_outside = apply("ne", apply("and", top, build.index(-1 << EXACT_BITS)), build.index(0))
-    with build.inside(build.branch(build.fold("max", is_outside)).then):
+    with build.inside(build.branch(build.horizontal("max", is_outside)).then):
         build.set(result, quotient(build, top, bottom))
     return build.get(result)

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 
+from lanewise.combine import simplify
 from lanewise.frozen import frozen
 from lanewise.ir import loops
-from lanewise.ir.expr import Computed, Const, Expr, Guard, Op, Position, Read
-from lanewise.ir.index import ONE, Atom, Axis, Index, Least, Quotient, at_least
+from lanewise.ir.expr import Computed, Const, Expr, Guard, Op, Position, Read, Scan
+from lanewise.ir.index import ONE, ZERO, Atom, Axis, Index, Least, Quotient, at_least
 from lanewise.ir.loops import Address, Type, Value
-from lanewise.ir.types import DType, boolean, int64
+from lanewise.ir.ops import identity
+from lanewise.ir.types import DType, boolean, int64, is_float
 from lanewise.ir.walk import inner_axes, margins, move, nodes
+from lanewise.isa.shuffles import lane_offsets, table_index
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
 from lanewise.lower.quotients import quotient, quotient_in_floats
-from lanewise.plan.lane_dots import LaneDot
-from lanewise.plan.tables import table_index
+from lanewise.plan.cpu.lane_dots import LaneDot
 
 
 def _is_lazy(expr: Expr) -> bool:
@@ -34,7 +36,7 @@ class Scope:
     lanes: Lanes
     known: ChainMap[Expr, Value]
     shuffled: tuple[DType, ...] = ()  # the types that the target can look up in a register
-    divides_in_floats: bool = False
+    is_cpu: bool = False
 
     def inner(self, lanes: Lanes | None = None) -> Scope:
         return replace(self, lanes=lanes or self.lanes, known=self.known.new_child())
@@ -100,14 +102,17 @@ class Scope:
                 read.buffer, plain + self.lanes.shift * read.dtype.itemsize, self._extra(from_data)
             )
         shared, own = _split(read.offset, lambda atom: isinstance(atom, Computed) or axis in atom.axes)
-        step = own.stride(axis)
-        if step is None or from_data != 0:
+        step, count = own.stride(axis), self.lanes.count.value
+        known = lane_offsets(own, axis, count) if count and from_data == 0 and self.is_cpu else None
+        if from_data != 0 or (step is None and not known):
             return Address(read.buffer, shared, self.index(own))
+        if step is None:  # the lanes are the whole axis
+            start = move(own, {axis: ZERO})
+            return Address(read.buffer, shared + start, self.index(own - start), known)
         apart = self.builder.apply(
             "mul", self.builder.iota(Type(int64, self.lanes.count)), self.builder.index(step)
         )
-        first = move(read.offset, {axis: axis.index + self.lanes.shift})
-        return Address(read.buffer, first, apart, step.value)
+        return Address(read.buffer, move(read.offset, {axis: axis.index + self.lanes.shift}), apart, known)
 
     def _extra(self, index: Index) -> Value | None:
         return None if index == 0 else self.index(index)
@@ -131,7 +136,7 @@ class Scope:
             case Quotient(dividend, divisor):
                 top, bottom = self.index(dividend), build.apply("max", self.index(divisor), build.index(1))
                 by_size = divisor.value is None and bottom.type.is_scalar and not top.type.is_scalar
-                if by_size and self.divides_in_floats:
+                if by_size and self.is_cpu:
                     if (key := Position(atom.index)) not in self.known:
                         self.known[key] = quotient_in_floats(build, top, bottom)
                     return self.known[key]
@@ -150,7 +155,7 @@ class Scope:
             case Position(index):
                 return self.index(index)
             case Read(table) if self.count(expr.axes) != 1 and (place := table_index(expr, self.shuffled)):
-                indices = self.vector(place)
+                indices = self.vector(simplify(place))
                 build.add(loops.Lookup(found := Value(Type(expr.dtype, indices.type.lanes)), table, indices))
                 return found
             case Read():
@@ -179,7 +184,7 @@ class Scope:
         lanes = self.count(rare.axes | usual.axes) if condition.type.is_scalar else condition.type.lanes
         default = self.value(usual)
         result = build.variable(build.splat(default, lanes))
-        with build.inside(build.branch(build.fold("max", condition)).then):
+        with build.inside(build.branch(build.horizontal("max", condition)).then):
             build.set(result, build.apply("select", condition, self.inner().value(rare), default))
         return build.get(result)
 
@@ -199,10 +204,32 @@ class Scope:
         other = build.apply("xor", negative, build.literal(1, Type(boolean)))
         for taken, side in (negative, guard.below), (other, above):
             mask = taken if self.lanes.mask is None else build.apply("and", taken, self.lanes.mask)
-            with build.inside(build.branch(build.fold("max", mask)).then):
+            with build.inside(build.branch(build.horizontal("max", mask)).then):
                 value = self.inner(replace(self.lanes, mask=mask)).value(side)
                 build.set(result, build.apply("select", mask, value, build.get(result)))
         return build.get(result)
+
+
+def assign(scope: Scope, destinations: Sequence[Read], values: Sequence[Expr]) -> None:
+    """All are computed before any is stored. If one is a scan, all are."""
+    build, scans = scope.builder, [value for value in values if isinstance(value, Scan)]
+    if not scans:
+        scope.compute(*values)
+        for destination, value in zip(destinations, values, strict=True):
+            scope.store(destination, scope.value(value))
+        return
+    first = scans[0]
+    # Adding to -0.0 changes nothing, not even a zero's sign.
+    is_float_sum = is_float(first.dtype) and first.operation == "add"
+    nothing = -0.0 if is_float_sum else identity(first.operation, first.dtype)
+    totals = [
+        build.variable(build.literal(nothing, Type(each.dtype, scope.count(each.axes)))) for each in scans
+    ]
+    for _ in build.loop(first.along, 0, first.along.extent):
+        (inner := scope.inner()).compute(*(each.body for each in scans))
+        for destination, each, total in zip(destinations, scans, totals, strict=True):
+            build.set(total, build.apply(each.operation, build.get(total), inner.value(each.body)))
+            inner.store(destination, build.get(total))
 
 
 def _split(index: Index, is_special: Callable[[Atom], bool]) -> tuple[Index, Index]:

@@ -1,71 +1,53 @@
-"""How expressions step through memory, and so which axis should fill the lanes."""
+"""How expressions step through memory."""
 
 from collections.abc import Sequence
 
 from lanewise.combine.axes import merge_neighbours
 from lanewise.combine.reductions import has_reduction
-from lanewise.ir.expr import Expr, PartialReduce, Read, Reduce, Reorder
-from lanewise.ir.index import ZERO, Axis, interval
+from lanewise.costs.cpu import USUAL
+from lanewise.ir.expr import Computed, Expr, PartialReduce, Position, Read, Reduce, flat
+from lanewise.ir.index import ZERO, Axis
+from lanewise.ir.switches import switched_axes
+from lanewise.ir.types import DType, boolean, int8, int32
 from lanewise.ir.walk import nodes, reads
-from lanewise.plan.interleaving import interleaved, written_out
-from lanewise.plan.select import Dot, nominal, typical
-from lanewise.plan.tables import is_short_step
-
-SHORTEST_VECTOR = 8  # elements; a shorter axis leaves most lanes idle
-FAR = 1 << 20  # a read that ranges over this many bytes is taken to come from beyond L2
+from lanewise.plan.schedule import Loop
+from lanewise.plan.sizes import nominal, typical
 
 Reduction = Reduce | PartialReduce
-
-
-def vector_axis(destination: Read, value: Expr, axes: Sequence[Axis]) -> Axis | None:
-    """The axis to spread over lanes, or None if the reductions inside do better along their own."""
-    if not axes or any(isinstance(part, Dot) and not part.axes.isdisjoint(axes) for part in nodes(value)):
-        return None
-    if isinstance(value, Reorder):
-        return None
-    if switched := written_out(value, axes):
-        others = [axis for axis in axes if axis not in switched]
-        return min(reversed(others), key=lambda axis: _stepping_cost([destination, value], axis, close=True))
-    if count := interleaved(destination, value, axes):
-        return axes[-count - 1]
-    best = min(reversed(axes), key=lambda axis: _stepping_cost([destination, value], axis))
-    return best if _beats_their_own_axes(best, value) else None
-
-
-def _beats_their_own_axes(across: Axis, *exprs: Expr) -> bool:
-    along = [part for part in nodes(*exprs) if isinstance(part, Reduction) and across in part.axes]
-    innermost = [part for part in along if not any(map(has_reduction, part.parts))]
-    own = sum(min(_stepping_cost(part.parts, axis) for axis in part.binds) for part in innermost)
-    return not innermost or own > sum(_stepping_cost(part.parts, across) for part in innermost)
-
-
-def lends_lanes(reduction: Reduction) -> bool:
-    """Whether the reductions inside do best with this one's last axis in their lanes."""
-    axis = reduction.over[-1]
-    inner = [part for part in nodes(*reduction.parts) if part.binds and axis in part.axes]
-    is_open = bool(inner) and not any(isinstance(part, Dot) for part in inner)
-    return is_open and _beats_their_own_axes(axis, *inner)
 
 
 def is_contiguous(read: Read, axis: Axis) -> bool:
     return read.offset.stride(axis) == read.dtype.itemsize
 
 
-def is_far(read: Read) -> bool:
-    low, high = interval(read.offset)
-    return high - low >= FAR
+def is_dense(read: Read, axes: Sequence[Axis]) -> bool:
+    return (read.offset - flat(axes) * read.dtype.itemsize).axes.isdisjoint(axes)
 
 
-def _is_close(read: Read, axis: Axis) -> bool:
-    return is_short_step((read.offset.stride(axis) or ZERO).value, read.dtype)
+def written_out(value: Expr, axes: Sequence[Axis]) -> list[Axis]:
+    """Those of `axes` that `value` switches on, if another is left. Every schedule unrolls them in full."""
+    switched = switched_axes(value)
+    found = [axis for axis in axes if axis in switched]
+    return found if found and len(found) < len(axes) and not has_reduction(value) else []
 
 
-def _stepping_cost(exprs: Sequence[Expr], axis: Axis, *, close: bool = False) -> float:
+def widest_type(axis: Axis, *exprs: Expr) -> DType:
+    """The type that decides how many positions on `axis` fill a register. Indices don't count."""
+
+    def is_data(expr: Expr) -> bool:
+        return not any(isinstance(atom, Computed) for index in expr.indices for atom in index.atoms())
+
+    parts = [part for part in nodes(*exprs, into=is_data) if axis in part.axes or part in exprs]
+    types = [int32 if isinstance(part, Position) or not is_data(part) else part.dtype for part in parts]
+    types += [expr.dtype for expr in exprs]
+    return max((dtype for dtype in types if dtype != boolean), key=lambda dtype: dtype.itemsize, default=int8)
+
+
+def stepping_cost(exprs: Sequence[Expr], axis: Axis) -> float:
     """Per element, in gathered reads: a contiguous read is nearly free, unless the axis is short."""
-    reads = [part for part in nodes(*exprs) if isinstance(part, Read) and axis in part.axes]
-    gathered = sum(not is_contiguous(read, axis) and not (close and _is_close(read, axis)) for read in reads)
-    idle = max(SHORTEST_VECTOR / nominal(axis.extent) - 1, 0)
-    return gathered + idle * (len(reads) + 1) / 2
+    own = [read for read in reads(*exprs) if axis in read.axes]
+    idle = max(USUAL.shortest_vector / nominal(axis.extent) - 1, 0)
+    return sum(not is_contiguous(read, axis) for read in own) + idle * (len(own) + 1) / 2
 
 
 def in_memory_order(over: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[Axis, ...]:
@@ -78,4 +60,16 @@ def in_memory_order(over: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[Axis, 
     by_step = sorted(over, key=step, reverse=True)
     if merge_neighbours(tuple(by_step[-2:]), *exprs):
         return tuple(by_step)
-    return tuple(sorted(over, key=lambda axis: -_stepping_cost(exprs, axis)))
+    return tuple(sorted(over, key=lambda axis: -stepping_cost(exprs, axis)))
+
+
+def interleaved_run(destination: Read, lanes: Axis, loops: Sequence[Loop]) -> int:
+    """How many of the last copies of the loops that are unrolled in full fill the gaps between the lanes."""
+    run = 1
+    for loop in reversed([loop for loop in loops if loop.is_unrolled]):
+        if destination.offset.stride(loop.axis) != run * destination.dtype.itemsize:
+            break
+        run *= nominal(loop.factor)
+        if destination.offset.stride(lanes) == run * destination.dtype.itemsize:
+            return run
+    return 1

@@ -8,7 +8,7 @@ from dataclasses import replace
 from lanewise.combine import simplify
 from lanewise.combine.ranges import narrowest, value_range
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Guard, Load, Read, Tensor, const, dense_strides, offset_of
+from lanewise.ir.expr import Buffer, Expr, Guard, Load, Read, Scan, Tensor, const, dense_strides, offset_of
 from lanewise.ir.index import ZERO, Axis, Index, Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import is_float, is_integer
@@ -26,6 +26,13 @@ class Definition:
     value: Expr
     source: str
     overwrite: Overwrite | None = None  # takes the elements, and then `buffer` is never made
+
+    @property
+    def looped(self) -> tuple[Axis, ...]:
+        """A scan takes its own axis."""
+        return tuple(
+            axis for axis in self.axes if not (isinstance(self.value, Scan) and axis is self.value.along)
+        )
 
     def over(self, axes: tuple[Axis, ...], old: Mapping[Axis, Index]) -> Definition:
         """The same elements in the same order, on other axes."""
@@ -56,7 +63,10 @@ def define(name: str, axes: Sequence[Axis], value: Expr, source: str, *, constan
     size = product(axis.extent for axis in axes) * value.dtype.itemsize
     bounds = None if is_float(value.dtype) else value_range(value)
     buffer = Buffer(name, size, constant=constant, bounds=bounds)
-    return Definition(buffer, tuple(axis for axis in axes if axis.extent != 1), value, source)
+    single = {axis: ZERO for axis in axes if axis.extent == 1}
+    return Definition(
+        buffer, tuple(axis for axis in axes if axis not in single), substitute(value, single), source
+    )
 
 
 def definitions(

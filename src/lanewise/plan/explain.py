@@ -12,23 +12,25 @@ from lanewise.ir.printer import format_index
 from lanewise.ir.steps import Calls, Routine
 from lanewise.ir.types import bits, is_float
 from lanewise.ir.walk import nodes, reads
-from lanewise.plan.course import outline_of
-from lanewise.plan.lane_dots import LaneDot
-from lanewise.plan.select import Dot, Rivals, nominal, positions
+from lanewise.isa.shuffles import lane_offsets, windows
+from lanewise.plan.cpu.course import outline_of
+from lanewise.plan.cpu.lane_dots import LaneDot
+from lanewise.plan.cpu.tiles import ZA_SIDE
+from lanewise.plan.schedule import Loop
+from lanewise.plan.select import Dot, Rivals
+from lanewise.plan.sizes import nominal, positions
 from lanewise.plan.stages import (
-    Chain,
     Contraction,
     Control,
+    FusionGroup,
+    LoopNest,
     Nest,
     Plan,
-    Rows,
     Stage,
     Verify,
     nests_of,
-    unchained,
+    ungrouped,
 )
-from lanewise.plan.tables import is_short_step
-from lanewise.plan.tiles import ZA_SIDE
 from lanewise.targets import Target
 
 SHORTEST_DOT = 16  # a shorter sum has too few products for a dot instruction to matter
@@ -37,7 +39,7 @@ PICKED_ROWS = "Rows that data picks are read where they lie, so pick whole matri
 
 def instructions(plan: Plan) -> tuple[str, ...]:
     """The rows of the table that each call runs, those of contractions first."""
-    contractions = [stage for stage in unchained(plan.run) if isinstance(stage, Contraction)]
+    contractions = [stage for stage in ungrouped(plan.run) if isinstance(stage, Contraction)]
     rows = [product.instruction for stage in contractions for product in stage.products]
     rows += [row for stage in contractions for row, _ in stage.addends]
     rows += [dot.instruction for stage in plan.run for nest in nests_of(stage) for dot in _dots(nest)]
@@ -47,18 +49,18 @@ def instructions(plan: Plan) -> tuple[str, ...]:
 def misses(plan: Plan, target: Target) -> list[str]:
     """Why each sum of integer products that misses the dot instructions does."""
     return [
-        f"{_place(stage)}: {reason}" for stage in unchained(plan.run) for reason in _misses(stage, target)
+        f"{_place(stage)}: {reason}" for stage in ungrouped(plan.run) for reason in _misses(stage, target)
     ]
 
 
-def explain(plan: Plan, target: Target, routines: Mapping[Routine, Plan] | None = None) -> str:
-    names = {routine: f"routine {number}" for number, routine in enumerate(routines or (), 1)}
-    lines = [f"{plan.name} for {target}", *_listed(plan, target, names)]
-    for routine, own in (routines or {}).items():
+def explain(plan: Plan, target: Target, routines: Mapping[Routine, Plan]) -> list[str]:
+    names = {routine: f"routine {number}" for number, routine in enumerate(routines, 1)}
+    lines = _listed(plan, target, names)
+    for routine, own in routines.items():
         line = routine.source.partition("\n")[0]
         lines.append(f"{names[routine].capitalize()}, which is compiled once (from {line}):")
         lines += [f"  {each}" for each in _listed(own, target, names)]
-    return "\n".join(lines)
+    return lines
 
 
 def _listed(plan: Plan, target: Target, names: Mapping[Routine, str]) -> list[str]:
@@ -82,7 +84,7 @@ def _listed(plan: Plan, target: Target, names: Mapping[Routine, str]) -> list[st
 
 
 def _with_warnings(stage: Stage, target: Target) -> Iterator[str]:
-    if not isinstance(stage, Chain):
+    if not isinstance(stage, FusionGroup):
         yield from _describe(stage)
         yield from (f"slow: {reason}" for reason in dict.fromkeys([*_misses(stage, target), *_slow(stage)]))
         return
@@ -111,15 +113,15 @@ def _describe(stage: Stage) -> list[str]:
     match stage:
         case Verify() | Control():
             return ["check that the indices are in range"]
-        case Chain():
+        case FusionGroup():
             return [
                 f"these in turn on {stage.rows} rows at a time, so what passes between them stays in cache"
             ]
         case Contraction():
             return list(_describe_contraction(stage))
-        case Rows(purpose="pack"):
+        case LoopNest(purpose="pack"):
             return [f"pack the columns of a contraction ({_place(stage)})"]
-        case Rows():
+        case LoopNest():
             passes = len({nest.destination.buffer for nest in stage.nests})
             summary = "one pass" if passes == 1 else f"{passes} passes over each row, while it is in cache"
             dots = {
@@ -194,7 +196,7 @@ def _misses(stage: Stage, target: Target) -> Iterator[str]:
             if not is_missed_dot(part):
                 continue
             narrow = all(bits(narrowest(value_range(side))) <= 16 for side in part.parts)
-            if narrow and nest.vectorised and nest.axes[-1] in part.axes:
+            if narrow and (lanes := _lanes(nest)) and lanes.axis in part.axes:
                 yield (
                     "the summed axis isn't contiguous, so no dot instruction applies. "
                     "Transpose the operand, or wrap it in lw.constant so that it is packed."
@@ -219,24 +221,19 @@ def too_wide(result: Expr, target: Target) -> str:
 def _slow(stage: Stage) -> Iterator[str]:
     if isinstance(stage, Contraction) and stage.pack_panel:
         yield f"the columns are packed at each call. {_why_repacked(stage.pack_panel)}"
-    if isinstance(stage, Rows) and stage.purpose == "pack":
+    if isinstance(stage, LoopNest) and stage.purpose == "pack":
         yield f"this is done at each call. {_why_repacked(stage.nests)}"
         return
     for nest in (*stage.pack, *stage.finish) if isinstance(stage, Contraction) else nests_of(stage):
-        if type(nest.value) is Scan and not nest.vectorised:
+        if type(nest.value) is Scan and not _lanes(nest):
             yield "a running sum along the last axis takes one element at a time."
-        if any(_is_short_dot_in_loop(part) for part in nodes(nest.value)) and isinstance(stage, Rows):
+        if any(_is_short_dot_in_loop(part) for part in nodes(nest.value)) and isinstance(stage, LoopNest):
             is_picked = any(read.buffer.constant and read.parts for read in reads(nest.value))
             advice = PICKED_ROWS if is_picked else "Wrap weights in lw.constant to interleave them."
             yield f"each block is summed across a register. {advice}"
         if isinstance(stage, Contraction) and nest in stage.pack and stage.in_blocks:
             continue  # a scale for each block is nothing beside reading the columns
-        if (
-            nest.vectorised
-            and not nest.square
-            and not nest.interleaved
-            and any(_is_gathered(part, nest) for part in nodes(nest.value, nest.destination))
-        ):
+        if any(_is_gathered(read, nest) for read in reads(nest.value, nest.destination)):
             yield "elements that aren't neighbours in memory are moved one at a time."
 
 
@@ -257,11 +254,16 @@ def _is_short_dot_in_loop(expr: Expr) -> bool:
     return any(not dot.axes.isdisjoint(expr.binds) and not is_one(dot.b) for dot in inner)
 
 
-def _is_gathered(expr: Expr, nest: Nest) -> bool:
-    axis = nest.axes[-1]
-    if not isinstance(expr, Read) or axis not in expr.axes or positions(nest.axes) < SHORTEST_DOT:
+def _lanes(nest: Nest) -> Loop | None:
+    return next((loop for loop in nest.schedule.loops if loop.kind == "vector"), None)
+
+
+def _is_gathered(read: Read, nest: Nest) -> bool:
+    lanes, is_plain = _lanes(nest), all(loop.kind in ("serial", "vector") for loop in nest.schedule.loops)
+    axis = lanes.axis if lanes else nest.axes[-1] if nest.axes and not has_reduction(nest.value) else None
+    if not is_plain or axis is None or axis not in read.axes or positions(nest.axes) < SHORTEST_DOT:
         return False
-    step = expr.offset.stride(axis)
-    if step is not None and is_short_step(step.value, expr.dtype):
+    step, count = read.offset.stride(axis), lanes and lanes.factor.value
+    if count and (offsets := lane_offsets(read.offset, axis, count)) and windows(offsets, read.dtype):
         return False
-    return step != expr.dtype.itemsize and not (step and expr.buffer.size)
+    return step != read.dtype.itemsize and not (step and read.buffer.size)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from lanewise import isa
+from lanewise.costs.cpu import Costs, costs_of
 from lanewise.errors import TargetError
 from lanewise.frozen import frozen
 from lanewise.options import Options
-from lanewise.targets import CacheSizes, Target, cache_sizes
+from lanewise.plan.schedule import Candidate, Decisions
+from lanewise.targets import CacheSizes, Target, cache_sizes, vector_bits
 
 
-class HasInstructions(Protocol):
+class Chip(Protocol):
     """A CPU, or a GPU."""
 
     @property
@@ -22,9 +25,14 @@ class HasInstructions(Protocol):
 class Machine:
     target: Target
     registers: isa.Registers
+    vscale: int  # as costs take it
     instructions: tuple[isa.Instruction, ...]
     caches: CacheSizes
+    costs: Costs
     tile: tuple[int, int] | None
+    decisions: Decisions
+    repeats: int = 0  # how often the nests at hand run, where the axes that they name don't show it
+    beside: float = 0  # the cycles of the whole that they are pieces of
 
     @staticmethod
     def of(target: Target, options: Options) -> Machine:
@@ -33,4 +41,21 @@ class Machine:
         chosen = tuple(row for row in rows if options.instruction in (None, row.name, row.signature))
         if options.instruction and not chosen:
             raise TargetError(f"{target} has no instruction {options.instruction!r}.")
-        return Machine(target, registers, chosen, cache_sizes(target), options.tile)
+        vscale = (vector_bits(target) or 0) // registers.width if registers.scalable else 0
+        tables = cache_sizes(target), costs_of(target)
+        return Machine(
+            target, registers, vscale or 1, chosen, *tables, options.tile, Decisions(options.schedule)
+        )
+
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits, in a register."""
+        return self.registers.width * self.vscale // 32
+
+    @property
+    def pipes(self) -> float:
+        """The micro-operations for a register."""
+        return max(self.registers.width / self.costs.pipe_bits, 1)
+
+    def choose(self, candidates: Sequence[Candidate]) -> Candidate:
+        return self.decisions.choose(candidates)

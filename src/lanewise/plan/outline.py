@@ -6,23 +6,16 @@ from typing import TypeAlias
 
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.combine.reductions import has_reduction, plain_sum
-from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Read, Reduce, Scan, op, reduce
+from lanewise.costs.cpu import USUAL
+from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Reduce, Scan, op, reduce
 from lanewise.ir.index import Axis, Index, as_index, interval, locals_in
-from lanewise.ir.node import by_age
 from lanewise.ir.walk import reads, rewrite
-from lanewise.plan.access import is_contiguous
-from lanewise.plan.interleaving import written_out
-from lanewise.plan.nests import over_axes
-from lanewise.plan.select import positions
+from lanewise.plan.access import written_out
+from lanewise.plan.reductions import over_axes
+from lanewise.plan.sizes import positions
 
 Store: TypeAlias = Callable[[Sequence[Axis], Expr], Expr]  # makes the stage, and gives what reads it
 Wanted: TypeAlias = Callable[[Expr, tuple[Axis, ...]], bool]
-
-PART = 1 << 16  # the elements of a long reduction that one thread takes at a time
-FEWEST_PARTS = 16
-LARGEST_REORDERED = 1 << 20  # elements
-MATH_FUNCTIONS = 3 * WORTH_STORING  # about the cost of two
-FEWEST_REPEATS = 16  # to pay for packing at each call
 
 
 def outline(
@@ -69,7 +62,7 @@ def by_slice(value: Expr, loops: tuple[Axis, ...], is_picked: Wanted, store: Sto
 def is_slow_as_scalar(expr: Expr, inner: Sequence[Axis]) -> bool:
     """Computed once for each row, it would show wherever the data make the rows short."""
     may_be_short = bool(expr.axes and locals_in(*(axis.extent for axis in inner)))
-    return may_be_short and not has_reduction(expr) and cost(expr) >= MATH_FUNCTIONS
+    return may_be_short and not has_reduction(expr) and cost(expr) >= USUAL.dear_scalar
 
 
 def is_repeated(expr: Expr, loops: tuple[Axis, ...]) -> bool:
@@ -92,30 +85,14 @@ def without_repeats(value: Expr, loops: tuple[Axis, ...], store: Store) -> Expr:
     return outline(value, tuple(axis for axis in loops if axis not in switched), wanted, store)
 
 
-def with_operands_along(
-    across: Axis, value: Expr, loops: tuple[Axis, ...], is_constant: Callable[[Expr], bool], store: Store
-) -> Expr:
-    """Pack the small operands that the lanes would gather or join again and again, such as a filter."""
-
-    switched = set(written_out(value, loops))
-
-    def pack(expr: Expr) -> Expr | None:
-        is_gathered = isinstance(expr, Read) and not expr.parts and not is_contiguous(expr, across)
-        is_joined = isinstance(expr, Op) and expr.name == "join"
-        if across not in expr.axes or not (is_gathered or is_joined):
-            return expr if isinstance(expr, Guard | Read) else None
-        axes = [*sorted(expr.axes - {across}, key=by_age), across]
-        repeats = positions(set(loops) - expr.axes - switched)
-        pays = (
-            repeats >= (2 if is_constant(expr) else FEWEST_REPEATS) and positions(axes) <= LARGEST_REORDERED
-        )
-        return store(axes, expr) if pays else expr
-
-    return rewrite(value, before=pack)
-
-
 def in_parts(
-    value: Expr, store: Store, elements: int = PART, loops: Sequence[Axis] = (), *, if_sure: bool = False
+    value: Expr,
+    store: Store,
+    elements: int,
+    loops: Sequence[Axis] = (),
+    *,
+    fewest: int = USUAL.fewest_parts,
+    if_sure: bool = False,
 ) -> Expr:
     """Cut each long reduction to few numbers into parts of a fixed length, for threads to share.
 
@@ -130,18 +107,18 @@ def in_parts(
         first, *inner = expr.over
         length = max(elements // positions(inner), 1)
         count = first.extent // length
-        if interval(count)[0 if if_sure else 1] < FEWEST_PARTS:
+        if interval(count)[0 if if_sure else 1] < fewest:
             return expr
 
-        def stretch(start: Index, extent: Index) -> Expr:
+        def piece(start: Index, extent: Index) -> Expr:
             axis = Axis(first.name, extent)
             return over_axes(expr, (axis, *inner), {first: axis.index + start})
 
         operation = expr.operation
         part = Axis("part", count)
         axes = [part, *(axis for axis in loops if axis in expr.axes)]
-        whole = reduce(operation, [part], store(axes, stretch(part.index * length, as_index(length))))
+        whole = reduce(operation, [part], store(axes, piece(part.index * length, as_index(length))))
         left = first.extent - count * length
-        return whole if left == 0 else op(operation, whole, stretch(count * length, left))
+        return whole if left == 0 else op(operation, whole, piece(count * length, left))
 
     return rewrite(value, before=cut)

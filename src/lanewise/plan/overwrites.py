@@ -10,7 +10,7 @@ from lanewise.ir.expr import Buffer, Expr, Guard, Read, Scan
 from lanewise.ir.footprints import never_meet
 from lanewise.ir.index import Axis, Index, every_place
 from lanewise.ir.walk import moved_read, nodes, reads
-from lanewise.plan.interleaving import written_out
+from lanewise.plan.access import written_out
 
 
 @frozen

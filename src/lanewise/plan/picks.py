@@ -30,7 +30,7 @@ from lanewise.ir.index import (
 from lanewise.ir.program import Layout, Program
 from lanewise.ir.walk import nodes, reads, replace
 from lanewise.plan.definitions import is_constant
-from lanewise.plan.select import positions, typical
+from lanewise.plan.sizes import positions, typical
 
 MOST_FIELDS = 64  # weights in one element
 MOST_PLACES = 1 << 22  # that are tried one by one, to find how far a read reaches

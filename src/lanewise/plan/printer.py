@@ -7,16 +7,16 @@ from lanewise.ir.printer import INDENT, Printer
 from lanewise.ir.steps import Bind, Jump, Update
 from lanewise.plan.stages import (
     AnyStage,
-    Chain,
     Contraction,
     Control,
+    FusionGroup,
+    LoopNest,
     Nest,
     PlanOf,
     Routing,
-    Rows,
     Stage,
     Verify,
-    unchained,
+    ungrouped,
 )
 from lanewise.regions import Hand
 
@@ -47,17 +47,17 @@ def format_stage(printer: Printer, stage: Stage) -> str:
             return f"fail with {message!r} if {printer.expr(failed)}"
         case Control():
             return _control(printer, stage)
-        case Chain():
+        case FusionGroup():
             windows = [
                 f"{printer.name(each.buffer)}[{printer.index(each.start)}:] in {printer.buffer(each.memory)}"
                 for each in stage.windows
             ]
             windows += [f"each packing serves {stage.sharing} in the batch"] if stage.sharing > 1 else []
-            parts = [format_stage(printer, part) for part in unchained([stage])]
-            return under(f"chain, {stage.rows} rows at a time:", windows + parts)
+            parts = [format_stage(printer, part) for part in ungrouped([stage])]
+            return under(f"fusion group, {stage.rows} rows at a time:", windows + parts)
         case Contraction():
             return _contraction(printer, stage)
-        case Rows():
+        case LoopNest():
             private = [f"private {printer.buffer(buffer)}" for buffer in stage.private]
             nests = [format_nest(printer, nest) for nest in stage.nests]
             return under(f"{stage.purpose} [{printer.axes(stage.outer)}]:", private + nests)
@@ -78,10 +78,8 @@ def _control(printer: Printer, stage: Control) -> str:
 
 
 def format_nest(printer: Printer, nest: Nest) -> str:
-    how = ", vectorised" if nest.vectorised else ", folded together" if nest.folded else ""
-    how += f", in squares of {nest.square}" if nest.square else ""
-    how += f", interleaving [{printer.axes(nest.interleaved)}]" if nest.interleaved else ""
-    heading = f"for [{printer.axes(nest.axes)}]{how}: {printer.expr(nest.destination)} ="
+    how = nest.schedule.described(printer.name) if nest.schedule.loops or nest.schedule.reductions else ""
+    heading = f"for [{printer.axes(nest.axes)}]{how and f' as {how}'}: {printer.expr(nest.destination)} ="
     return under(heading, [printer.expr(nest.value)])
 
 

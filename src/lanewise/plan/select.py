@@ -1,7 +1,6 @@
-"""Choosing a row of the instruction table for a partial reduction, and making its operands fit."""
+"""Choosing an instruction for a partial reduction, and making its operands fit."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from typing import TypeAlias
@@ -9,22 +8,17 @@ from typing import TypeAlias
 from lanewise.combine import simplify
 from lanewise.combine.ranges import fits, magnitude, narrowest, products, value_range
 from lanewise.combine.reductions import count_of, is_one, plain_sum
+from lanewise.costs.cpu import USUAL
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, MapExpr, MapIndex, Op, PartialReduce, const
-from lanewise.ir.index import Axis, Index, interval
 from lanewise.ir.node import node
 from lanewise.ir.types import DType, bits, int16, int32, is_float, limits, uint8
-from lanewise.isa import ROWS, Instruction
+from lanewise.isa import INSTRUCTIONS, Instruction
+from lanewise.plan.sizes import nominal, positions
 
-NOMINAL_SIZE = 1024  # what a run-time size counts as in a cost
-FLUSH_COST = 0.6  # cycles to add a narrow accumulator into a wide one
-OPERATION_COST = 0.5  # cycles to extend an operand, take a difference or spread a lane
-TILE_ROWS = 6  # about as many as share a contraction's columns
-STREAMING_BITS = 512  # the usual length
 MOST_RIVALS = 2
-MASKED_SPEED = 0.9  # so that the narrowest register that holds a short sum is chosen
 
-Rivals: TypeAlias = tuple[tuple[str, float], ...]  # the next cheapest rows, and how many times dearer
+Rivals: TypeAlias = tuple[tuple[str, float], ...]  # the next cheapest instructions, and how many times dearer
 
 
 @node
@@ -55,7 +49,7 @@ class Dot(PartialReduce):
 
 @frozen
 class Fit:
-    """One way to use a row: `a - a_bias` and `b - b_bias` are in range for it."""
+    """One way to use an instruction: `a - a_bias` and `b - b_bias` are in range for it."""
 
     instruction: Instruction
     a: Expr
@@ -65,49 +59,41 @@ class Fit:
     run: int | None = None
 
 
-def nominal(index: Index) -> int:
-    most = interval(index)[1]
-    return max(int(most), 1) if math.isfinite(most) else NOMINAL_SIZE
-
-
-def typical(index: Index) -> int:
-    """With each run-time size at its nominal value."""
-    return index.evaluate(defaultdict(lambda: NOMINAL_SIZE))
-
-
-def positions(axes: Iterable[Axis]) -> int:
-    return math.prod(nominal(axis.extent) for axis in axes)
-
-
 def pair_adder(narrow: Instruction) -> Instruction:
-    """The row that, given ones, adds neighbouring lanes of an int16 accumulator into int32."""
+    """The instruction that, given ones, adds neighbouring lanes of an int16 accumulator into int32."""
     wanted = narrow.arch, narrow.width, (int16, int16), 2
-    return next(row for row in ROWS if (row.arch, row.width, row.operands, row.depth) == wanted)
+    return next(
+        instruction
+        for instruction in INSTRUCTIONS
+        if (instruction.arch, instruction.width, instruction.operands, instruction.depth) == wanted
+    )
 
 
 def select(
     reduction: PartialReduce,
-    rows: Iterable[Instruction],
+    instructions: Iterable[Instruction],
     *,
-    longest_int16_run: int,
-    sum_is_free: Callable[[Expr], bool],
+    longest_int16_run: int = 1,
+    sum_is_free: Callable[[Expr], bool] = lambda _: False,
     whole_lanes: bool = False,
 ) -> Expr:
-    """`reduction` as the cheapest `Dot` with its corrections, or unchanged where no row fits.
+    """`reduction` as the cheapest `Dot` with its corrections, or unchanged where no instruction fits.
 
     With `whole_lanes`, it is a contraction of columns `a` by rows `b`, and each lane has a sum of its own.
     """
     use = _Use(reduction, longest_int16_run, sum_is_free, whole_lanes)
     ranked = sorted(
-        ((use.cost(fit), fit) for row in rows for fit in _fits(reduction, row)), key=itemgetter(0)
+        ((use.cost(fit), fit) for instruction in instructions for fit in _fits(reduction, instruction)),
+        key=itemgetter(0),
     )
     if not ranked:
         return reduction
     (least_cost, best), kinds = ranked[0], dict[object, tuple[str, float]]()
     for cost, fit in ranked:
-        row = fit.instruction  # its other signs and widths would tell the user nothing
+        instruction = fit.instruction  # its other signs and widths would tell the user nothing
         kinds.setdefault(
-            (row.lane_map, row.depth, row.scalable), (row.signature, round(cost / least_cost, 2))
+            (instruction.lane_map, instruction.depth, instruction.scalable),
+            (instruction.signature, round(cost / least_cost, 2)),
         )
     return _apply(best, reduction, tuple(kinds.values())[1 : 1 + MOST_RIVALS])
 
@@ -121,38 +107,44 @@ class _Use:
 
     def cost(self, fit: Fit) -> float:
         """Cycles for each product."""
-        row = fit.instruction
-        run = min(fit.run or math.inf, self.longest_int16_run if row.accumulator == int16 else math.inf)
-        cycles = row.cost + FLUSH_COST / run + OPERATION_COST * self._preparations(fit)
-        return cycles * (1 + self._corrections(fit)) / self._products(row) / row.speed
+        instruction = fit.instruction
+        run = min(
+            fit.run or math.inf, self.longest_int16_run if instruction.accumulator == int16 else math.inf
+        )
+        cycles = instruction.cost + USUAL.flush / run + USUAL.preparation * self._preparations(fit)
+        return cycles * (1 + self._corrections(fit)) / self._products(instruction) / instruction.speed
 
     def _shared_by(self, side: Expr) -> int:
         return positions(self.reduction.axes - side.axes)
 
-    def _products(self, row: Instruction) -> float:
+    def _products(self, instruction: Instruction) -> float:
         """The useful ones, in one use."""
-        lanes = (STREAMING_BITS if row.is_streaming else row.width) // bits(row.accumulator)
-        step = lanes * row.depth
+        lanes = (USUAL.streaming_bits if instruction.is_streaming else instruction.width) // bits(
+            instruction.accumulator
+        )
+        step = lanes * instruction.depth
         if not self.whole_lanes:
             length = self.reduction.over[-1].extent.value
             filled = 1 if length is None else _filled(length, step)
-            return step * (1 if filled == 1 else filled * MASKED_SPEED)
+            return step * (1 if filled == 1 else filled * USUAL.masked_speed)
         height, width = map(self._shared_by, self.reduction.parts)
-        if row.is_streaming:
+        if instruction.is_streaming:
             return step * _filled(width, lanes) * lanes * _filled(height, lanes)
-        return step * _filled(height, nominal(row.rows))
+        return step * _filled(height, nominal(instruction.rows))
 
     def _preparations(self, fit: Fit) -> float:
         """The other instructions that each use needs."""
-        row = fit.instruction
-        sides = zip((fit.a, fit.b), row.operands, strict=True)
+        instruction = fit.instruction
+        sides = zip((fit.a, fit.b), instruction.operands, strict=True)
         extended = [side for side, wanted in sides if side.axes and _least_bits(side) < bits(wanted)]
         if not self.whole_lanes:
             differences = any(isinstance(side, Op) and side.name == "absdiff" for side in (fit.a, fit.b))
-            return len(extended) + (differences and row.pairing != "distance")
+            return len(extended) + (differences and instruction.pairing != "distance")
         columns = self.reduction.a
-        spread = row.by_element and fit.a is not columns
-        return (columns in extended) / min(self._shared_by(columns), TILE_ROWS) + spread / TILE_ROWS
+        spread = instruction.by_element and fit.a is not columns
+        return (columns in extended) / min(
+            self._shared_by(columns), USUAL.tile_rows
+        ) + spread / USUAL.tile_rows
 
     def _corrections(self, fit: Fit) -> float:
         """The work of undoing the biases, as a share of the whole."""
@@ -169,41 +161,52 @@ def _least_bits(side: Expr) -> int:
     return bits(side.dtype if is_float(side.dtype) else narrowest(value_range(side)))
 
 
-def _fits(reduction: PartialReduce, row: Instruction) -> Iterator[Fit]:
-    if is_float(reduction.dtype) != is_float(row.accumulator) or row.pairing in ("negated product", "second"):
+def _fits(reduction: PartialReduce, instruction: Instruction) -> Iterator[Fit]:
+    if is_float(reduction.dtype) != is_float(instruction.accumulator) or instruction.pairing in (
+        "negated product",
+        "second",
+    ):
         return
     swapped = reduction.b, reduction.a
     # A contraction's rows go down ZA's tiles, and SME has every pair of signs.
-    for a, b in [swapped] if row.is_streaming else [(reduction.a, reduction.b), swapped]:
+    for a, b in [swapped] if instruction.is_streaming else [(reduction.a, reduction.b), swapped]:
         fit = (
-            _fit_floats(row, a, b, reduction.dtype)
-            if is_float(row.accumulator)
-            else _fit_integers(row, a, b, reduction.dtype)
+            _fit_floats(instruction, a, b, reduction.dtype)
+            if is_float(instruction.accumulator)
+            else _fit_integers(instruction, a, b, reduction.dtype)
         )
         if fit is not None:
             yield fit
 
 
-def _fit_floats(row: Instruction, a: Expr, b: Expr, dtype: DType) -> Fit | None:
-    takes = all(wanted in (side.dtype, dtype) for side, wanted in zip((a, b), row.operands, strict=True))
-    return Fit(row, a, b) if takes and row.accumulator == dtype and not (is_one(a) or is_one(b)) else None
-
-
-def _fit_integers(row: Instruction, a: Expr, b: Expr, dtype: DType) -> Fit | None:
-    a_bias, b_bias = (
-        _bias(value_range(side), wanted) for side, wanted in zip((a, b), row.operands, strict=True)
+def _fit_floats(instruction: Instruction, a: Expr, b: Expr, dtype: DType) -> Fit | None:
+    takes = all(
+        wanted in (side.dtype, dtype) for side, wanted in zip((a, b), instruction.operands, strict=True)
     )
-    if a_bias is None or b_bias is None or bits(row.operands[0]) >= bits(dtype):
+    return (
+        Fit(instruction, a, b)
+        if takes and instruction.accumulator == dtype and not (is_one(a) or is_one(b))
+        else None
+    )
+
+
+def _fit_integers(instruction: Instruction, a: Expr, b: Expr, dtype: DType) -> Fit | None:
+    a_bias, b_bias = (
+        _bias(value_range(side), wanted) for side, wanted in zip((a, b), instruction.operands, strict=True)
+    )
+    if a_bias is None or b_bias is None or bits(instruction.operands[0]) >= bits(dtype):
         return None
-    if (row.pairing != "product" and not is_one(b)) or (row.accumulator == int16 and dtype != int32):
+    if (instruction.pairing != "product" and not is_one(b)) or (
+        instruction.accumulator == int16 and dtype != int32
+    ):
         return None
-    if bits(row.accumulator) >= bits(dtype):
-        return Fit(row, a, b, a_bias, b_bias)
+    if bits(instruction.accumulator) >= bits(dtype):
+        return Fit(instruction, a, b, a_bias, b_bias)
     (a_low, a_high), (b_low, b_high) = value_range(a), value_range(b)
     largest = magnitude(products((a_low - a_bias, a_high - a_bias), (b_low - b_bias, b_high - b_bias)))
     # One step that fits also proves that a saturating instruction doesn't saturate.
-    run = limits(row.accumulator)[1] // max(largest * row.depth, 1)
-    return Fit(row, a, b, a_bias, b_bias, run) if run and not row.is_streaming else None
+    run = limits(instruction.accumulator)[1] // max(largest * instruction.depth, 1)
+    return Fit(instruction, a, b, a_bias, b_bias, run) if run and not instruction.is_streaming else None
 
 
 def _bias(values: tuple[int, int], dtype: DType) -> int | None:

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Read
-from lanewise.ir.index import Axis, Index, Size
+from lanewise.ir.expr import Buffer, Expr, Guard, Read
+from lanewise.ir.index import ONE, Axis, Index, Size
+from lanewise.ir.node import lazy
 from lanewise.ir.steps import Step
 from lanewise.ir.types import DType
+from lanewise.ir.walk import nodes, reads
 from lanewise.isa import Instruction
+from lanewise.plan.schedule import Schedule
 from lanewise.plan.select import Rivals
 
 # What an epilogue's nests cover: one vector of accumulators, one row of a block of sums, or all its rows.
@@ -17,23 +20,38 @@ Finishing: TypeAlias = Literal["tile", "row", "block"]
 
 @frozen
 class Nest:
-    """Stores `value` at `destination` for each position on `axes`, the outermost first.
-
-    Without `vectorised`, each reduction in `value` is vectorised along its last axis instead.
-    """
+    """Stores `value` at `destination` for each position on `axes`."""
 
     destination: Read
     value: Expr
     axes: tuple[Axis, ...]
-    vectorised: bool = False  # along the last axis
-    folded: bool = False  # neighbours on the last axis reduce in one loop, and are folded into lanes
-    interleaved: tuple[Axis, ...] = ()  # short axes inside the last, which are written out in full
-    square: int = 0  # lanes in a square that is computed along the last axis but one, and then transposed
-    prefetch: tuple[Read, ...] = ()  # what the next row will touch
+    schedule: Schedule = Schedule()  # a GPU's stages have their own
+
+    @lazy
+    def guarded(self) -> frozenset[Axis]:
+        return frozenset(
+            axis for part in nodes(self.value) if isinstance(part, Guard) for axis in part.index.axes
+        )
+
+    @lazy
+    def updates(self) -> bool:
+        """Whether it may read what it writes, so that no position can be done twice."""
+        return any(read.buffer is self.destination.buffer for read in reads(self.value))
 
 
 @frozen
-class Rows:
+class Tasks:
+    """How threads share a stage."""
+
+    work: Index = ONE  # operations on single elements
+    count: Index = ONE  # the most
+    packings: Index = ONE  # the most, if each has to pack the same columns
+    inline_below: int = 0  # with less work, the function runs it without a call
+    is_counted: bool = False  # by itself, towards the next poll
+
+
+@frozen
+class LoopNest:
     """Runs the nests one after another for each position on `outer`, which threads share out."""
 
     source: str
@@ -41,6 +59,7 @@ class Rows:
     nests: tuple[Nest, ...]
     private: tuple[Buffer, ...]  # they hold one row, so it stays in cache between passes
     purpose: str = "rows"
+    tasks: Tasks = Tasks()
 
 
 @frozen
@@ -86,11 +105,13 @@ class Tile:
 
     rows: int
     panels: int
+    ahead: int = 0  # bytes by which it prefetches its own columns, if it is so short that it waits for them
+    holds_sums: bool = False  # the scaled ones too, from block to block
 
 
 @frozen
 class Blocking:
-    """What stays in cache: a block of packed rows in L2, and a stretch of one panel in L1."""
+    """What stays in cache: a block of packed rows in L2, and a K block of one panel in L1."""
 
     rows: int
     panels: int
@@ -143,7 +164,7 @@ class Contraction:
     panel: Axis
     lane: Axis
     block: Axis
-    start: Axis  # of a stretch: its first block, or its first chunk
+    start: Axis  # of a K block: its first block, or its first chunk
     height: Index
     width: Index
     depth: Index  # in blocks if it is `in_blocks`, else in chunks
@@ -164,11 +185,16 @@ class Contraction:
     pack: tuple[Nest, ...]  # one row
     finish: tuple[Nest, ...]
     finishes: Finishing
+    clear: tuple[Nest, ...]  # one row of the sums, if blocks are added to them
+    widen: tuple[Nest, ...]  # one chunk of the first product's `widened` columns
+    packs_block: bool  # `pack` takes all the rows
     upcoming: Upcoming | None = None
     picks: tuple[
         tuple[Axis, Expr], ...
     ] = ()  # which slice of a packed stack each position in the batch takes
     routing: Routing | None = None  # or each row
+    results: tuple[Read, ...] = ()  # what a tile's epilogue touches, and prefetches
+    tasks: Tasks = Tasks()
 
     @property
     def dtype(self) -> DType:
@@ -185,15 +211,16 @@ class Contraction:
 
 
 @frozen
-class Chain:
+class FusionGroup:
     """Takes a block of `rows` rows through each of `stages`, after `packs` for its position in the batch."""
 
     source: str
     rows: int
-    packs: tuple[Rows, ...]
-    stages: tuple[Rows | Contraction, ...]
+    packs: tuple[LoopNest, ...]
+    stages: tuple[LoopNest | Contraction, ...]
     windows: tuple[Window, ...]
     sharing: int = 1  # neighbours on the batch's last axis that pack the same, as grouped heads do
+    tasks: Tasks = Tasks()
 
     @property
     def first(self) -> Contraction:
@@ -223,7 +250,7 @@ class Control:
     copied: Read | None = None  # the read for whose sake an `Update` went through a copy
 
 
-Stage: TypeAlias = Rows | Contraction | Chain | Verify | Control
+Stage: TypeAlias = LoopNest | Contraction | FusionGroup | Verify | Control
 AnyStage = TypeVar("AnyStage")
 
 
@@ -244,19 +271,19 @@ class PlanOf(Generic[AnyStage]):
 Plan: TypeAlias = PlanOf[Stage]
 
 
-def unchained(stages: Iterable[Stage]) -> list[Stage]:
+def ungrouped(stages: Iterable[Stage]) -> list[Stage]:
     return [
         part
         for stage in stages
-        for part in ((*stage.packs, *stage.stages) if isinstance(stage, Chain) else [stage])
+        for part in ((*stage.packs, *stage.stages) if isinstance(stage, FusionGroup) else [stage])
     ]
 
 
 def nests_of(stage: Stage) -> tuple[Nest, ...]:
     match stage:
-        case Chain():
-            return tuple(nest for part in unchained([stage]) for nest in nests_of(part))
-        case Rows():
+        case FusionGroup():
+            return tuple(nest for part in ungrouped([stage]) for nest in nests_of(part))
+        case LoopNest():
             return stage.nests
         case Contraction():
             return (*stage.pack_panel, *stage.pack, *stage.finish)
@@ -265,8 +292,8 @@ def nests_of(stage: Stage) -> tuple[Nest, ...]:
 
 def expressions_of(stage: Stage) -> list[Expr]:
     """All that a stage reads, computes and writes."""
-    if isinstance(stage, Chain):
-        return [expr for part in unchained([stage]) for expr in expressions_of(part)]
+    if isinstance(stage, FusionGroup):
+        return [expr for part in ungrouped([stage]) for expr in expressions_of(part)]
     found = [expr for nest in nests_of(stage) for expr in (nest.destination, nest.value)]
     match stage:
         case Contraction():

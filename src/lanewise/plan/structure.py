@@ -6,22 +6,15 @@ from functools import partial
 
 from lanewise.combine import simplify
 from lanewise.combine.reductions import plain_sum
+from lanewise.costs.cpu import USUAL
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Expr, Op, PartialReduce, Read, flat, unravel
-from lanewise.ir.index import ZERO, Axis, product
+from lanewise.ir.expr import Expr, Op, PartialReduce, flat, unravel
+from lanewise.ir.index import Axis, product
 from lanewise.ir.walk import nodes, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.plan.definitions import Definition
 from lanewise.plan.picks import Pick, Stacks
-from lanewise.plan.select import nominal, positions, typical
-
-FEWEST_ROWS = 4  # to pay for packing columns at each call
-FEWEST_COLUMNS = 4
-FEWEST_PRODUCTS = 4  # in one sum
-WEIGHTS_SIDE = 256
-OVERLAP = 1.5
-USUAL_PANEL = 64  # columns
-SHORT = 16  # a last axis of the result that is this short gives way to constant columns
+from lanewise.plan.sizes import positions
 
 
 @frozen
@@ -66,11 +59,10 @@ def sides(product: PartialReduce, column: Axis) -> tuple[Expr, Expr]:
     return (product.b, product.a) if column in product.a.axes else (product.a, product.b)
 
 
-def recognise(
-    expr: Expr, loops: Sequence[Axis], is_constant: Callable[[Expr], bool], stacks: Stacks | None = None
-) -> Structure | None:
+def structures(expr: Expr, loops: Sequence[Axis], stacks: Stacks | None = None) -> list[Structure]:
+    """One for each axis that could be its columns."""
     if not isinstance(expr, PartialReduce):
-        return None
+        return []
     axes = [axis for axis in loops if axis in expr.axes]
     sub_blocks, term = _with_subtotals(_term_of(expr), expr.over)
     summands = [part.parts[0] for part in _sums_in(term)] if sub_blocks else [term]
@@ -78,40 +70,13 @@ def recognise(
     products = tuple(part for part in _sums_in(*summands) if _is_product(part))
     if products and all(not side.axes.isdisjoint(blocks) for part in products for side in part.parts):
         if any(axis.extent.value is None for part in products for axis in part.over):
-            return None
+            return []
         found = partial(Structure, expr, blocks, term, products, sub_blocks=sub_blocks)
     elif _is_product(expr):
         found = partial(Structure, expr, (), expr, (expr,))
     else:
-        return None
-    options = [_with_rows(found(column), axes, stacks) for column in axes]
-
-    def has_constant_columns(option: Structure) -> bool:
-        columns = (sides(product, option.column)[1] for product in option.products)
-        return option.pick is not None or all(map(is_constant, columns))
-
-    def preference(option: Structure) -> tuple[bool, ...]:
-        """Results are best stored along the last axis, unless it may be short and another is weights."""
-        extent, columns = (
-            option.column.extent,
-            [sides(product, option.column)[1] for product in option.products],
-        )
-        is_last, constant = option.column is axes[-1], has_constant_columns(option)
-        like_weights = min(extent.value or 0, positions(expr.over)) >= WEIGHTS_SIDE
-        return (
-            constant or not any(map(_overlaps_itself, columns)),  # bit fields overlap too
-            is_last and (extent.value or 0) >= SHORT,
-            constant,
-            like_weights and axes[-1].extent.value is None,
-            is_last,
-        )
-
-    worthwhile = [
-        option
-        for option in options
-        if option is not None and (has_constant_columns(option) or positions(option.rows) >= FEWEST_ROWS)
-    ]
-    return max(reversed(worthwhile), key=preference, default=None)
+        return []
+    return [each for column in axes if (each := _with_rows(found(column), axes, stacks))]
 
 
 def with_wider_columns(
@@ -122,7 +87,12 @@ def with_wider_columns(
         return None
     *outer, groups, column = definition.axes
     width, pairs = column.extent.value, [sides(product, structure.column) for product in structure.products]
-    if column is not structure.column or groups not in structure.batch or not width or width >= USUAL_PANEL:
+    if (
+        column is not structure.column
+        or groups not in structure.batch
+        or not width
+        or width >= USUAL.usual_panel
+    ):
         return None
     if structure.pick and groups in structure.pick.index.axes:
         return None
@@ -132,26 +102,12 @@ def with_wider_columns(
     return definition.over((*outer, both), {groups: both.index // width, column: both.index % width})
 
 
-def _overlaps_itself(side: Expr) -> bool:
-    """Whether it reads sliding windows. As packed columns, each element would be copied many times."""
-    for read in (part for part in nodes(side) if isinstance(part, Read)):
-        strides = {axis: read.offset.stride(axis) for axis in read.axes}
-        if any(stride is None or stride.axes for stride in strides.values()):
-            continue
-        reach = sum(
-            abs(typical(stride or ZERO)) * (nominal(axis.extent) - 1) for axis, stride in strides.items()
-        )
-        if positions(read.axes) > OVERLAP * (reach // read.dtype.itemsize + 1):
-            return True
-    return False
-
-
 def _is_product(expr: Expr) -> bool:
     return (
         isinstance(expr, PartialReduce)
         and all(not side.axes.isdisjoint(expr.over) for side in expr.parts)
         and expr.a.axes - set(expr.over) != expr.b.axes - set(expr.over)
-        and positions(expr.over) >= FEWEST_PRODUCTS
+        and positions(expr.over) >= USUAL.fewest_products
     )
 
 
@@ -183,8 +139,6 @@ def _with_subtotals(term: Expr, blocks: tuple[Axis, ...]) -> tuple[tuple[Axis, .
 
 def _with_rows(found: Structure, axes: list[Axis], stacks: Stacks | None) -> Structure | None:
     products, term, column = found.products, found.term, found.column
-    if nominal(column.extent) < FEWEST_COLUMNS:
-        return None
     if any((column in product.a.axes) == (column in product.b.axes) for product in products):
         return None
 

@@ -1,1 +1,1 @@
-"""Running compiled code: natively on a thread pool, under QEMU, or with portable intrinsics."""
+"""Running compiled code, and the memory, constants and errors of a call."""

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 from torch.fx import Node
 
+from lanewise.plan import fusion
 from lanewise.torch.dataflow import ANCHORS, Dataflow
 from lanewise.torch.operators import Kind
 from lanewise.torch.tensors import Symbols, tensors_in, value_of
@@ -59,18 +60,18 @@ def _channels_last(nodes: Sequence[Node], flow: Dataflow) -> set[Node]:
 
 
 def _groups(nodes: Sequence[Node], flow: Dataflow, channels_last: set[Node]) -> list[list[Node]]:
-    groups: list[list[Node]] = []
-    group_of: dict[Node, int] = {}
-    for node in nodes:
-        latest = max((group_of[source] for source in flow.reads(node) if source in group_of), default=None)
-        if latest is None and groups and flow.calls[groups[-1][0]].kind not in ANCHORS:
-            latest = len(groups) - 1
-        if latest is None or not _may_join(groups[latest], node, flow, channels_last):
-            latest = len(groups)
-            groups.append([])
-        groups[latest].append(node)
-        group_of[node] = latest
-    return groups
+    inside = set(nodes)
+
+    def needs(node: Node) -> list[object]:
+        return [source for source in flow.reads(node) if source in inside] or [None]  # which all offer
+
+    def join(group: list[Node], node: Node, _: bool) -> bool:
+        is_open = needs(node) != [None] or flow.calls[group[0]].kind not in ANCHORS
+        if joins := is_open and _may_join(group, node, flow, channels_last):
+            group.append(node)
+        return joins
+
+    return fusion.fuse(nodes, needs, lambda node: [node, None], lambda node: [node], join)
 
 
 def _may_join(group: Sequence[Node], node: Node, flow: Dataflow, channels_last: set[Node]) -> bool:

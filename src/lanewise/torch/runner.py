@@ -10,8 +10,8 @@ import torch
 from lanewise.api.dlpack import require_storage
 from lanewise.errors import BoundsError
 from lanewise.ir.index import Size
-from lanewise.runtime.context import context_for
-from lanewise.runtime.cores import MAX_THREADS
+from lanewise.runtime.cpu.context import context_for
+from lanewise.runtime.cpu.cores import MAX_THREADS
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.torch.tensors import TORCH_DTYPES, Symbols, evaluated, value_of
 from lanewise.torch.tracing import Region, trace_region

@@ -13,9 +13,9 @@ from lanewise.ir.printer import format_program
 from lanewise.options import Options
 from lanewise.pipeline import build
 from lanewise.runtime.code import Call
+from lanewise.runtime.cpu.native import NativeExecutor
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import address_of
-from lanewise.runtime.native import NativeExecutor
 from lanewise.targets import Target
 from lanewise.torch.tracing import TracedRegion
 from lanewise.torch.weights import constant_for, stamp_of

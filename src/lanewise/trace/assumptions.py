@@ -14,6 +14,7 @@ from lanewise.ir.index import (
     IndexLike,
     Least,
     Local,
+    Monomial,
     Quotient,
     Size,
     as_index,
@@ -265,7 +266,14 @@ class Assumptions:
                     own = LONGEST_AXIS if is_axis and self.hints.get(atom, 0) <= LONGEST_AXIS else 2**63
             return self._limited(atom.index, own)
 
-        total = sum(abs(factor) * math.prod(map(of_atom, atoms)) for atoms, factor in index.terms)
+        def of_term(atoms: Monomial) -> int:
+            for atom in atoms:  # a quotient times its divisor, as in a remainder, is near the dividend
+                others = Index({tuple(each for each in atoms if each is not atom): 1})
+                if isinstance(atom, Quotient) and atoms.count(atom) == 1 and atom.divisor == others:
+                    return min(self.reach(atom.dividend) + self.reach(others), math.prod(map(of_atom, atoms)))
+            return math.prod(map(of_atom, atoms))
+
+        total = sum(abs(factor) * of_term(atoms) for atoms, factor in index.terms)
         return self._limited(index, total)
 
     def _limited(self, index: Index, reach: int) -> int:

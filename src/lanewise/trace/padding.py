@@ -72,12 +72,12 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
             locate = _PAD_SOURCES[mode]
             found = [locate(at, value.shape[a]) if a in padded else at for a, at in enumerate(inner)]
             edge = value.at(found)
-            if rank - 1 not in padded:
+            if not padded:
                 return edge
-            # Between its edges, a row is then read in whole vectors.
-            return guard(
-                inner[-1], edge, guard(inner[-1] - value.shape[-1], value.at([*found[:-1], inner[-1]]), edge)
-            )
+            # Between the innermost edges, a row is then read in whole vectors.
+            last = padded[-1]
+            found[last] = inner[last]
+            return guard(inner[last], edge, guard(inner[last] - value.shape[last], value.at(found), edge))
         result = value.at(inner)
         for axis in padded:
             before, after = fills[axis]

@@ -82,7 +82,9 @@ def _is_dense_along_last(value: Value) -> bool:
 def reinterpreted(value: Value, dtype: DType) -> Value:
     old, new = value.dtype.itemsize, dtype.itemsize
     if old == new:
-        if value.raw or dtype == value.dtype:
+        if dtype == value.dtype:
+            return value
+        if value.raw:
             return replace(value, dtype=dtype)
         if is_opaque(dtype):
             return from_bytes(to_bytes(value), dtype)

@@ -137,7 +137,7 @@ class Kernel:
                 return [self._lane(scalar, 0)] * count_of(result.type)
             case loops.Extract(result, source, part):
                 return vectors.extract(values[source], result.type, part)
-            case loops.Fold(_, name, source):
+            case loops.Horizontal(_, name, source):
                 return [vectors.fold(name, source.type, values[source])]
             case loops.Accumulate(_, Instruction() as row, total, a, b):
                 signed_first = (b, a) if is_signed(b.type.dtype) else (a, b)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from lanewise.costs.gpu import SKEW, TILES_DOWN
 from lanewise.ir import gpu, loops
 from lanewise.ir.expr import Read, unravel
 from lanewise.ir.index import Axis, Index, IndexLike, as_index, ceil_div, greatest, least, product, total
@@ -10,22 +11,20 @@ from lanewise.ir.walk import move, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.isa.matrix import MatrixInstruction, TileInstruction
 from lanewise.lower.gpu.rows import store_spread
-from lanewise.lower.gpu.workers import QuartetWorker, SubgroupWorker, ThreadWorker, Worker
+from lanewise.lower.gpu.workers import SubgroupWorker, ThreadWorker, WarpgroupWorker, Worker
 from lanewise.lower.gpu.workgroup import Team, Workgroup, aligned
 from lanewise.mathlib import legalise
 from lanewise.plan.gpu.stages import Contraction
 from lanewise.plan.stages import Nest
 
 BANK_CHUNKS = 8  # shared memory serves this many chunks at once, if they differ modulo this
-SKEW = 8  # sums between one row and the next, so that a subgroup's stores meet in no bank
-TILES_DOWN = 8  # workgroups that run at the same time make a patch this tall, which L2 holds
 
 
 def lower_contraction(workgroup: Workgroup, stage: Contraction) -> Axis:
     """Gives the axis of the workgroups."""
     lowering = _Lowering(workgroup, stage)
     for _ in workgroup.builder.unless_empty((stage.depth,)):
-        if isinstance(lowering.worker, QuartetWorker):
+        if isinstance(lowering.worker, WarpgroupWorker):
             lowering.multiply_in_shared_memory(lowering.worker)
         else:
             lowering.multiply_in_registers()
@@ -36,7 +35,7 @@ def lower_contraction(workgroup: Workgroup, stage: Contraction) -> Axis:
 def _worker(workgroup: Workgroup, stage: Contraction) -> Worker:
     match stage.instruction:
         case TileInstruction():
-            return QuartetWorker(workgroup, stage)
+            return WarpgroupWorker(workgroup, stage)
         case MatrixInstruction():
             return SubgroupWorker(workgroup, stage)
     return ThreadWorker(workgroup, stage)
@@ -117,14 +116,14 @@ class _Lowering:
             self.build.add(gpu.AwaitCopies(pending))
         while self.held:
             self.build.add(loops.Store(*self.held.pop()))
-        if isinstance(self.worker, QuartetWorker):
+        if isinstance(self.worker, WarpgroupWorker):
             self.build.add(gpu.PublishTiles())
         self.workgroup.barrier()
 
     def _buffer(self, turn: Index) -> Index:
         return self.workgroup.named("buffer", turn % self.tile.buffers, self.tile.buffers)
 
-    def multiply_in_shared_memory(self, worker: QuartetWorker) -> None:
+    def multiply_in_shared_memory(self, worker: WarpgroupWorker) -> None:
         """A turn's product starts before the last one ends, so two buffers are in use and the rest fill."""
         ahead = self.tile.buffers - 2
         for first in range(ahead):

@@ -11,7 +11,7 @@ from lanewise.lower.gpu.reductions import reduce_alone
 from lanewise.lower.gpu.rows import lower_rows
 from lanewise.lower.gpu.workgroup import Workgroup
 from lanewise.plan.gpu.device import Device
-from lanewise.plan.gpu.stages import Contraction, Plan, Rows, Stage
+from lanewise.plan.gpu.stages import Contraction, LoopNest, Plan, Stage
 from lanewise.plan.stages import Verify
 
 
@@ -38,9 +38,11 @@ def _body(name: str, stages: Sequence[Stage], device: Device) -> Block:
     return body
 
 
-def _launch(name: str, stage: Rows | Contraction, device: Device) -> gpu.Launch:
+def _launch(name: str, stage: LoopNest | Contraction, device: Device) -> gpu.Launch:
     workgroup = Workgroup(device, Axis("thread", as_index(stage.threads)), reduce_alone)
-    group = lower_rows(workgroup, stage) if isinstance(stage, Rows) else lower_contraction(workgroup, stage)
+    group = (
+        lower_rows(workgroup, stage) if isinstance(stage, LoopNest) else lower_contraction(workgroup, stage)
+    )
     return gpu.Launch(name, group, workgroup.thread, tuple(workgroup.shared), workgroup.builder.block)
 
 

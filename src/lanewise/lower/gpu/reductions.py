@@ -12,7 +12,6 @@ from lanewise.ir.ops import identity
 from lanewise.isa import Instruction
 from lanewise.lower.builder import Builder
 from lanewise.lower.gpu.workgroup import Share, Team, Workgroup, aligned
-from lanewise.lower.reductions import multiply_add
 from lanewise.lower.values import Scope
 from lanewise.plan.access import Reduction
 from lanewise.plan.gpu.access import vector_width
@@ -63,14 +62,14 @@ def _take(workgroup: Workgroup, expr: Reduction, shares: list[Share], total: Val
         taken = more if present is None else build.apply("select", present, more, taken)
     if taken.type.is_scalar:
         return taken
-    return build.apply(expr.operation, total, build.fold(expr.operation, taken))
+    return build.apply(expr.operation, total, build.horizontal(expr.operation, taken))
 
 
 def _combined(share: Share, expr: Reduction, total: Value) -> Value:
     build = share.scope.builder
     parts = expr.parts[:1] if isinstance(expr, PartialReduce) and is_one(expr.b) else expr.parts
     first, *others = (build.cast(share.scope.value(share.at(expr.over, part)), expr.dtype) for part in parts)
-    return multiply_add(build, total, first, *others) if others else build.apply(expr.operation, total, first)
+    return build.multiply_add(total, first, *others) if others else build.apply(expr.operation, total, first)
 
 
 def _dot(share: Share, dot: Dot, total: Value) -> Value:
@@ -116,5 +115,5 @@ def _across(workgroup: Workgroup, team: Team, values: list[tuple[str, Value]]) -
     for buffer, (operation, value) in zip(buffers, values, strict=True):
         dtype = value.type.dtype
         address = aligned(buffer, team.slot * partials * dtype.itemsize)
-        results.append(build.fold(operation, build.fetch(Type(dtype, as_index(partials)), address)))
+        results.append(build.horizontal(operation, build.fetch(Type(dtype, as_index(partials)), address)))
     return results

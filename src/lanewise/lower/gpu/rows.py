@@ -8,15 +8,14 @@ from lanewise.ir.index import ONE, Axis, Index, ceil_div, least, product
 from lanewise.ir.walk import nodes
 from lanewise.lower.gpu.reductions import reduce_together
 from lanewise.lower.gpu.workgroup import Team, Workgroup
-from lanewise.lower.nests import assign
-from lanewise.lower.values import Scope
+from lanewise.lower.values import Scope, assign
 from lanewise.mathlib import legalise
 from lanewise.plan.gpu.access import reductions_within, vector_width
-from lanewise.plan.gpu.stages import Rows
+from lanewise.plan.gpu.stages import LoopNest
 from lanewise.plan.stages import Nest
 
 
-def lower_rows(workgroup: Workgroup, stage: Rows) -> Axis:
+def lower_rows(workgroup: Workgroup, stage: LoopNest) -> Axis:
     """Gives the axis of the workgroups. Teams past the last row repeat it, so that all reach each barrier."""
     extents = [axis.extent for axis in stage.outer]
     count = product(extents)
@@ -49,7 +48,7 @@ def lower_rows(workgroup: Workgroup, stage: Rows) -> Axis:
             inner = scope.inner()
             inner.compute(*(nest.value for nest in single if not isinstance(nest.value, Scan)))
             for nest in single:
-                assign(inner, nest.destination, nest.value)
+                assign(inner, [nest.destination], [nest.value])
     return group
 
 

@@ -1,4 +1,4 @@
-"""The part of a contraction's tile that one thread, subgroup or quartet keeps in registers.
+"""The part of a contraction's tile that one thread, subgroup or warpgroup keeps in registers.
 
 A worker's bands of rows alternate with its neighbours', and so do its bands of columns.
 """
@@ -14,7 +14,6 @@ from lanewise.isa import Instruction
 from lanewise.isa.matrix import COLUMNS, FRAGMENT_ROWS, MatrixInstruction, TileInstruction
 from lanewise.lower.gpu.reductions import dot_vectors
 from lanewise.lower.gpu.workgroup import Workgroup
-from lanewise.lower.reductions import multiply_add
 from lanewise.plan.gpu.stages import Contraction
 
 Locate: TypeAlias = Callable[[int, Index, Index], Address]  # an operand (0 or 1), its row, and a chunk of it
@@ -77,7 +76,7 @@ class ThreadWorker(Worker):
         for lane in range(vectors[0].type.lanes.evaluate({})):
             wide = [build.cast(build.extract(vector, lane), self.stage.total.dtype) for vector in vectors]
             for (i, j), total in self.sums.items():
-                build.set(total, multiply_add(build, build.get(total), wide[i], wide[rows + j]))
+                build.set(total, build.multiply_add(build.get(total), wide[i], wide[rows + j]))
 
     def results(self, band: int) -> Iterator[tuple[Index, Index, Value]]:
         for j in range(self.bands[1]):
@@ -134,7 +133,7 @@ class SubgroupWorker(Worker):
                 yield row, column, self.build.get(total)
 
 
-class QuartetWorker(Worker):
+class WarpgroupWorker(Worker):
     """Its instruction reads shared memory itself, and spans the tile's columns."""
 
     band, chunks = gpu.TILE_ROWS, gpu.TILE_BYTES // gpu.ALIGNMENT

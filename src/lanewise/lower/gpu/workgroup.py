@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
+from lanewise.costs.gpu import MOST_UNROLLED, STEPS_IN_A_TURN
 from lanewise.ir import gpu
 from lanewise.ir.expr import Buffer, Expr, Guard, Read, guard, unravel
 from lanewise.ir.index import (
@@ -30,9 +31,6 @@ from lanewise.lower.values import Scope
 from lanewise.plan.access import is_contiguous
 from lanewise.plan.gpu.access import row_alignment
 from lanewise.plan.gpu.device import Device
-
-MOST_UNROLLED = 8  # steps that need no loop, so that what they read and compute stays in registers
-STEPS_IN_A_TURN = 4
 
 
 class AlignedScope(Scope):

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Expr, Guard, Read
 from lanewise.ir.gpu import ALIGNMENT, alignment_of
 from lanewise.ir.index import Axis
 from lanewise.ir.walk import nodes, reads
-from lanewise.plan.access import Reduction, is_contiguous
-from lanewise.plan.select import Dot, nominal
+from lanewise.plan.access import Reduction, is_contiguous, stepping_cost
+from lanewise.plan.reductions import nested_along
+from lanewise.plan.select import Dot
+from lanewise.plan.sizes import nominal
 
 WORD = 4  # bytes in a register
 
@@ -56,3 +59,10 @@ def is_better_dense(read: Read, axes: Sequence[Axis]) -> bool:
     if not is_contiguous(read, axes[-1]):
         return True
     return row_alignment(read, axes[-1]) < ALIGNMENT == alignment_of(axes[-1].extent * read.dtype.itemsize)
+
+
+def is_strided_inside(reduction: Reduction) -> bool:
+    """Whether the reductions inside it read memory better along its last axis than along their own."""
+    inner = [part for part in nested_along(reduction) if not has_reduction(*part.parts)]
+    own = sum(min(stepping_cost(part.parts, axis) for axis in part.binds) for part in inner)
+    return not inner or own > sum(stepping_cost(part.parts, reduction.over[-1]) for part in inner)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from lanewise.combine import simplify
 from lanewise.combine.axes import merge_neighbours
+from lanewise.costs.gpu import ENOUGH_TILES, FEWEST_ROWS, HEIGHTS, MATRIX_TILES, WARPGROUP_TILES, Tile
 from lanewise.ir.expr import Buffer, Expr, PartialReduce, Read, const, guard, unravel
 from lanewise.ir.gpu import ALIGNMENT
 from lanewise.ir.index import ZERO, Axis, product, round_up
@@ -19,30 +20,15 @@ from lanewise.plan.access import in_memory_order, is_contiguous
 from lanewise.plan.definitions import Definition
 from lanewise.plan.gpu.access import row_alignment
 from lanewise.plan.gpu.device import Device
-from lanewise.plan.gpu.stages import Contraction, Multiplier, Tile
+from lanewise.plan.gpu.stages import Contraction, Microkernel
 from lanewise.plan.gpu.variants import ALWAYS, Condition, between
-from lanewise.plan.nests import over_axes
-from lanewise.plan.select import Dot, nominal, positions, select
+from lanewise.plan.reductions import over_axes
+from lanewise.plan.select import Dot, select
+from lanewise.plan.sizes import nominal, positions
 from lanewise.plan.stages import Nest
-from lanewise.plan.structure import FEWEST_ROWS, Structure, sides
+from lanewise.plan.structure import Structure, sides, structures
 
 Pack: TypeAlias = Callable[[Sequence[Axis], Expr], Read]  # stores a value densely, and gives what reads it
-
-# The largest first. A larger tile reads less from L2, and a smaller one gives more workgroups.
-QUARTET_TILES = (
-    Tile(128, 256, workers=(2, 1), depth=128, buffers=4),
-    Tile(128, 128, workers=(2, 1), depth=128, buffers=4),
-    Tile(64, 64, workers=(1, 1), depth=128, buffers=6),
-)
-MATRIX_TILES = (
-    Tile(128, 256, workers=(2, 4), depth=64, buffers=4),
-    Tile(128, 128, workers=(2, 2), depth=64, buffers=4),
-    Tile(64, 64, workers=(2, 2), depth=128, buffers=4),
-    Tile(32, 32, workers=(2, 2), depth=128, buffers=8),
-)
-ENOUGH_TILES = 120  # about one for each multiprocessor of a large GPU
-# For a run-time number of rows: the first and the last of each range, and the number that it is planned for.
-HEIGHTS = ((FEWEST_ROWS, 64, 32), (65, 512, 256), (513, None, 1024))
 
 
 @dataclass(frozen=True)
@@ -54,6 +40,16 @@ class Choice:
     a: Expr
     b: Expr
     corrected: Expr
+
+
+def tiled_structure(expr: Expr, loops: Sequence[Axis]) -> Structure | None:
+    """Results are best stored along the last axis that can be the columns."""
+    found = [
+        each
+        for each in structures(expr, loops)
+        if min(positions(each.rows), nominal(each.column.extent)) >= FEWEST_ROWS
+    ]
+    return found[-1] if found else None
 
 
 def choose_instruction(structure: Structure, device: Device, is_constant: Callable[[Expr], bool]) -> Choice:
@@ -101,7 +97,7 @@ def plan_contraction(
 
 def _by_height(
     structure: Structure, choice: Choice, device: Device
-) -> Iterator[tuple[Condition, tuple[Multiplier | None, Tile]]]:
+) -> Iterator[tuple[Condition, tuple[Microkernel | None, Tile]]]:
     height = product(axis.extent for axis in structure.rows)
     if height.value is not None:
         yield ALWAYS, _tile(structure, height.value, choice, device)
@@ -130,7 +126,7 @@ def _operand(side: Expr, loops: Sequence[Axis], over: tuple[Axis, ...], depth: A
 
 def _tile(
     structure: Structure, height: int, choice: Choice, device: Device
-) -> tuple[Multiplier | None, Tile]:
+) -> tuple[Microkernel | None, Tile]:
     width = nominal(structure.column.extent)
 
     def suits(tile: Tile) -> bool:
@@ -147,12 +143,12 @@ def _tile(
     return next((option for option in options if suits(option[1])), options[-1])
 
 
-def _tiles(choice: Choice, device: Device) -> Iterator[tuple[Multiplier | None, Tile]]:
+def _tiles(choice: Choice, device: Device) -> Iterator[tuple[Microkernel | None, Tile]]:
     row = choice.instruction
     tiles = MATRIX_TILES if isinstance(row, MatrixInstruction) else device.thread_tiles
     if isinstance(row, MatrixInstruction):
         alike = {each.columns: each for each in device.tile_instructions if each.operands == row.operands}
-        yield from ((alike[tile.columns], tile) for tile in QUARTET_TILES if alike)
+        yield from ((alike[tile.columns], tile) for tile in WARPGROUP_TILES if alike)
     if choice.product.dtype.itemsize > 4:
         tiles = tiles[-1:]  # the sums take two registers each
     if not device.copies_asynchronously:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from lanewise.costs.gpu import Tile
 from lanewise.isa import Instruction
 from lanewise.isa.matrix import MatrixInstruction, TileInstruction
 from lanewise.isa.nvidia import Paired
-from lanewise.plan.gpu.stages import Tile
 from lanewise.targets import Target
 
 

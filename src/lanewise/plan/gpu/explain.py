@@ -12,7 +12,7 @@ from lanewise.isa.matrix import MatrixInstruction, TileInstruction
 from lanewise.plan.explain import is_missed_dot, operations_in, too_wide
 from lanewise.plan.gpu.device import Device
 from lanewise.plan.gpu.halves import paired_instructions
-from lanewise.plan.gpu.stages import Contraction, Multiplier, Plan, Rows, Stage, values_of
+from lanewise.plan.gpu.stages import Contraction, LoopNest, Microkernel, Plan, Stage, values_of
 from lanewise.plan.select import Dot
 from lanewise.plan.stages import Verify
 
@@ -48,7 +48,7 @@ def _place(stage: Stage) -> str:
     return "index check" if isinstance(stage, Verify) else stage.source.partition("\n")[0]
 
 
-def _rows(stage: Stage) -> list[Multiplier]:
+def _rows(stage: Stage) -> list[Microkernel]:
     own = [stage.instruction] if isinstance(stage, Contraction) and stage.instruction else []
     return [*own, *(part.instruction for part in nodes(*values_of(stage)) if isinstance(part, Dot))]
 
@@ -67,9 +67,9 @@ def _describe(stage: Stage) -> Iterator[str]:
             yield f"contraction, {height} rows by {width} columns ({_place(stage)})"
             yield f"tile: {tile.rows} x {tile.columns} for {stage.threads} threads"
             yield f"layout: {tile.buffers} buffers in shared memory, each {tile.depth} bytes deep"
-        case Rows(purpose="pack"):
+        case LoopNest(purpose="pack"):
             yield f"pack an operand ({_place(stage)})"
-        case Rows():
+        case LoopNest():
             rows = format_index(product(axis.extent for axis in stage.outer))
             yield f"one launch over {rows} rows ({_place(stage)})"
             yield f"team: {stage.team} threads for each row, {stage.vector} elements at a time"
@@ -97,11 +97,11 @@ def _slow(stage: Stage, device: Device) -> Iterator[str]:
         units = "tensor-core" if device.target.arch == "nvptx" else "matrix"
         operands = f"{stage.a.dtype} x {stage.b.dtype} into {stage.total.dtype}"
         yield f"{device.target} has no {units} instruction that lanewise uses for {operands}."
-    if isinstance(stage, Rows) and stage.purpose == "pack":
+    if isinstance(stage, LoopNest) and stage.purpose == "pack":
         yield "this is done at each call. If they are weights, wrap them in lw.constant to pack them once."
     if any(isinstance(value, Scan) for value in values):
         yield "one thread takes each running sum."
-    if isinstance(stage, Rows) and device.matrices and any(map(_is_block_contraction, nodes(*values))):
+    if isinstance(stage, LoopNest) and device.matrices and any(map(_is_block_contraction, nodes(*values))):
         yield "a sum of scaled blocks doesn't use tensor cores."
     if any(_is_unaligned(read) for read in reads(*values)):
         yield "an array's strides leave its elements unaligned, or aren't known, so they are read in pieces."

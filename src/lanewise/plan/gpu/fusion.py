@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from lanewise.combine.inline import LONGEST_CHAIN
+from lanewise.costs.gpu import ENOUGH_ROWS, LONGEST_ROW
 from lanewise.ir.expr import Buffer, Expr, Guard, Read, Scan
 from lanewise.ir.index import Axis, Index, interval
 from lanewise.ir.walk import move, nodes, reads, substitute
 from lanewise.ir.walk import replace as replace_nodes
 from lanewise.plan.definitions import Definition
+from lanewise.plan.fusion import fuse
 from lanewise.plan.gpu.access import reductions_within
-from lanewise.plan.select import positions
+from lanewise.plan.sizes import positions
 from lanewise.plan.stages import Nest, Verify
-
-ENOUGH_ROWS = 128  # to keep a GPU busy with one workgroup for each
-LONGEST_ROW = 1 << 15  # that one workgroup takes alone when there are fewer
 
 
 @dataclass
@@ -43,30 +41,34 @@ def is_too_long(rows: frozenset[Axis], *sweeps: Sequence[Axis]) -> bool:
     )
 
 
-def fuse(
+def fused(
     steps: Sequence[Definition | Verify],
     outputs: Sequence[Buffer],
     stands_alone: Callable[[Definition], bool],
 ) -> list[Group | Verify]:
-    order: list[Group | Verify] = []
-    readers: defaultdict[Buffer, set[int]] = defaultdict(set)  # places in `order`
-    closed: set[int] = set()
-    for step in reversed(steps):
-        place = len(order)
-        if isinstance(step, Verify):
-            order.append(step)
-            readers[step.failed.buffer].add(place)
-            continue
-        alone = isinstance(step.value, Scan) or stands_alone(step)
-        reader, *more = readers[step.buffer] or [None]
-        if reader is None or more or alone or reader in closed or not _join(order[reader], step, outputs):
-            order.append(Group(step))
-            closed |= {place} if alone else set()
-        else:
-            place = reader
-        for read in reads(step.value):
-            readers[read.buffer].add(place)
-    return order[::-1]
+    alone = {
+        step.buffer
+        for step in steps
+        if isinstance(step, Definition) and (isinstance(step.value, Scan) or stands_alone(step))
+    }
+
+    def join(group: Group | Verify, step: Definition | Verify, is_only: bool) -> bool:
+        is_open = (
+            isinstance(group, Group)
+            and isinstance(step, Definition)
+            and alone.isdisjoint([group.definition.buffer, step.buffer])
+        )
+        return is_only and is_open and isinstance(step, Definition) and _join(group, step, outputs)
+
+    return fuse(
+        reversed(steps),
+        lambda step: [step.buffer] if isinstance(step, Definition) else [],
+        lambda step: [
+            read.buffer for read in reads(step.value if isinstance(step, Definition) else step.failed)
+        ],
+        lambda step: Group(step) if isinstance(step, Definition) else step,
+        join,
+    )[::-1]
 
 
 def _join(group: Group | Verify, producer: Definition, outputs: Sequence[Buffer]) -> bool:

@@ -2,17 +2,12 @@
 
 from functools import partial
 
+from lanewise.costs.gpu import THREAD_TILES
 from lanewise.errors import TargetError
 from lanewise.isa import nvidia
 from lanewise.options import Options
 from lanewise.plan.gpu.device import Device
-from lanewise.plan.gpu.stages import Tile
 from lanewise.targets import Target
-
-TILES = (
-    Tile(128, 64, workers=(16, 16), depth=64, buffers=3),
-    Tile(32, 32, workers=(16, 8), depth=64, buffers=3),
-)
 
 
 def device_for(target: Target, options: Options) -> Device:
@@ -29,7 +24,7 @@ def device_for(target: Target, options: Options) -> Device:
     return Device(
         target,
         instructions=dots,
-        thread_tiles=TILES,
+        thread_tiles=THREAD_TILES,
         shared_bytes=max(size for needs, size in nvidia.SHARED_MEMORY.items() if has(needs)),
         tile=options.tile,
         matrices=matrices,

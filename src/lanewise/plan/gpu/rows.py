@@ -4,29 +4,32 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from lanewise.costs.gpu import (
+    BUSY,
+    LARGEST_TEAM,
+    LONG_ROW_TEAM,
+    ROWS_TOGETHER,
+    SHORT_ROW,
+    SMALLEST_TEAM,
+    VECTORS_EACH,
+    WORKGROUP,
+)
 from lanewise.ir.expr import Expr, Read, Scan
 from lanewise.ir.gpu import SUBGROUP
 from lanewise.ir.index import Axis, Index, at_least, ceil_div, interval, least, product
 from lanewise.ir.walk import nodes, reads, substitute
 from lanewise.plan.access import Reduction, is_contiguous
 from lanewise.plan.gpu.access import reductions_within, vector_width
-from lanewise.plan.gpu.stages import Rows
+from lanewise.plan.gpu.stages import LoopNest
 from lanewise.plan.gpu.variants import between, by_alignment
-from lanewise.plan.nests import moved, tidied
-from lanewise.plan.select import nominal, positions
+from lanewise.plan.sizes import nominal, positions
+from lanewise.plan.splits import moved, tidied
 from lanewise.plan.stages import Nest
 
-WORKGROUP = 128  # threads, unless one team is larger
-LARGEST_TEAM = 512  # leaves each thread 128 registers
-SMALLEST_TEAM = 8  # whose vectors fill a cache line
-VECTORS_EACH = 4  # loads that a thread has in flight
-BUSY = 1 << 16  # threads; with fewer, each takes less
-ROWS_TOGETHER = 4
-SHORT_ROW = 16 * SUBGROUP  # vectors; one subgroup takes a row of run-time length up to this
-LONG_ROW_TEAM = 256
 
-
-def plan_rows(source: str, rows: frozenset[Axis] | None, nest: Nest, others: list[Nest]) -> Iterator[Rows]:
+def plan_rows(
+    source: str, rows: frozenset[Axis] | None, nest: Nest, others: list[Nest]
+) -> Iterator[LoopNest]:
     """`rows` are the axes that the reductions depend on. `others` have one value for each row."""
     if isinstance(nest.value, Scan):
         yield _plan_scan(source, nest)
@@ -40,7 +43,7 @@ def plan_rows(source: str, rows: frozenset[Axis] | None, nest: Nest, others: lis
             yield from _by_length(replace(_plan_reducing(source, outer, nests), condition=condition))
 
 
-def _by_length(stage: Rows) -> Iterator[Rows]:
+def _by_length(stage: LoopNest) -> Iterator[LoopNest]:
     """Each pass reads a long row again. With large teams, the rows in hand are few enough for the cache."""
     sweeps = [part.over for part in reductions_within(stage.outer, *(nest.value for nest in stage.nests))]
     length = product(axis.extent for axis in max(sweeps, key=positions, default=()))
@@ -52,24 +55,24 @@ def _by_length(stage: Rows) -> Iterator[Rows]:
         yield replace(stage, team=team, teams=max(WORKGROUP // team, 1), condition=stage.condition & span)
 
 
-def _plan_elementwise(source: str, nest: Nest) -> Rows:
-    """A long last axis is cut into strips, which are then the rows."""
+def _plan_elementwise(source: str, nest: Nest) -> LoopNest:
+    """A long last axis is cut into tiles, which are then the rows."""
     if not nest.axes:
         return _with_teams(source, (), [nest])
     *outer, inner = nest.axes
     outer.sort(key=lambda axis: _contiguous_reads(axis, nest.value) > _contiguous_reads(inner, nest.value))
     width = vector_width(inner, nest.destination, nest.value)
-    strip = width * (SUBGROUP if _is_interleaved(outer, inner, nest.value) else WORKGROUP * VECTORS_EACH)
-    if not at_least(strip, inner.extent):
-        strips = Axis("strip", ceil_div(inner.extent, strip))
-        within = Axis(inner.name, least(strip, inner.extent - strips.index * strip))
-        nest = moved(nest, (), {inner: strips.index * strip + within.index})
-        outer.insert(len(outer) - _is_interleaved(outer, within, nest.value), strips)
+    tile = width * (SUBGROUP if _is_interleaved(outer, inner, nest.value) else WORKGROUP * VECTORS_EACH)
+    if not at_least(tile, inner.extent):
+        tiles = Axis("tile", ceil_div(inner.extent, tile))
+        within = Axis(inner.name, least(tile, inner.extent - tiles.index * tile))
+        nest = moved(nest, (), {inner: tiles.index * tile + within.index})
+        outer.insert(len(outer) - _is_interleaved(outer, within, nest.value), tiles)
         inner = within
     return _with_teams(source, tuple(outer), [replace(nest, axes=(inner,))])
 
 
-def _plan_reducing(source: str, outer: tuple[Axis, ...], nests: list[Nest]) -> Rows:
+def _plan_reducing(source: str, outer: tuple[Axis, ...], nests: list[Nest]) -> LoopNest:
     if outer and not any(nest.axes for nest in nests) and _shares_operand(outer, nests[0].value):
         # The last rows may be repeats, which the same thread stores again.
         *batch, row = outer
@@ -82,10 +85,12 @@ def _plan_reducing(source: str, outer: tuple[Axis, ...], nests: list[Nest]) -> R
     return _with_teams(source, outer, nests)
 
 
-def _plan_scan(source: str, nest: Nest) -> Rows:
+def _plan_scan(source: str, nest: Nest) -> LoopNest:
     assert isinstance(nest.value, Scan)
     outer = tuple(axis for axis in nest.axes if axis is not nest.value.along)
-    return Rows(source, outer, (replace(nest, axes=()),), team=1, teams=WORKGROUP, vector=1, interleaved=True)
+    return LoopNest(
+        source, outer, (replace(nest, axes=()),), team=1, teams=WORKGROUP, vector=1, interleaved=True
+    )
 
 
 def _at(nest: Nest, axis: Axis, index: Index) -> Nest:
@@ -125,13 +130,13 @@ def _power_of_two(count: float) -> int:
     return 1 << max(math.ceil(count) - 1, 0).bit_length()
 
 
-def _with_teams(source: str, outer: tuple[Axis, ...], nests: list[Nest]) -> Rows:
+def _with_teams(source: str, outer: tuple[Axis, ...], nests: list[Nest]) -> LoopNest:
     passes: list[tuple[tuple[Axis, ...], tuple[Expr, ...]]] = [
         (reduction.over, (reduction,)) for reduction in reductions_within(outer, *(n.value for n in nests))
     ]
     passes += [(nest.axes, (nest.destination, nest.value)) for nest in nests if nest.axes]
     if not passes:
-        return Rows(source, outer, tuple(nests), team=1, teams=WORKGROUP, vector=1, interleaved=False)
+        return LoopNest(source, outer, tuple(nests), team=1, teams=WORKGROUP, vector=1, interleaved=False)
     # With one width for all passes, each thread meets the same elements again, and keeps them in registers.
     axes, exprs = max(passes, key=lambda each: positions(each[0]))
     alike = [(over, parts) for over, parts in passes if positions(over) == positions(axes)]
@@ -141,6 +146,6 @@ def _with_teams(source: str, outer: tuple[Axis, ...], nests: list[Nest]) -> Rows
     team = max(team, _power_of_two(min(vectors, BUSY / positions(outer))))
     if _is_interleaved(outer, axes[-1], *exprs):
         team = min(team, LARGEST_TEAM // SUBGROUP)
-        return Rows(source, outer, tuple(nests), team, max(WORKGROUP // team, SUBGROUP), vector, True)
+        return LoopNest(source, outer, tuple(nests), team, max(WORKGROUP // team, SUBGROUP), vector, True)
     team = min(team, LARGEST_TEAM if len(nests) < ROWS_TOGETHER else WORKGROUP)
-    return Rows(source, outer, tuple(nests), team, max(WORKGROUP // team, 1), vector, False)
+    return LoopNest(source, outer, tuple(nests), team, max(WORKGROUP // team, 1), vector, False)

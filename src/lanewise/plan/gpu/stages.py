@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from lanewise.costs.gpu import Tile
 from lanewise.ir.expr import Expr, Read
-from lanewise.ir.gpu import ALIGNMENT, QUARTET, SUBGROUP
+from lanewise.ir.gpu import SUBGROUP, WARPGROUP
 from lanewise.ir.index import Axis
 from lanewise.isa import Instruction
 from lanewise.isa.matrix import MatrixInstruction, TileInstruction
 from lanewise.plan.gpu.variants import ALWAYS, Condition
 from lanewise.plan.stages import Nest, PlanOf, Verify
 
-Multiplier: TypeAlias = TileInstruction | MatrixInstruction | Instruction
+Microkernel: TypeAlias = TileInstruction | MatrixInstruction | Instruction
 
 
 @dataclass(frozen=True)
-class Rows:
+class LoopNest:
     """Each position on `outer` goes to a team of threads.
 
     A team shares out the reductions that depend on `outer` alone, and then each nest's axes.
@@ -37,25 +38,6 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Tile:
-    """A workgroup's part of a contraction. A worker is the threads that run one instruction together."""
-
-    rows: int
-    columns: int
-    workers: tuple[int, int]  # down and across
-    depth: int  # bytes of each operand's row in one buffer
-    buffers: int  # that take turns in shared memory
-
-    @property
-    def chunks(self) -> int:
-        return self.depth // ALIGNMENT
-
-    @property
-    def buffer_bytes(self) -> int:
-        return (self.rows + self.columns) * self.depth
-
-
-@dataclass(frozen=True)
 class Contraction:
     """`total` is the sum over `depth` of `a * b`, and `finish` turns it into the result.
 
@@ -69,7 +51,7 @@ class Contraction:
     depth: Axis
     a: Read
     b: Read
-    instruction: Multiplier | None  # None: extend, multiply and add
+    instruction: Microkernel | None  # None: extend, multiply and add
     tile: Tile
     total: Read  # stands for the sum in `finish`
     finish: Nest
@@ -78,17 +60,17 @@ class Contraction:
     @property
     def threads(self) -> int:
         each = SUBGROUP if isinstance(self.instruction, MatrixInstruction) else 1
-        each = QUARTET if isinstance(self.instruction, TileInstruction) else each
+        each = WARPGROUP if isinstance(self.instruction, TileInstruction) else each
         return self.tile.workers[0] * self.tile.workers[1] * each
 
 
-Stage: TypeAlias = Rows | Contraction | Verify
+Stage: TypeAlias = LoopNest | Contraction | Verify
 Plan: TypeAlias = PlanOf[Stage]
 
 
 def nests_of(stage: Stage) -> tuple[Nest, ...]:
     match stage:
-        case Rows():
+        case LoopNest():
             return stage.nests
         case Contraction():
             return (stage.finish,)

@@ -2,18 +2,15 @@
 
 from dataclasses import replace
 
+from lanewise.costs.gpu import VULKAN_TILES
 from lanewise.errors import TargetError
 from lanewise.isa.spirv import DOTS
 from lanewise.options import Options
 from lanewise.plan.gpu.device import Device
-from lanewise.plan.gpu.stages import Plan, Rows, Stage, Tile
+from lanewise.plan.gpu.stages import LoopNest, Plan, Stage
 from lanewise.targets import Target
 
 THREADS, SHARED_BYTES = 128, 16 << 10  # in a workgroup
-TILES = (
-    Tile(64, 64, workers=(16, 8), depth=32, buffers=2),
-    Tile(32, 32, workers=(16, 8), depth=64, buffers=2),
-)
 
 
 def device_for(target: Target, options: Options) -> Device:
@@ -22,7 +19,9 @@ def device_for(target: Target, options: Options) -> Device:
     )
     if options.instruction and not dots:
         raise TargetError(f"{target} has no instruction {options.instruction!r}.")
-    return Device(target, instructions=dots, thread_tiles=TILES, shared_bytes=SHARED_BYTES, tile=options.tile)
+    return Device(
+        target, instructions=dots, thread_tiles=VULKAN_TILES, shared_bytes=SHARED_BYTES, tile=options.tile
+    )
 
 
 def with_small_workgroups(plan: Plan) -> Plan:
@@ -30,6 +29,6 @@ def with_small_workgroups(plan: Plan) -> Plan:
 
 
 def _smaller(stage: Stage) -> Stage:
-    if not isinstance(stage, Rows) or stage.threads <= THREADS:
+    if not isinstance(stage, LoopNest) or stage.threads <= THREADS:
         return stage
     return replace(stage, team=max(THREADS // stage.teams, 1), teams=min(stage.teams, THREADS))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.errors import TargetError
-from lanewise.runtime.qemu_program import CHECKOUT_TOOLS
+from lanewise.runtime.tools import CHECKOUT_TOOLS
 from lanewise.runtime.vulkan.binding import Commands, VulkanError, make
 
 VULKAN_1_3 = 1 << 22 | 3 << 12

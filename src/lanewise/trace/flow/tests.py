@@ -97,7 +97,7 @@ def needs_a_run(item: Any) -> bool:
     if isinstance(item, Array):
         return not item.ndim and item.depends_on_arguments
     if isinstance(item, Integer | Comparison):
-        return bool(locals_in(item.index))
+        return bool(locals_in(item.index)) or (item.hint is None and recording().lessons.size_branches)
     return item.hint is None if isinstance(item, Number) else isinstance(item, Traceable)
 
 

@@ -1,0 +1,1 @@
+"""The cost tables: rates, and every number that tunes a plan. Nothing is timed while compiling."""

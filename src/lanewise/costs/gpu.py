@@ -1,0 +1,73 @@
+"""The numbers that tune a plan for a GPU. They follow from its limits, and none has been timed."""
+
+from dataclasses import dataclass
+
+from lanewise.ir.gpu import ALIGNMENT, SUBGROUP
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A workgroup's part of a contraction. A worker is the threads that run one instruction together."""
+
+    rows: int
+    columns: int
+    workers: tuple[int, int]  # down and across
+    depth: int  # bytes of each operand's row in one buffer
+    buffers: int  # that take turns in shared memory
+
+    @property
+    def chunks(self) -> int:
+        return self.depth // ALIGNMENT
+
+    @property
+    def buffer_bytes(self) -> int:
+        return (self.rows + self.columns) * self.depth
+
+
+# Fusion.
+ENOUGH_ROWS = 128  # to keep a GPU busy with one workgroup for each
+LONGEST_ROW = 1 << 15  # that one workgroup takes alone when there are fewer
+OFTEN = 64  # times that a value is used, from which a launch to store it pays
+WORTH_A_COPY = 1 << 10  # elements; fewer are gathered from the cache sooner than a launch starts
+SHORT_SUM = 2 * SUBGROUP  # elements; a sum this short is cheaper to repeat than to store
+PART = 1 << 14  # the elements of a long reduction that one team takes
+
+# Rows.
+WORKGROUP = 128  # threads, unless one team is larger
+LARGEST_TEAM = 512  # leaves each thread 128 registers
+SMALLEST_TEAM = 8  # whose vectors fill a cache line
+VECTORS_EACH = 4  # loads that a thread has in flight
+BUSY = 1 << 16  # threads; with fewer, each takes less
+ROWS_TOGETHER = 4
+SHORT_ROW = 16 * SUBGROUP  # vectors; one subgroup takes a row of run-time length up to this
+LONG_ROW_TEAM = 256
+MOST_UNROLLED = 8  # steps that need no loop, so that what they read and compute stays in registers
+STEPS_IN_A_TURN = 4
+
+# Contractions.
+FEWEST_ROWS = 4  # and columns, in a tile
+ENOUGH_TILES = 120  # about one for each multiprocessor of a large GPU
+# For a run-time number of rows: the first and the last of each range, and the number that it is planned for.
+HEIGHTS = ((FEWEST_ROWS, 64, 32), (65, 512, 256), (513, None, 1024))
+# The largest first. A larger tile reads less from L2, and a smaller one gives more workgroups.
+WARPGROUP_TILES = (
+    Tile(128, 256, workers=(2, 1), depth=128, buffers=4),
+    Tile(128, 128, workers=(2, 1), depth=128, buffers=4),
+    Tile(64, 64, workers=(1, 1), depth=128, buffers=6),
+)
+MATRIX_TILES = (
+    Tile(128, 256, workers=(2, 4), depth=64, buffers=4),
+    Tile(128, 128, workers=(2, 2), depth=64, buffers=4),
+    Tile(64, 64, workers=(2, 2), depth=128, buffers=4),
+    Tile(32, 32, workers=(2, 2), depth=128, buffers=8),
+)
+THREAD_TILES = (
+    Tile(128, 64, workers=(16, 16), depth=64, buffers=3),
+    Tile(32, 32, workers=(16, 8), depth=64, buffers=3),
+)
+VULKAN_TILES = (
+    Tile(64, 64, workers=(16, 8), depth=32, buffers=2),
+    Tile(32, 32, workers=(16, 8), depth=64, buffers=2),
+)
+SKEW = 8  # sums between one row and the next, so that a subgroup's stores meet in no bank
+TILES_DOWN = 8  # workgroups that run at the same time make a patch this tall, which L2 holds

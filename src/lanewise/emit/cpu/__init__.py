@@ -1,0 +1,1 @@
+"""From a CPU's loops to LLVM IR text."""

@@ -1,0 +1,1 @@
+"""From a GPU's loops to LLVM IR for NVIDIA."""

@@ -1,0 +1,174 @@
+"""A GPU module as LLVM IR for NVIDIA: one kernel for each launch.
+
+A kernel's parameters are the launch's buffers, and then the module's sizes. Its grid has one dimension, and
+its shared memory is given when it is launched.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from lanewise.emit.body import Body
+from lanewise.emit.nvptx.packed import apply_packed, in_words
+from lanewise.emit.nvptx.tiles import await_tiles, descriptors, multiply_tiles
+from lanewise.emit.text import FunctionText
+from lanewise.emit.types import element, spell
+from lanewise.ir import gpu, loops
+from lanewise.ir.expr import Buffer
+from lanewise.ir.index import Axis, interval
+from lanewise.ir.loops import Address, Module, Statement, Type, Value, Variable
+from lanewise.ir.types import bits, boolean, is_float
+from lanewise.isa import Instruction, nvidia
+from lanewise.isa.matrix import MatrixInstruction, TileInstruction
+
+GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+MOST_GROUPS = 2**31 - 1
+# Without this, ptxas spills a loop's registers to fit one more workgroup on a multiprocessor.
+ONE_WORKGROUP_WILL_DO = ' "nvvm.minctasm"="1"'
+
+
+def emit(module: Module) -> str:
+    kernels = [str(_Kernel(launch, module).text) for launch in gpu.all_launches(module)]
+    return "\n\n".join(["@shared = external addrspace(3) global [0 x i8], align 1024", *kernels]) + "\n"
+
+
+def needs(module: Module) -> Iterator[frozenset[str]]:
+    """The versions that its statements need."""
+    yield nvidia.SHUFFLES
+    paired = {(row.operation, row.dtype): row.needs for row in nvidia.PAIRED}
+    for function in module.functions:
+        for statement in loops.statements(function.body):
+            match statement:
+                case gpu.Copy():
+                    yield nvidia.ASYNCHRONOUS_COPIES
+                case gpu.FetchFragments():
+                    yield nvidia.FRAGMENT_LOADS
+                case loops.Accumulate(_, Instruction() as row) | gpu.MultiplyMatrices(
+                    _, MatrixInstruction() as row
+                ):
+                    yield row.needs
+                case gpu.MultiplyTiles(TileInstruction() as tile_row):
+                    yield tile_row.needs
+                case loops.Apply(result, name) if (name, result.type.dtype) in paired:
+                    yield paired[name, result.type.dtype]
+
+
+class _Kernel(Body):
+    def __init__(self, launch: gpu.Launch, module: Module) -> None:
+        self.launch = launch
+        self.pointers = {buffer: f"%buffer{place}" for place, buffer in enumerate(launch.buffers)}
+        parameters = [
+            f"{GLOBAL} noalias {'' if buffer in launch.written else 'readonly '}{name}"
+            for buffer, name in self.pointers.items()
+        ]
+        sizes = {size: f"%size{place}" for place, size in enumerate(module.sizes)}
+        parameters += [f"i64 {name}" for name in sizes.values()]
+        attributes = f'nounwind "no-builtins" "no-jump-tables"="true" "nvvm.reqntid"="{launch.threads}"'
+        if any(isinstance(statement, loops.For) for statement in loops.statements(launch.body)):
+            attributes += ONE_WORKGROUP_WILL_DO
+        header = f"define ptx_kernel void @{launch.name}({', '.join(parameters)}) {attributes}"
+        super().__init__(FunctionText(header), "nvptx", self.pointers.__getitem__)
+        for buffer, start in zip(launch.shared, accumulate([0, *launch.shared_sizes]), strict=False):
+            self.pointers[buffer] = self.text.value(f"getelementptr i8, {SHARED} @shared, i64 {start}")
+        self.atoms.update(sizes.items())
+        self._read_position(launch.group, "ctaid")
+        self._read_position(launch.thread, "tid")
+        self.block(launch.body)
+        self.text.do("ret void")
+
+    def _read_position(self, axis: Axis, register: str) -> None:
+        """Its range lets LLVM do index arithmetic in 32 bits."""
+        count = int(max(min(interval(axis.extent)[1], MOST_GROUPS), 1))
+        narrow = self.text.value(f"call range(i32 0, {count}) i32 @llvm.nvvm.read.ptx.sreg.{register}.x()")
+        self.atoms[axis] = self.text.value(f"zext i32 {narrow} to i64")
+
+    def pointer_type(self, buffer: Buffer) -> str:
+        return SHARED if buffer in self.launch.shared else GLOBAL
+
+    def alignment(self, address: Address, kind: Type) -> int:
+        return gpu.promised_alignment(address)
+
+    def _address(self, address: Address) -> str:
+        """The constant goes last, where it becomes the instruction's own offset."""
+        constant = dict(address.offset.terms).get((), 0)
+        base = super()._address(Address(address.buffer, address.offset - constant, address.extra))
+        return f"{base.rsplit(' ', 1)[0]} {self.text.value(f'getelementptr i8, {base}, i64 {constant}')}"
+
+    def statement(self, statement: Statement) -> None:
+        text = self.text
+        match statement:
+            case gpu.Barrier():
+                text.do("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
+            case gpu.Shuffle(result, source, partner):
+                self.values[result] = self._shuffle(source, partner)
+            case gpu.Copy():
+                self._copy(statement)
+            case gpu.CommitCopies():
+                text.do("call void @llvm.nvvm.cp.async.commit.group()")
+            case gpu.AwaitCopies(pending):
+                text.do(f"call void @llvm.nvvm.cp.async.wait.group(i32 {pending})")
+            case gpu.FetchFragments(results, address):
+                self._call(results, "@llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16", [self._address(address)])
+            case gpu.MultiplyMatrices(results, MatrixInstruction() as row, sums, a, b):
+                fragments = [text.value(f"bitcast {self.typed(each)} to {row.register}") for each in (*a, *b)]
+                operands = [f"{row.register} {fragment}" for fragment in fragments]
+                self._call(results, f"@{row.intrinsic}", [*operands, *map(self.typed, sums)])
+            case gpu.PublishTiles():
+                text.do("call void @llvm.nvvm.fence.proxy.async.shared_cta()")
+            case gpu.MultiplyTiles(TileInstruction() as tile_row, variables, left, right):
+                tiles = [each for side in (left, right) for each in descriptors(text, self._address(side))]
+                self._assemble(multiply_tiles(tile_row, len(variables)), variables, tiles)
+            case gpu.AwaitTiles(variables, pending):
+                self._assemble(await_tiles(pending), variables, [])
+            case loops.Extract(result, source, part) if result.type.lanes * bits(result.type.dtype) == 32:
+                words = in_words(text, source.type, self.values[source])
+                word = text.value(f"extractelement {words}, i64 {part}")
+                self.values[result] = text.value(f"bitcast i32 {word} to {spell(result.type)}")
+            case loops.Apply(result, name, operands) if packed := apply_packed(
+                text, name, result.type, operands[-1].type, [self.values[operand] for operand in operands]
+            ):
+                self.values[result] = packed
+            case _:
+                super().statement(statement)
+
+    def _call(self, results: Sequence[Value], callee: str, operands: Sequence[str]) -> None:
+        kind = "{" + ", ".join(spell(result.type) for result in results) + "}"
+        whole = self.text.value(f"call {kind} {callee}({', '.join(operands)}) convergent")
+        for place, result in enumerate(results):
+            self.values[result] = self.text.value(f"extractvalue {kind} {whole}, {place}")
+
+    def _assemble(self, code: str, variables: Sequence[Variable], words: Sequence[str]) -> None:
+        """Inline PTX, whose operands are the variables that it updates, the same again, and 64-bit words."""
+        before, after = ([Value(variable.type) for variable in variables] for _ in range(2))
+        for value, variable in zip(before, variables, strict=True):
+            self.statement(loops.Get(value, variable))
+        registers = ["=f" if is_float(variable.type.dtype) else "=r" for variable in variables]
+        constraints = [*registers, *map(str, range(len(variables))), *"l" * len(words), "~{memory}"]
+        operands = [*map(self.typed, before), *(f"i64 {word}" for word in words)]
+        self._call(after, f'asm sideeffect "{code}", "{",".join(constraints)}"', operands)
+        for value, variable in zip(after, variables, strict=True):
+            self.statement(loops.Set(variable, value))
+
+    def _copy(self, copy: gpu.Copy) -> None:
+        name = "cp.async.cg.shared.global.16"
+        operands = [self._address(copy.destination), self._address(copy.source)]
+        if copy.present is not None:
+            size = self.text.value(f"select {self.typed(copy.present)}, i32 {gpu.ALIGNMENT}, i32 0")
+            name, operands = f"{name}.s", [*operands, f"i32 {size}"]
+        self.text.do(f"call void @llvm.nvvm.{name}({', '.join(operands)})")
+
+    def _shuffle(self, source: Value, partner: int) -> str:
+        """The instruction moves 32 bits."""
+        value, dtype = self.text.value, source.type.dtype
+        width = 1 if dtype == boolean else bits(dtype)
+        count = -(-width // 32)
+        padded, words = f"i{32 * count}", f"<{count} x i32>"
+        plain = value(f"bitcast {self.typed(source)} to i{width}")
+        plain = value(f"zext i{width} {plain} to {padded}") if width < 32 else plain
+        moved = value(f"bitcast {padded} {plain} to {words}")
+        for place in range(count):
+            own = value(f"extractelement {words} {moved}, i64 {place}")
+            other = value(f"call i32 @llvm.nvvm.shfl.sync.bfly.i32(i32 -1, i32 {own}, i32 {partner}, i32 31)")
+            moved = value(f"insertelement {words} {moved}, i32 {other}, i64 {place}")
+        plain = value(f"bitcast {words} {moved} to {padded}")
+        plain = value(f"trunc {padded} {plain} to i{width}") if width < 32 else plain
+        return value(f"bitcast i{width} {plain} to {element(dtype)}")

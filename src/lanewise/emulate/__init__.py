@@ -1,0 +1,1 @@
+"""Running code without its hardware: under QEMU, with portable intrinsics, or in a PTX interpreter."""

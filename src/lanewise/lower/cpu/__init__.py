@@ -1,0 +1,1 @@
+"""From a CPU's plan to structured loops over vectors."""

@@ -1,0 +1,82 @@
+"""The loops round a contraction's register tile."""
+
+from lanewise.ir import loops
+from lanewise.ir.index import ZERO, Axis, Index, at_least, ceil_div, least, product
+from lanewise.lower.cpu.nests import Cpu, lower_nests
+from lanewise.lower.cpu.streaming import multiply_in_za
+from lanewise.lower.cpu.tile import lower_tile
+from lanewise.plan.stages import Contraction
+
+
+def lower_contraction(cpu: Cpu, stage: Contraction) -> None:
+    """A unit of work is a block of rows, packed once, by a span of panels."""
+    build, tallest = cpu.builder, stage.tiles[0].rows
+    at_once = stage.panels_at_once
+    panels = ceil_div(stage.width, stage.lane.extent)
+    groups = ceil_div(panels, at_once)
+    tasks = stage.tasks.count
+    tiles = ceil_div(stage.height, tallest)
+    row_block = Axis("row_block", ceil_div(stage.height, stage.blocking.rows))
+    others = product(axis.extent for axis in (*stage.batch, row_block))
+    span = Axis("span", least(ceil_div(tasks, others), groups))
+    units = (*stage.batch, row_block, span)
+    most_tasks = (tasks - 1) * others * span.extent + 1  # one, or one for each unit
+    for _ in build.share(units, most_tasks, stage.private):
+        first, last = (
+            number * tiles // row_block.extent * tallest for number in (row_block.index, row_block.index + 1)
+        )
+        build.let(stage.first_row, first)
+        rows = named(cpu, "rows", least(last, stage.height) - first, stage.slot.extent)
+        if row_block.extent == 1:
+            rows = stage.height
+        start, stop = (number * groups // span.extent * at_once for number in (span.index, span.index + 1))
+        lower_block(cpu, stage, rows, start, named(cpu, "stop", least(stop, panels), stage.panel.extent))
+
+
+def lower_block(cpu: Cpu, stage: Contraction, rows: Index, start: Index, stop: Index) -> None:
+    """The results for `rows` rows from `first_row`, in the panels from `start` to `stop`."""
+    build = cpu.builder
+    build.let(stage.filled, rows)
+    for axis, value in stage.picks:
+        build.add(loops.Locate(axis, cpu.scope().value(cpu.legal(value))))
+    for _ in [None] if stage.packs_block else build.loop(stage.slot, 0, rows):
+        lower_nests(cpu, stage.pack)
+    for _ in build.loop(stage.first_panel, start, stop, stage.blocking.panels):
+        build.let(stage.last_panel, least(stage.first_panel.index + stage.blocking.panels, stop))
+        (multiply_in_za if stage.is_streaming else _multiply)(cpu, stage, rows)
+        for _ in build.loop(stage.slot, 0, rows) if stage.finishes == "row" else [None]:
+            lower_nests(cpu, () if stage.finishes == "tile" else stage.finish)
+
+
+def named(cpu: Cpu, name: str, index: Index, most: Index) -> Index:
+    cpu.builder.let(axis := Axis(name, most + 1), index)
+    return axis.index
+
+
+def _multiply(cpu: Cpu, stage: Contraction, rows: Index) -> None:
+    """Each panel is read once, from start to end. A K block of it stays in L1 for all the rows."""
+    build, at_once, depth = cpu.builder, stage.panels_at_once, stage.depth
+    if stage.in_blocks:
+        for _ in build.loop(stage.slot, 0, rows):
+            lower_nests(cpu, stage.clear)
+    else:
+        build.let(stage.block, 0)
+    group, start = stage.group, stage.start
+    for _ in build.loop(group, stage.first_panel.index, stage.last_panel.index, at_once):
+        for window in stage.windows:
+            build.add(loops.Window(window.buffer, window.memory, window.start))
+            for _ in build.loop(stage.panel, group.index, group.index + at_once):
+                lower_nests(cpu, stage.pack_panel)
+        for _ in build.loop(start, 0, start.extent, stage.blocking.depth):
+            first = ZERO if at_least(stage.blocking.depth, depth) else start.index
+            k_block, done = (first, least(first + stage.blocking.depth, depth)), ZERO
+            stop = group.index + 1 if at_once == 1 else least(group.index + at_once, stage.last_panel.index)
+            for tile in stage.tiles:
+                end = done + (rows - done) // tile.rows * tile.rows
+                for _ in build.loop(stage.panel, group.index, stop, tile.panels):
+                    for _ in build.when_below(done, end) if tile is stage.tiles[0] else ():
+                        for _ in build.loop(stage.products[0].chunk, *k_block) if stage.widen else ():
+                            lower_nests(cpu, stage.widen)
+                    for _ in build.loop(stage.slot, done, end, tile.rows):
+                        lower_tile(cpu, stage, tile, k_block)
+                done = end

@@ -1,0 +1,135 @@
+"""What becomes of a tile's accumulators: they are scaled, added to the sums, or finished."""
+
+from lanewise.frozen import frozen
+from lanewise.ir.expr import Expr, Op, Read
+from lanewise.ir.index import ZERO, Axis, Index
+from lanewise.ir.loops import Type, Value, Variable
+from lanewise.ir.walk import substitute
+from lanewise.lower.cpu.microkernel import Column, Microkernel, Place
+from lanewise.lower.cpu.nests import Cpu
+from lanewise.lower.cpu.prefetch import prefetch_lines
+from lanewise.lower.lanes import Lanes
+from lanewise.lower.values import Scope
+from lanewise.plan.stages import Contraction, Tile
+
+Results = dict[Expr, dict[Place, Value]]  # by what stands for each
+
+
+def lower_tile(cpu: Cpu, stage: Contraction, tile: Tile, k_block: tuple[Index, Index]) -> None:
+    """Takes the blocks in `K block`, or the chunks if there are no blocks, into the sums."""
+    columns = [Column(panel, vector) for panel in range(tile.panels) for vector in range(stage.vectors)]
+    sums = _Sums(cpu, stage, [(row, column) for column in columns for row in range(tile.rows)])
+    microkernels = [Microkernel(cpu, stage, product, tile, columns) for product in stage.products]
+    cpu.builder.let(stage.lane, 0)
+    if stage.in_blocks:
+        sums.add_blocks(microkernels, k_block)
+    else:
+        sums.add_chunks(microkernels[0], k_block)
+
+
+@frozen
+class _Sums:
+    """A tile's places in the buffer of sums."""
+
+    cpu: Cpu
+    stage: Contraction
+    places: list[Place]
+
+    def _at(self, place: Place, expr: Expr) -> Expr:
+        (row, column), stage = place, self.stage
+        return substitute(
+            expr, {stage.slot: stage.slot.index + row, stage.panel: stage.panel.index + column.panel}
+        )
+
+    def _scope(self, place: Place) -> Scope:
+        return self.cpu.scope(Lanes(self.stage.lane, self.stage.lanes, self.stage.lanes * place[1].vector))
+
+    def _load(self, place: Place) -> Value:
+        return self._scope(place).value(self._at(place, self.stage.sums))
+
+    def _store(self, place: Place, value: Value) -> None:
+        here = self._at(place, self.stage.sums)
+        assert isinstance(here, Read)
+        self._scope(place).store(here, value)
+
+    def add_chunks(self, microkernel: Microkernel, k_block: tuple[Index, Index]) -> None:
+        build, stage = self.cpu.builder, self.stage
+        end = microkernel.product.chunk.extent
+        for _ in build.when_below(end - 1, k_block[1]) if stage.finishes == "tile" else ():
+            self._prefetch_results()
+        sums = microkernel.sums(*k_block)
+        totals = {place: build.variable(build.cast(sums[place], stage.dtype)) for place in self.places}
+        for _ in build.when_below(ZERO, k_block[0]):
+            for place, total in totals.items():
+                build.set(total, build.apply("add", build.get(total), self._load(place)))
+        for _ in build.when_below(k_block[1], end) if stage.finishes == "tile" else [None]:
+            for place, total in totals.items():
+                self._store(place, build.get(total))
+        for _ in build.when_below(end - 1, k_block[1]) if stage.finishes == "tile" else ():
+            self._finish(totals)
+
+    def _prefetch_results(self) -> None:
+        """Where the epilogue will write, and what it adds, such as a residual. Rows lie far apart."""
+        stage = self.stage
+        for place in (place for place in self.places if place[1].vector == 0):
+            for read in stage.results:
+                here = self._at(place, read)
+                assert isinstance(here, Read)
+                prefetch_lines(self.cpu.builder, here, stage.lane.extent * read.dtype.itemsize, ahead=0)
+
+    def _finish(self, totals: dict[Place, Variable]) -> None:
+        (nest,), by_row = self.stage.finish, self.cpu.scope()
+        value, by_column = self.cpu.legal(nest.value), dict[int, Scope]()
+        for place, total in totals.items():
+            by_row.lift([self._at(place, value)], [self.stage.lane])
+            scope = by_column.setdefault(place[1].vector, by_row.inner(self._scope(place).lanes))
+            scope.known[self._at(place, self.stage.sums)] = self.cpu.builder.get(total)
+            destination = self._at(place, nest.destination)
+            assert isinstance(destination, Read)
+            scope.store(destination, scope.value(self._at(place, value)))
+
+    def add_blocks(self, microkernels: list[Microkernel], k_block: tuple[Index, Index]) -> None:
+        build, stage = self.cpu.builder, self.stage
+        few = microkernels[0].tile.holds_sums
+        held = {place: build.variable(self._load(place)) for place in self.places if few}
+        first = Axis("first_block", stage.block.extent) if stage.subtotals else stage.block
+        for _ in build.loop(first, *k_block, stage.sub_blocks):
+            results = (
+                self._subtotals(microkernels, first.index) if stage.subtotals else _products(microkernels)
+            )
+            for place in self.places:
+                if few:
+                    build.set(held[place], self._plus(stage.term, place, results, build.get(held[place])))
+                else:
+                    self._store(place, self._plus(stage.term, place, results, self._load(place)))
+        for place, total in held.items():
+            self._store(place, build.get(total))
+
+    def _subtotals(self, microkernels: list[Microkernel], first: Index) -> Results:
+        build, stage = self.cpu.builder, self.stage
+        totals = {
+            (each, place): build.variable(build.literal(0, Type(each.result.dtype, stage.lanes)))
+            for each in stage.subtotals
+            for place in self.places
+        }
+        for _ in build.loop(stage.block, first, first + stage.sub_blocks):
+            products = _products(microkernels)
+            for (each, place), total in totals.items():
+                build.set(total, self._plus(each.term, place, products, build.get(total)))
+        build.let(stage.block, first)  # each block has a copy of the super-block's factors
+        return {
+            each.result: {at: build.get(totals[each, at]) for at in self.places} for each in stage.subtotals
+        }
+
+    def _plus(self, term: Expr, place: Place, results: Results, total: Value) -> Value:
+        build, scope = self.cpu.builder, self._scope(place)
+        scope.known.update(
+            {result: build.cast(sums[place], result.dtype) for result, sums in results.items()}
+        )
+        sides = term.operands if isinstance(term, Op) and term.name == "mul" else (term,)
+        first, *others = (scope.value(self._at(place, self.cpu.legal(side))) for side in sides)
+        return build.multiply_add(total, first, *others) if others else build.apply("add", first, total)
+
+
+def _products(microkernels: list[Microkernel]) -> Results:
+    return {each.product.result: each.sums(ZERO, each.product.chunk.extent) for each in microkernels}

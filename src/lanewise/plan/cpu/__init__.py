@@ -1,0 +1,1 @@
+"""Planning for CPUs: candidates, their costs, and the contractions' microkernels."""

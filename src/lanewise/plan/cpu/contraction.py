@@ -1,0 +1,283 @@
+"""The stages of an arranged contraction: one packs the columns, and one multiplies."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lanewise.combine.inline import WORTH_STORING, cost
+from lanewise.combine.magnitudes import exponents
+from lanewise.combine.reductions import has_reduction
+from lanewise.ir.expr import Buffer, Expr, Guard, Op, Read, const, flat, position
+from lanewise.ir.index import ZERO, Axis, Index, at_least, greatest, least, round_up, shortest, total
+from lanewise.ir.types import boolean
+from lanewise.ir.walk import move, moved_read, nodes, reads, substitute
+from lanewise.ir.walk import replace as replace_nodes
+from lanewise.isa import Instruction, sme
+from lanewise.plan.access import is_contiguous
+from lanewise.plan.cpu.arrangement import Arrangement
+from lanewise.plan.cpu.epilogue import Epilogue, plan_epilogue
+from lanewise.plan.cpu.nests import plan_nests
+from lanewise.plan.cpu.packing import Panel, fill
+from lanewise.plan.cpu.upcoming import upcoming
+from lanewise.plan.select import Dot
+from lanewise.plan.sizes import positions, span
+from lanewise.plan.stages import Contraction, DeferredScale, LoopNest, Nest, Product, Stage, Subtotal, Window
+
+FINEST_LEVEL = 40  # bits after the point, in a level whose scale may be deferred
+
+
+def contraction_stages(arranged: Arrangement) -> list[Stage]:
+    """Columns that change are packed a panel at a time, into L2, unless that repeats much work."""
+    pack, stage, panels = pack_columns(arranged), multiply(arranged), arranged.panels
+    cheap = all(cost(nest.value) < WORTH_STORING and not has_reduction(nest.value) for nest in pack.nests)
+    is_one_block = at_least(arranged.blocking.rows, arranged.height)
+    if panels.constant or arranged.tiling.is_streaming or not (cheap or is_one_block):
+        return [pack, stage]
+    size = total(panels.sizes) * panels.block.extent
+    start = move(flat(panels.outer), {arranged.panel: stage.group.index}) * size
+    window = Window(panels.buffer, Buffer("panels", size * stage.panels_at_once), start)
+    private = (*stage.private, *pack.private, window.memory)
+    later = upcoming(arranged, stage.products[0].chunk, stage.panels_at_once)
+    return [replace(stage, windows=(window,), pack_panel=pack.nests, private=private, upcoming=later)]
+
+
+def pack_columns(arranged: Arrangement) -> LoopNest:
+    structure, machine, layout, width = (
+        arranged.structure,
+        arranged.machine,
+        arranged.panels,
+        arranged.lane.extent,
+    )
+    panel = Panel(layout.buffer, structure.column, arranged.panel.index * width, width, structure.blocks)
+    nests: list[Nest] = []
+    private: list[Buffer] = []
+    for part, operands in enumerate(arranged.operands):
+        packing, staged = panel.pack_operand(operands, layout.start_while_packing(part), machine)
+        nests += packing
+        private += staged
+    for part, storage in enumerate(arranged.column_factors, len(arranged.operands)):
+        nests += panel.pack_factor(storage.value, layout.start_while_packing(part), machine)
+    return LoopNest(arranged.definition.source, layout.outer, tuple(nests), tuple(private), purpose="pack")
+
+
+def multiply(arranged: Arrangement) -> Contraction:
+    structure, cuts = arranged.structure, arranged.tiling
+    last_panel = Axis("last_panel", arranged.panel.extent + 1)
+    filled = Axis("filled", arranged.slot.extent + 1)
+    epilogue = plan_epilogue(arranged, last_panel, filled)
+    start, in_place = Axis("start", greatest(cuts.depth, 1)), _row_in_place(arranged)
+    products = [_product(arranged, part, start, in_place) for part in range(len(arranged.operands))]
+    results: dict[Expr, Expr] = {
+        found: each.result for found, each in zip(structure.products, products, strict=True)
+    }
+    factors = _packed_factors(arranged, arranged.lane)
+    subtotals = {
+        part: Subtotal(_stand_in("subtotal", part, arranged), replace_nodes(part.parts[0], factors | results))
+        for part in nodes(structure.term)
+        if structure.is_subtotal(part)
+    }
+    results |= {part: each.result for part, each in subtotals.items()}
+    pack, private = _pack_rows(arranged, with_operands=in_place is None)
+    block = _pack_block(arranged, filled) if in_place is None else []
+    pick, routing = structure.pick, arranged.routing
+    private += [routing.listed] if routing else []
+    return Contraction(
+        source=arranged.definition.source,
+        batch=structure.batch,
+        first_row=arranged.first_row,
+        slot=arranged.slot,
+        filled=filled,
+        first_panel=arranged.first_panel,
+        last_panel=last_panel,
+        group=Axis("group", arranged.panel.extent),
+        panel=arranged.panel,
+        lane=arranged.lane,
+        block=arranged.panels.block,
+        start=start,
+        height=arranged.height,
+        width=structure.column.extent,
+        depth=cuts.depth,
+        lanes=cuts.lanes,
+        vectors=cuts.vectors,
+        tiles=cuts.tiles,
+        blocking=arranged.blocking,
+        in_blocks=bool(structure.blocks),
+        products=tuple(products),
+        term=replace_nodes(structure.term, factors | results),
+        subtotals=tuple(subtotals.values()),
+        sub_blocks=positions(structure.sub_blocks),
+        addends=tuple(_addend(each, arranged.lane) for each in factors.values() if cuts.is_streaming),
+        sums=epilogue.sums,
+        private=(*private, epilogue.sums.buffer, *(read.buffer for read in products[0].widened[:1])),
+        windows=(),
+        pack_panel=(),
+        pack=tuple(block or pack),
+        packs_block=bool(block),
+        clear=_cleared(arranged, epilogue.sums, last_panel) if structure.blocks else (),
+        widen=tuple(
+            nest
+            for pair in zip(products[0].widened, products[0].columns, strict=False)
+            for nest in plan_nests(*pair, [products[0].element], arranged.machine)
+        ),
+        results=_far_results(arranged, epilogue) if epilogue.unit == "tile" else (),
+        finish=epilogue.nests,
+        finishes=epilogue.unit,
+        picks=((pick.axis, position(pick.index)),) if pick and not routing else (),
+        routing=routing,
+    )
+
+
+def _cleared(arranged: Arrangement, sums: Read, last_panel: Axis) -> tuple[Nest, ...]:
+    at_once, first = (
+        max((tile.panels for tile in arranged.tiling.tiles), default=1),
+        arranged.first_panel.index,
+    )
+    panels = least(round_up(last_panel.index - first, at_once), arranged.blocking.panels)
+    column = Axis("column", panels * arranged.lane.extent)
+    each = moved_read(sums, {arranged.panel: first, arranged.lane: column.index})
+    return tuple(plan_nests(each, const(0, sums.dtype), [column], arranged.machine))
+
+
+def _far_results(arranged: Arrangement, epilogue: Epilogue) -> tuple[Read, ...]:
+    """Where the epilogue will write, and what it adds, such as a residual. Rows lie far apart."""
+    (nest,), both = epilogue.nests, {arranged.slot, arranged.lane}
+    own = [read for read in reads(nest.destination, nest.value) if both <= read.axes and not read.parts]
+    return tuple(
+        read
+        for read in own
+        if read.buffer is not epilogue.sums.buffer and span(read) >= arranged.machine.costs.far
+    )
+
+
+def _pack_block(arranged: Arrangement, filled: Axis) -> list[Nest]:
+    """All the rows at once, where they lie side by side and so are best transposed in tiles."""
+    (operands, *others), rows = arranged.operands, arranged.rows
+    value, row = arranged.at_row(operands.row), Axis("row", filled.index)
+    if others or arranged.structure.blocks or rows.together != 1 or arranged.factors.of_rows:
+        return []
+    if any(isinstance(part, Guard) for part in nodes(value)) or not any(
+        is_contiguous(read, rows.slot) for read in reads(value)
+    ):
+        return []
+    dtype, used = value.dtype, operands.depth * value.dtype.itemsize
+    start = move(rows.start(0, dtype.itemsize), {rows.slot: row.index, rows.block: ZERO})
+    element = Read(rows.buffer, start + operands.position * dtype.itemsize, dtype)
+    nests = plan_nests(
+        element, substitute(value, {rows.slot: row.index}), (row, *operands.over), arranged.machine
+    )
+    return nests + fill(rows.buffer, start + used, operands.row_bytes - used, (row,), arranged.machine)
+
+
+def _stand_in(name: str, total: Expr, arranged: Arrangement) -> Read:
+    """For a sum that is in registers."""
+    return Read(Buffer(name), arranged.lane.index, total.dtype)
+
+
+def _row_in_place(arranged: Arrangement) -> Read | None:
+    """A row's first element, if it lies as packing would leave it and few panels would repay a copy."""
+    (operands, *others), structure = arranged.operands, arranged.structure
+    if others or structure.blocks or arranged.rows.together != 1 or arranged.tiling.is_streaming:
+        return None
+    if not at_least(
+        shortest(arranged.lane.extent) * arranged.machine.costs.few_panels, structure.column.extent
+    ):
+        return None
+    row = arranged.at_row(operands.row)
+    if not isinstance(row, Read) or row.parts or row.dtype == boolean or operands.is_padded:
+        return None
+    first = row.offset - operands.position * row.dtype.itemsize
+    return Read(row.buffer, first, row.dtype) if first.axes.isdisjoint(operands.over) else None
+
+
+def _pack_rows(arranged: Arrangement, *, with_operands: bool) -> tuple[list[Nest], list[Buffer]]:
+    rows, machine = arranged.rows, arranged.machine
+    nests, private = [], [rows.buffer]
+    for part, operands in enumerate(arranged.operands if with_operands else ()):
+        packing, staged = rows.pack_operand(
+            part, replace(operands, row=arranged.at_row(operands.row)), machine
+        )
+        nests += packing
+        private += staged
+    for part, factor in enumerate(arranged.factors.of_rows, len(arranged.operands)):
+        nests += rows.pack_factor(part, arranged.at_row(factor), machine)
+    return nests, private
+
+
+def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | None) -> Product:
+    structure, rows, panels = arranged.structure, arranged.rows, arranged.panels
+    found, operands = structure.products[part], arranged.operands[part]
+    storage, steps, width = operands.column, operands.steps, arranged.lane.extent * operands.group
+    chunk, element = Axis("chunk", operands.chunks), Axis("element", width)
+    columns, dtype = [], storage.value.dtype
+    factors = _packed_factors(arranged, element) if storage.scaled else {}
+    for step in range(steps):
+        first = (chunk.index * (steps // storage.fields) + step // storage.fields) * storage.units
+        places = [(first + unit) * width + element.index for unit in range(storage.units)]
+        units = [Read(panels.buffer, panels.start(part) + at * dtype.itemsize, dtype) for at in places]
+        columns.append(replace_nodes(storage.unpack(units, step % storage.fields), factors))
+    widened = []
+    if arranged.tiling.widens:
+        size = storage.unpacked.itemsize
+        k_block = Buffer("widened", width * (arranged.blocking.depth * steps * size))
+        places = [
+            ((chunk.index - start.index) * steps + step) * width + element.index for step in range(steps)
+        ]
+        widened = [Read(k_block, place * size, storage.unpacked) for place in places]
+    step_bytes = operands.group * operands.row.dtype.itemsize
+    row_step = rows.together * step_bytes
+    row = in_place or Read(rows.buffer, rows.start(part, step_bytes), operands.row.dtype)
+    instruction, run, rivals = (
+        (found.instruction, found.run, found.rivals) if isinstance(found, Dot) else (None, None, ())
+    )
+    if instruction is not None and found in structure.subtracted:
+        instruction = sme.subtracting(instruction)
+    return Product(
+        result=_stand_in("product", found, arranged),
+        instruction=instruction,
+        columns_first=structure.column in found.a.axes,
+        rivals=rivals,
+        run=run,
+        group=operands.group,
+        chunk=chunk,
+        element=element,
+        columns=tuple(columns),
+        widened=tuple(widened),
+        row=Read(row.buffer, row.offset + chunk.index * steps * row_step, row.dtype),
+        row_step=row_step,
+        stored_bits=storage.bits,
+        deferred=_deferred_scale(columns, chunk, {element: arranged.lane.index}) if storage.scaled else None,
+    )
+
+
+def _deferred_scale(columns: list[Expr], chunk: Axis, by_lane: dict[Axis, Index]) -> DeferredScale | None:
+    match columns[0]:
+        case Op("mul" | "div" as name, (first, scale)) if chunk in first.axes:
+            side, scale = 0, scale if name == "mul" else 1 / scale
+        case Op("mul", (scale, _)):
+            side, name = 1, "mul"
+        case _:
+            return None
+    levels = tuple(column.parts[side] for column in columns)
+    finest = min(exponents(level).low for level in levels)
+    if finest < -FINEST_LEVEL:
+        return None
+    is_exact = finest >= 0 and name == "mul"  # an integer times a float loses nothing to underflow
+    least = 0 if is_exact else float(np.finfo(scale.dtype).tiny) * 2.0**FINEST_LEVEL
+    return DeferredScale(levels, substitute(scale, by_lane), least)
+
+
+def _packed_factors(arranged: Arrangement, lane: Axis) -> dict[Expr, Expr]:
+    rows, panels, first = arranged.rows, arranged.panels, len(arranged.operands)
+    packed: dict[Expr, Expr] = {}
+    for part, factor in enumerate(arranged.factors.of_rows, first):
+        packed[factor] = Read(rows.buffer, rows.start(part, factor.dtype.itemsize), factor.dtype)
+    stored = zip(arranged.factors.of_columns, arranged.column_factors, strict=True)
+    for part, (factor, storage) in enumerate(stored, first):
+        dtype = storage.value.dtype
+        offset = panels.start(part) + lane.index * dtype.itemsize
+        packed[factor] = storage.unpack([Read(panels.buffer, offset, dtype)])
+    return packed
+
+
+def _addend(factor: Expr, lane: Axis) -> tuple[Instruction, Expr]:
+    return sme.ADDERS["second" if lane in factor.axes else "first", factor.dtype], factor

@@ -1,0 +1,107 @@
+"""Where a contraction's packed values lie.
+
+A row holds each product's operand for every block, then each row factor for every block. A panel holds, for
+each block, each product's operand and then the column factors, so that a GEMV reads one stream.
+"""
+
+from functools import cached_property
+
+from lanewise.frozen import frozen
+from lanewise.ir.expr import Buffer, Expr, Read, flat
+from lanewise.ir.index import Axis, Index, product, round_up, total
+from lanewise.ir.types import bits, integer
+from lanewise.ir.walk import move
+from lanewise.plan.cpu.nests import plan_nests
+from lanewise.plan.cpu.packing import Operands, fill, skewed
+from lanewise.plan.machine import Machine
+from lanewise.plan.stages import Nest
+
+
+@frozen
+class PanelLayout:
+    """`block` counts the positions on `blocks`, and `sizes` are the bytes of each part in one block."""
+
+    outer: tuple[Axis, ...]  # a stack's axis and the batch axes that the columns depend on, then the panel
+    block: Axis
+    blocks: tuple[Axis, ...]
+    sizes: tuple[Index, ...]
+    constant: bool
+
+    @cached_property
+    def buffer(self) -> Buffer:
+        count = product(axis.extent for axis in (*self.outer, self.block))
+        return Buffer("panels", count * total(self.sizes), constant=self.constant)
+
+    def start(self, part: int) -> Index:
+        return flat((*self.outer, self.block)) * total(self.sizes) + total(self.sizes[:part])
+
+    def start_while_packing(self, part: int) -> Index:
+        return move(self.start(part), {self.block: flat(self.blocks)})
+
+
+@frozen
+class RowLayout:
+    """Rows that one instruction takes `together` lie interleaved: a step's worth of each in turn."""
+
+    slot: Axis
+    block: Axis
+    blocks: tuple[Axis, ...]
+    sizes: tuple[Index, ...]
+    together: Index
+    slack: int  # bytes that may be read, and ignored, past the last row
+
+    @cached_property
+    def stride(self) -> Index:
+        return skewed(total(self.sizes) * self.block.extent)
+
+    @cached_property
+    def buffer(self) -> Buffer:
+        rows = (
+            self.slot.extent
+            if self.together == self.slot.extent
+            else round_up(self.slot.extent, self.together)
+        )
+        return Buffer("rows", rows * self.stride + self.slack)
+
+    def start(self, part: int, step_bytes: int) -> Index:
+        within = self.slot.index % self.together
+        before = total(self.sizes[:part]) * self.block.extent + self.block.index * self.sizes[part]
+        return (self.slot.index - within) * self.stride + before * self.together + within * step_bytes
+
+    def _while_packing(self, start: Index) -> Index:
+        return move(start, {self.block: flat(self.blocks)})
+
+    def pack_factor(self, part: int, value: Expr, machine: Machine) -> list[Nest]:
+        start = self._while_packing(self.start(part, value.dtype.itemsize))
+        return plan_nests(Read(self.buffer, start, value.dtype), value, self.blocks, machine)
+
+    def pack_operand(
+        self, part: int, operands: Operands, machine: Machine
+    ) -> tuple[list[Nest], list[Buffer]]:
+        """The nests for one row, and any buffer that they need beside the packed rows."""
+        word = integer(bits(operands.row.dtype) * operands.group, signed=False)
+        start = self._while_packing(self.start(part, word.itemsize))
+        if self.together == 1:
+            return self._evaluate(operands, self.buffer, start, machine), []
+        staged, in_staged = (
+            Buffer("staged", operands.row_bytes * self.block.extent),
+            flat(self.blocks) * operands.row_bytes,
+        )
+        step = Axis("step", operands.padded // operands.group)
+        offset = step.index * word.itemsize
+        interleave = plan_nests(
+            Read(self.buffer, start + offset * self.together, word),
+            Read(staged, in_staged + offset, word),
+            (*self.blocks, step),
+            machine,
+        )
+        return [*self._evaluate(operands, staged, in_staged, machine), *interleave], [staged]
+
+    def _evaluate(self, operands: Operands, buffer: Buffer, start: Index, machine: Machine) -> list[Nest]:
+        dtype = operands.row.dtype
+        element = Read(buffer, start + operands.position * dtype.itemsize, dtype)
+        used = operands.depth * dtype.itemsize
+        return [
+            *plan_nests(element, operands.row, (*self.blocks, *operands.over), machine),
+            *fill(buffer, start + used, operands.row_bytes - used, self.blocks, machine),
+        ]

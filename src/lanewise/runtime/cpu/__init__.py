@@ -1,0 +1,1 @@
+"""Running a module in this process, on a thread pool."""

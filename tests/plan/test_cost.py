@@ -1,0 +1,108 @@
+"""What the cost model chooses where one choice is plainly the fastest, and the value that it gives."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import lanewise as lw
+from cases import random
+from lanewise.agreement import Reference, disagreement
+from lanewise.costs.cpu import CORES, USUAL, costs_of
+from lanewise.plan import machine
+
+rng = np.random.default_rng(0)
+
+
+def f32(*shape):
+    return random(rng, np.float32, *shape)
+
+
+def checked(function, *arguments, target="x86-64-v3"):
+    compiled = lw.jit(function).compile(*arguments, target=target)
+    assert disagreement(compiled.emulate(*arguments), Reference(function, arguments)) is None
+    return compiled
+
+
+def test_columns_that_lie_apart_are_shuffled_and_not_gathered():
+    kernel, x = lw.jit(lambda x: x.sum(0)), f32(64, 1024)[:, ::2]
+    assert disagreement(kernel(x), Reference(kernel.py_func, [x])) is None
+    llvm = kernel._specialisations[0].build.llvm  # a call knows its strides, where `compile` doesn't
+    assert "gather" not in llvm
+    assert "shufflevector" in llvm
+
+
+def test_a_fortran_array_is_summed_along_its_memory():
+    x = np.asfortranarray(f32(300, 200))
+    assert re.search(r"reducing \w+ vector", checked(lambda x: x.sum(0), x)._listing("plan"))
+    assert not re.search(r"reducing \w+ vector", checked(lambda x: x.sum(1), x)._listing("plan"))
+
+
+@pytest.mark.parametrize("columns", [2, 3, 4])
+def test_a_product_with_few_columns_fills_its_lanes_with_the_depth(columns):
+    compiled = checked(lambda a, b: a @ b, f32(256, 256), f32(256, columns), target="znver4")
+    assert re.search(r"reducing \S+ vector\(16", compiled._listing("plan"))
+
+
+def test_tiny_products_are_not_packed():
+    assert "contraction" not in checked(lambda a, b: a @ b, f32(500, 4, 4), f32(500, 4, 4))._listing("plan")
+
+
+def test_a_square_product_takes_a_microkernel():
+    assert "contraction" in checked(lambda a, b: a @ b, f32(192, 192), f32(192, 192))._listing("plan")
+
+
+def test_a_product_that_feeds_a_minimum_is_never_whole():
+    def nearest(a, b):
+        return ((b * b).sum(1) - 2 * a @ b.T).min(1)
+
+    assert "fusion group" in checked(nearest, f32(1024, 8), f32(1024, 8))._listing("plan")
+
+
+def test_hamming_distances_count_words_and_share_their_loads():
+    def hamming(a, b):
+        return np.bitwise_count(a[:, None] ^ b).sum(-1, dtype=np.int32)
+
+    compiled = checked(
+        hamming, random(rng, np.uint8, 64, 32), random(rng, np.uint8, 500, 32), target="znver4"
+    )
+    assert "vpopcntd" in compiled.asm
+    assert "unroll(" in compiled._listing("plan").rpartition("rows [")[2]
+
+
+def test_butterflies_gather_nothing():
+    def hadamard(x):
+        for half in 1, 2, 4, 8, 16:
+            a, b = np.moveaxis(x.reshape(len(x), -1, 2, half), 2, 0)
+            x = np.stack([a + b, a - b], 2).reshape(x.shape)
+        return x
+
+    assert not re.search("gather|scatter", checked(hadamard, f32(200, 32))._listing("llvm"))
+
+
+def test_a_large_depthwise_filter_keeps_several_sums_in_registers():
+    def depthwise(x, w):
+        return np.einsum("hwcij,ijc->hwc", sliding_window_view(x, (7, 7), (0, 1)), w)
+
+    compiled = checked(depthwise, f32(20, 30, 32), f32(7, 7, 32))
+    assert len(set(re.findall(r"vfmadd\w+\s.*(%ymm\d+)", compiled.asm))) >= 8
+
+
+def test_the_choice_follows_the_table(monkeypatch):
+    def schedule():
+        return checked(lambda x: x.T + 1, f32(64, 64))._listing("schedule")
+
+    assert "transpose" in schedule()
+    monkeypatch.setattr(machine, "costs_of", lambda _: replace(USUAL, shuffles=0.01))
+    assert "transpose" not in schedule()
+
+
+@pytest.mark.parametrize(
+    ("target", "key"),
+    [("znver4", "znver4"), ("znver3", "znver"), ("graviton3", "neoverse-v"), ("a64fx", "aarch64")],
+)
+def test_a_core_has_the_first_costs_that_name_it(target, key):
+    (expected,) = (costs for starts, costs in CORES.items() if key in starts)
+    assert costs_of(lw.Target(target)) is expected
