@@ -15,20 +15,13 @@ from scoreboard.options import parse_options
 BENCHMARKS = Path(__file__).resolve().parent
 
 
-def run_scoreboard(caps: dict[str, str], *extra_arguments: str) -> int:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    environment |= ONE_THREAD | caps
-    environment["PYTHONPATH"] = f"{BENCHMARKS}{os.pathsep}{BENCHMARKS.parent / 'examples'}"
-    command = [sys.executable, "-u", "-m", "scoreboard", *sys.argv[1:], *extra_arguments]
-    return subprocess.run(command, env=environment).returncode
-
-
 def main() -> int:
-    tier = Tier(parse_options().target)
-    status = run_scoreboard(tier.peer_caps)
-    if tier.hides_amx:
-        status |= run_scoreboard({}, "--against-amx")
-    return status
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    environment |= ONE_THREAD | Tier(parse_options().target).peer_caps
+    environment["PYTHONPATH"] = f"{BENCHMARKS}{os.pathsep}{BENCHMARKS.parent / 'examples'}"
+    return subprocess.run(
+        [sys.executable, "-u", "-m", "scoreboard", *sys.argv[1:]], env=environment
+    ).returncode
 
 
 if __name__ == "__main__":

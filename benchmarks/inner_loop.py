@@ -17,6 +17,7 @@ PRODUCTS_PER_128_BITS = {
     r"(s|u|us)mmla": 32,
     r"bfmmla": 16,
 }
+PRODUCTS_OF_WHOLE_TILES = {r"tdpb[su][su]d": 16 * 16 * 64, r"tdp(bf|fp)16ps": 16 * 16 * 32}
 
 _LABEL = re.compile(r"([\w.$]+):")
 _COMMENT = re.compile(r"(//|#\s).*")
@@ -35,7 +36,8 @@ def products(instruction: str, vector_bits: int = 128) -> int:
     for pattern, count in PRODUCTS_PER_128_BITS.items():
         if re.fullmatch(pattern, mnemonic(instruction)):
             return count * _width(instruction, vector_bits) // 128
-    return 0
+    tiles = PRODUCTS_OF_WHOLE_TILES.items()
+    return next((count for pattern, count in tiles if re.fullmatch(pattern, mnemonic(instruction))), 0)
 
 
 def conversions(instruction: str, vector_bits: int = 128) -> int:

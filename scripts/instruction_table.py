@@ -39,8 +39,8 @@ WORK = {
 
 def cell(function, specs, target):
     explained = lw.jit(function).compile(*specs, target=target).explain().partition("At each call")[2]
-    name, size = re.search(r"instruction: (\w+) \(.*, (\S+)\)", explained).groups()
-    return f"`{name}`" + " (SVE)" * (size == "scalable" and "mop" not in name)
+    name, size = re.search(r"instruction: (\w+) \(.*, (.*)\)", explained).groups()
+    return f"`{name}`" + {"scalable": " (SVE)", "in ZA's vector groups": " (ZA)"}.get(size, "")
 
 
 def table():

@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16
 import lanewise as lw
 import workloads
 
-X86 = ["x86-64", "x86-64-v3", "x86-64-v3+avxvnni", "znver4"]
+X86 = ["x86-64", "x86-64-v3", "x86-64-v3+avxvnni", "znver4", "graniterapids"]
 ARM = ["cortex-a72", "neoverse-n1", "a64fx", "neoverse-v1", "neoverse-v2", "apple-m4"]
 
 

@@ -11,7 +11,10 @@ import pytest
 import lanewise as lw
 import workloads
 from inner_loop import conversions, hottest_loop, inner_loops, modelled_rate, products
-from lanewise.roofline.limits import PEAKS, peaks
+from lanewise.emit.cpu.amx import configuration
+from lanewise.ir import loops
+from lanewise.ir.index import as_index
+from lanewise.roofline.limits import PEAKS, WHOLE_TILES, peak_loop, peaks
 from scoreboard import data, limits, modelled
 from scoreboard.chart import ratio_chart
 from scoreboard.host import Tier
@@ -78,6 +81,18 @@ def test_peak_loops_reach_the_modelled_rate_of_the_dot_instruction(cpu, rate):
 @pytest.mark.parametrize("peak", PEAKS, ids=lambda peak: peak.step)
 def test_a_peak_counts_the_products_of_its_instruction(peak):
     assert peak.products == sum(map(products, peak.step.replace("#", "0").split("; ")))
+
+
+@pytest.mark.skipif(lw.Target.host().arch != "x86_64", reason="it assembles for the host")
+@pytest.mark.parametrize("operands", ["int8", "bf16"])
+def test_amx_has_a_peak_loop_with_whole_tiles(operands):
+    target = lw.Target("sapphirerapids")
+    peak, loads = peaks(target, operands)[0], [loops.Value(loops.Type(np.dtype(np.int8), as_index(1024)))] * 8
+    assert peak.is_on_tiles and callable(peak_loop(target, peak))
+    assert (
+        configuration([loops.TileLoad(each, at, None, 64, 16, True) for at, each in enumerate(loads)])
+        == WHOLE_TILES
+    )
 
 
 def test_scalable_vectors_count_at_the_cores_length():

@@ -50,11 +50,8 @@ def single(name: str, measure: Callable[..., Line], *arguments: object) -> list[
 
 def all_jobs(options: argparse.Namespace) -> list[Job]:
     tier, rounds = Tier(options.target), options.rounds
-    if options.against_amx:
-        rows = [replace(row, ratio_to_reach=None) for row in ROWS if row.peers_use_amx]
-        return [Job("speed", row.name, partial(judge, row, tier, rounds, False)) for row in rows]
     return [
-        *(Job("speed", row.name, partial(judge, row, tier, rounds, bool(tier.peer_caps))) for row in ROWS),
+        *(Job("speed", row.name, partial(judge, row, tier, rounds)) for row in ROWS),
         *(Job("unforeseen", row.name, partial(row.lines, tier, rounds)) for row in UNFORESEEN),
         *(Job("sweep", point.name, partial(point.lines, tier, rounds)) for point in SWEEP),
         Job("regret", "of the planner's choices", partial(regret_lines, UNFORESEEN, tier, rounds)),
@@ -71,15 +68,11 @@ def main() -> int:
     words = [word.lower() for word in options.only] or [""]
     jobs = [job for job in all_jobs(options) if any(w in f"{job.section} {job.name}".lower() for w in words)]
     if not jobs:
-        if options.against_amx:
-            return 0
         print("No row has such a name. The rows are:", *(job.name for job in all_jobs(options)), sep="\n  ")
         return 2
 
     heading = f"{host_name()}, target {options.target}"
-    if options.against_amx:
-        heading += ", against peers that may use AMX"
-    elif caps := Tier(options.target).peer_caps:
+    if caps := Tier(options.target).peer_caps:
         heading += f", peers capped at {caps['ONEDNN_MAX_CPU_ISA']}"
     print(heading)
 
@@ -91,7 +84,7 @@ def main() -> int:
     print(f"\n{heading}")
     for section, lines in sections.items():
         print(f"\n{TITLES[section]}\n\n{table(lines)}")
-    if options.chart and "speed" in sections and not options.against_amx:
+    if options.chart and "speed" in sections:
         options.chart.write_text(ratio_chart(heading, sections["speed"]), encoding="utf-8")
     lines = [line for section in sections.values() for line in section]
     verdicts = [line.holds for line in lines if line.holds is not None]

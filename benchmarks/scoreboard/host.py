@@ -12,6 +12,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 # Best tier first: the feature that marks it, then its name in each of the variables.
 _CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "OPENBLAS_CORETYPE")
 _X86_CAPS = {
+    "amx-int8": ("AVX512_CORE_AMX", "avx512", "AVX512_E4", "SapphireRapids"),
     "avx512bf16": ("AVX512_CORE_BF16", "avx512", "AVX512_E3", "Cooperlake"),
     "avx512vnni": ("AVX512_CORE_VNNI", "avx512", "AVX512_E1", "SkylakeX"),
     "avx512bw": ("AVX512_CORE", "avx512", "AVX512", "SkylakeX"),
@@ -43,18 +44,13 @@ class Tier:
         return self.target.features != lw.Target.host().features
 
     @property
-    def hides_amx(self) -> bool:
-        """lanewise has no AMX instructions, so a host's best tier is judged with the peers kept off them."""
-        return not self.is_lesser and "amx_tile" in _lscpu().get("Flags", "").split()
-
-    @property
     def saturates_int8_peers(self) -> bool:
         return "sse2" in self.target.features and not self.target.features & {"avxvnni", "avx512vnni"}
 
     @property
     def peer_caps(self) -> dict[str, str]:
         """Environment variables for the peers that have them. ONNX Runtime has none."""
-        if not (self.is_lesser or self.hides_amx):
+        if not self.is_lesser:
             return {}
         features = self.target.features
         names = next((names for feature, names in _X86_CAPS.items() if feature in features), None)
@@ -64,4 +60,4 @@ class Tier:
             "NUMBA_CPU_NAME": self.target.cpu,
             "NUMBA_CPU_FEATURES": ",".join(f"+{feature}" for feature in sorted(features)),
         }
-        return dict(zip(_CAP_VARIABLES, names, strict=True)) | (numba if self.is_lesser else {})
+        return dict(zip(_CAP_VARIABLES, names, strict=True)) | numba

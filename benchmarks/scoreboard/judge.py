@@ -15,8 +15,10 @@ UNITS = {"GOP/s": 1e9, "GB/s": 1e9, "tokens/s": 1}
 _seconds = attrgetter("seconds")
 
 
-def judge(row: Row, tier: Tier, rounds: int, peers_are_capped: bool) -> list[Line]:
+def judge(row: Row, tier: Tier, rounds: int) -> list[Line]:
     race = row.race(tier)
+    if row.on_amx and "amx-tile" in tier.target.features:
+        row = replace(row, ratio_to_reach=row.on_amx)
 
     def prepared(contender: Contender) -> Timing:
         return checked(replace(contender, check=contender.check or race.check), torch_peers.as_array)
@@ -25,8 +27,9 @@ def judge(row: Row, tier: Tier, rounds: int, peers_are_capped: bool) -> list[Lin
     limits = list(map(checked, race.limits))
     interleave(rounds, ours + limits, peers)
 
-    has_an_edge = peers_are_capped and (tier.is_lesser or row.peers_use_amx)
-    uncapped = [peer for peer in peers if has_an_edge and peer.contender.name.startswith(onnx_peers.LIBRARY)]
+    uncapped = [
+        peer for peer in peers if tier.peer_caps and peer.contender.name.startswith(onnx_peers.LIBRARY)
+    ]
     fair = [peer for peer in peers if peer.is_right and peer not in uncapped]
     fastest, limit = min(fair, key=_seconds, default=None), min(limits, key=_seconds, default=None)
 

@@ -32,7 +32,6 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=int, default=15, help="turns that each contender gets (default: 15)")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the timed rows' ratios")
-    parser.add_argument("--against-amx", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")

@@ -36,7 +36,7 @@ class Row:
     name: str
     ratio_to_reach: float | None
     race: Callable[[Tier], Race]
-    peers_use_amx: bool = False
+    on_amx: float | None = None  # the ratio to reach there, if it differs
 
 
 def peer(name: str, prepare: Callable[..., Call], *arguments, check: Check | None = None) -> Contender:
@@ -215,23 +215,23 @@ def sentence_embeddings(texts: int, tokens: int, tier: Tier) -> Race:
 
 
 ROWS = (
-    Row("gemm int8 1024^3", 1.0, partial(gemm, np.int8, 1024, 1024, 1024), peers_use_amx=True),
-    Row("gemm uint8 1024^3", 1.0, partial(gemm, np.uint8, 1024, 1024, 1024), peers_use_amx=True),
-    Row("gemm int8 128x3072x768", 1.0, partial(gemm, np.int8, 128, 3072, 768), peers_use_amx=True),
-    Row("gemm uint8 128x3072x768", 1.0, partial(gemm, np.uint8, 128, 3072, 768), peers_use_amx=True),
+    Row("gemm int8 1024^3", 1.0, partial(gemm, np.int8, 1024, 1024, 1024), on_amx=1.1),
+    Row("gemm uint8 1024^3", 1.0, partial(gemm, np.uint8, 1024, 1024, 1024), on_amx=1.1),
+    Row("gemm int8 128x3072x768", 1.0, partial(gemm, np.int8, 128, 3072, 768), on_amx=1.1),
+    Row("gemm uint8 128x3072x768", 1.0, partial(gemm, np.uint8, 128, 3072, 768), on_amx=1.1),
     Row("gemv int8 1x4096x4096", 1.25, partial(gemv, 4096, 4096)),
     Row("gemv int8 1x100000x768", 1.3, partial(gemv, 100_000, 768)),
     Row("q4_gemv 4096x4096", 1.7, partial(q4_gemv, 4096, 4096)),
-    Row("gemm_float bf16 1024^3", 0.95, partial(gemm_float, bfloat16, 1024), peers_use_amx=True),
+    Row("gemm_float bf16 1024^3", 0.95, partial(gemm_float, bfloat16, 1024), on_amx=1.0),
     Row("gemm_float f32 1024^3", 1.0, partial(gemm_float, np.float32, 1024)),
-    Row("linear_gelu 128x3072x768", 1.0, partial(linear_gelu, 128, 3072, 768), peers_use_amx=True),
+    Row("linear_gelu 128x3072x768", 1.0, partial(linear_gelu, 128, 3072, 768), on_amx=1.1),
     Row("softmax f32 1024x4096", 1.2, partial(softmax, np.float32, 1024, 4096)),
     Row("softmax f16 1024x4096", 2.5, partial(softmax, np.float16, 1024, 4096)),
     Row("rms_norm f32 1024x4096", 1.1, partial(rms_norm, 1024, 4096)),
     Row("byte_sum 256 KB", 1.5, partial(byte_reduction, workloads.byte_sum, 1, 256 << 10)),
     Row("sum_abs_diff 2 x 256 KB", 1.4, partial(byte_reduction, workloads.sum_abs_diff, 2, 256 << 10)),
-    Row("attention bf16 12x512x64", 1.0, partial(attention, bfloat16, 12, 512, 64), peers_use_amx=True),
+    Row("attention bf16 12x512x64", 1.0, partial(attention, bfloat16, 12, 512, 64)),
     Row("attention f32 12x512x64", 1.0, partial(attention, np.float32, 12, 512, 64)),
-    Row("conv2d 1x56x56x64 to 64", 0.9, partial(conv2d, 56, 64), peers_use_amx=True),
-    Row("minilm int8 8x128 tokens", 1.3, partial(sentence_embeddings, 8, 128), peers_use_amx=True),
+    Row("conv2d 1x56x56x64 to 64", 0.9, partial(conv2d, 56, 64)),
+    Row("minilm int8 8x128 tokens", 1.3, partial(sentence_embeddings, 8, 128)),
 )

@@ -62,7 +62,7 @@ class Point:
 
     def lines(self, tier: Tier, rounds: int) -> list[Line]:
         row = Row(self.name, RATIO_TO_REACH, self._race)
-        lines = judge(row, tier, max(rounds // FEWER_ROUNDS, 1), bool(tier.peer_caps))
+        lines = judge(row, tier, max(rounds // FEWER_ROUNDS, 1))
         cells = {
             "Weights, and MxNxK": self.name,
             "Fastest exact peer": lines[0].cells.get("Fastest exact peer", ""),

@@ -49,9 +49,7 @@ class Unforeseen:
             peers=self.peers(*arguments),
             limits=[] if self.operations else plain_read(tier.target, arguments[0]),
         )
-        (line,) = judge(
-            Row(self.name, self.ratio_to_reach, lambda _: race), tier, rounds, bool(tier.peer_caps)
-        )
+        (line,) = judge(Row(self.name, self.ratio_to_reach, lambda _: race), tier, rounds)
         if line.failed:
             return [line]
         specs = [lw.Spec(a.shape, a.dtype, constant=at in inputs.weights) for at, a in enumerate(arguments)]

@@ -65,14 +65,14 @@ def test_a_matrix_row(row):
 
 # Each width, and at one width each pair of types.
 @pytest.mark.parametrize(
-    "row", [row for row in nvidia.TILES if row.columns == 64 or row.operands == (np.int8,) * 2], ids=row_id
+    "row", [row for row in nvidia.TILES if row.shape.n == 64 or row.operands == (np.int8,) * 2], ids=row_id
 )
 def test_a_tile_row(row):
     # The loop is the same for all types, so only one takes more turns than there are buffers.
     depth = 784 if row.operands == (np.int8,) * 2 else 144 // row.operands[0].itemsize
-    kernel = product_for(row)._forcing(tile=(min(row.columns, 128), row.columns))
+    kernel = product_for(row)._forcing(tile=(min(row.shape.n, 128), row.shape.n))
     ptx = checked(
-        kernel, operands(row, (min(row.columns, 128) - 9, depth), (row.columns - 3, depth)), least_target(row)
+        kernel, operands(row, (min(row.shape.n, 128) - 9, depth), (row.shape.n - 3, depth)), least_target(row)
     ).asm
     assert re.search(rf"{row.name}\.\w+\.{'.'.join(LETTERS[dtype.name] for dtype in row.operands)} ", ptx)
     assert_assembles_cleanly(ptx)

@@ -1,5 +1,6 @@
 """One library for each architecture, linked by GCC and by clang, on CPUs old and new."""
 
+import ctypes
 import os
 import platform
 import shutil
@@ -16,14 +17,16 @@ import workloads
 from cases import random
 from emulators import needs_qemu_10
 from lanewise.emulate.qemu_program import CHECKOUT_TOOLS
+from lanewise.exporter import dispatcher
 from lanewise.exporter.interface import Status
 from lanewise.exporter.ladders import LADDERS
+from lanewise.runtime.llvm import compile_glue, packaged
 from lanewise.targets import runs_on
 from lanewise.targets.detect import arm
 from lanewise.targets.evidence import Hwcap, evidence_for
 
 HERE = Path(__file__).parent
-M, K, N = 37, 515, 131
+M, K, N = 101, 515, 131
 SME = "armv8.6-a+sme2"
 NEWER = {"aarch64": "armv8.2-a+dotprod", "x86_64": "x86-64-v3"}
 COMPILERS = {
@@ -153,7 +156,7 @@ def test_a_saved_buffer_serves_only_its_variant_and_vector_length(
     ("arch", "instructions"),
     [
         ("aarch64", ["sdot\tv", "sdot\tz", "smmla\tv", "smmla\tz", "smopa"]),
-        ("x86_64", ["vpmaddwd", "vpdpbusd"]),
+        ("x86_64", ["vpmaddwd", "vpdpbusd", "tdpb"]),
     ],
 )
 def test_the_variants_use_their_targets_instructions(built, arch, instructions):
@@ -161,6 +164,40 @@ def test_the_variants_use_their_targets_instructions(built, arch, instructions):
         ["llvm-objdump-22", "-d", built(arch).parent / "libproduct.a"], text=True
     )
     assert [name for name in instructions if name not in listing] == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="QEMU has no AMX to report")
+@pytest.mark.parametrize(
+    ("function", "xcr0", "answer", "variant", "requests"),
+    [
+        (workloads.gemm, 0x600E7, 0, 2, 1),
+        (workloads.gemm, 0x600E7, -1, 1, 1),
+        (workloads.gemm, 0xE7, 0, 1, 0),
+        (workloads.sum_abs_diff, 0x600E7, -1, 2, 0),
+    ],
+    ids=["granted", "refused", "hidden", "not needed"],
+)
+def test_the_dispatcher_asks_for_amx_and_steps_down(function, xcr0, answer, variant, requests):
+    specs = [lw.Spec((64, 256), np.int8)] * 2
+    builds = [
+        lw.jit(function).compile(*specs, target=text)._specialisation.build
+        for text in LADDERS["x86_64"][-3:-1]
+    ]
+    # A CPU that has every bit of CPUID.
+    machine = f"""
+define internal void @lw.cpuid(ptr %registers) {{
+  store <4 x i32> splat (i32 -1), ptr %registers, align 4 ret void
+}}
+define internal void @lw.xgetbv(ptr %registers) {{ store i32 {xcr0}, ptr %registers ret void }}
+define i32 @choice() {{ %number = call i32 @lw.choose() ret i32 %number }}
+"""
+    asked = []
+    syscall = ctypes.CFUNCTYPE(*[ctypes.c_long] * 4)(lambda *request: asked.append(request) or answer)
+    ir = machine + packaged("exporter/x86.ll").replace("@syscall", "@mock")
+    ir += dispatcher._choose(list(map(dispatcher._needs, builds)))
+    library = compile_glue(ir, ["choice"], {"mock": ctypes.cast(syscall, ctypes.c_void_p).value})
+    assert ctypes.CFUNCTYPE(ctypes.c_int)(library["choice"])() == variant
+    assert asked == [(158, 0x1023, 18)] * requests
 
 
 def hwcaps(words):
@@ -216,6 +253,13 @@ def test_a_library_needs_only_libc_and_defines_only_its_own_names(built, arch):
         }
 
     defined = symbols("--defined-only")
-    assert symbols("--undefined-only") - defined <= {"malloc", "free", "memcpy", "memset", "getauxval"}
+    assert symbols("--undefined-only") - defined <= {
+        "malloc",
+        "free",
+        "memcpy",
+        "memset",
+        "getauxval",
+        "syscall",
+    }
     public = {"product", "product_variant", "product_pack", "product_packed_size"}
     assert {os.path.splitext(name)[0] for name in defined} == public

@@ -52,6 +52,16 @@ def gemv(a, b):
     return gemm(a, b)
 
 
+@shaped((1, 100), (190, 100))
+def long_gemv(a, b):
+    return gemm(a, b)
+
+
+@shaped((1, 100), (190, 100))
+def long_gemv64(a, b):
+    return gemm64(a, b)
+
+
 @shaped((M, K), (N, K))
 def nibble_gemm(a, b):
     return gemm(a, b & 15)
@@ -124,6 +134,7 @@ class Case:
     target: str
     uses: str
     forced: bool = False  # only where cost would never choose the row
+    constant: bool = True
 
     def __str__(self):
         return "-".join([self.uses, self.target, self.kernel.__name__, *(t.__name__ for t in self.dtypes)])
@@ -137,7 +148,7 @@ NEON, DOT, I8MM, SVE, SVE_I8MM, SVE2 = (
     "neoverse-v1",
     "armv9-a",
 )
-SME = "apple-m4"
+SME, AMX = "apple-m4", "sapphirerapids"
 
 CASES = [
     Case(gemm, (int8, int8), "x86-64", "pmaddwd"),
@@ -164,7 +175,16 @@ CASES = [
     Case(dot64, (int8, int8), "znver4", "vpdpbusd"),
     Case(gemm, (int16, int16), "znver4", "vpdpwssd"),
     Case(gemm, (bfloat16, bfloat16), "znver4", "vdpbf16ps"),
-    Case(gemm, (bfloat16, bfloat16), "sapphirerapids", "vfmadd231ps"),
+    Case(gemm, (bfloat16, bfloat16), "sapphirerapids+noamx-tile", "vfmadd231ps"),
+    # AMX. Constant weights keep the signs that VNNI has, which one row takes over the same packing.
+    Case(gemm, (int8, int8), AMX, "tdpbssd", constant=False),
+    Case(gemm, (uint8, uint8), AMX, "tdpbuud", constant=False),
+    Case(gemm, (int8, int8), AMX, "tdpbusd"),
+    Case(gemm, (int8, uint8), AMX, "tdpbsud"),
+    Case(gemv, (int8, int8), AMX, "vpdpbusd"),
+    Case(gemm, (bfloat16, bfloat16), AMX, "tdpbf16ps"),
+    Case(gemm, (float16, float16), AMX, "vfmadd231ps"),
+    Case(gemm, (float16, float16), "graniterapids", "tdpfp16ps"),
     # Armv8.0
     Case(gemm, (int16, int16), NEON, "smlal"),
     Case(gemm, (uint16, uint16), NEON, "umlal"),
@@ -192,7 +212,8 @@ CASES = [
     # NEON on a core whose SVE is no wider
     Case(gemv, (int8, int8), I8MM, "sdot"),
     Case(gemv, (int8, uint8), I8MM, "usdot"),
-    Case(gemv, (uint8, int8), I8MM, "sudot"),
+    Case(gemv, (uint8, int8), I8MM, "usdot"),
+    Case(gemv, (uint8, int8), I8MM, "sudot", constant=False),
     Case(gemm, (int8, int8), I8MM, "smmla"),
     Case(gemm, (uint8, uint8), I8MM, "ummla"),
     Case(gemm, (uint8, int8), I8MM, "usmmla"),
@@ -251,6 +272,24 @@ CASES = [
         for kernel, stem in [(gemm, "mopa"), (difference, "mops")]
         for prefix, dtype in [("bf", bfloat16), ("f", float16), ("f", float32), ("f", float64)]
     ),
+    # SME2
+    *(
+        Case(kernel, (dtype, dtype), SME, prefix + stem)
+        for kernel, stem in [(gemm, "mopa"), (difference, "mops")]
+        for prefix, dtype in [("s", int16), ("u", uint16)]
+    ),
+    Case(long_gemv, (int8, int8), SME, "sdot"),
+    Case(long_gemv, (uint8, uint8), SME, "udot"),
+    Case(long_gemv, (int8, uint8), SME, "usdot"),
+    Case(long_gemv, (uint8, int8), SME, "sudot"),
+    Case(long_gemv, (int16, int16), SME, "sdot"),
+    Case(long_gemv, (uint16, uint16), SME, "udot"),
+    Case(long_gemv64, (int16, int16), SME, "sdot"),
+    Case(long_gemv64, (uint16, uint16), SME, "udot"),
+    Case(long_gemv, (bfloat16, bfloat16), SME, "bfdot"),
+    Case(long_gemv, (float16, float16), SME, "fdot"),
+    Case(long_gemv, (float32, float32), SME, "fmla"),
+    Case(long_gemv, (float64, float64), SME, "fmla"),
     Case(biased, (int8, int8), SME, "addha"),
     Case(biased64, (int16, int16), SME, "addha"),
     Case(zero_point, (int8, uint8), SME, "addva"),
@@ -265,7 +304,7 @@ def compiled_with_arguments(case):
         random(rng, dtype, *shape) for dtype, shape in zip(case.dtypes, case.kernel.shapes, strict=True)
     ]
     given = [guarded(argument) for argument in arguments]
-    if arguments[-1].ndim == 2:
+    if arguments[-1].ndim == 2 and case.constant:
         given[-1] = lw.constant(given[-1])
     kernel = lw.jit(case.kernel)._forcing(
         instruction=case.uses if case.forced else None, schedule="*: microkernel"
@@ -302,4 +341,4 @@ def test_explain_names_the_winner_and_its_rivals():
     text = compiled_with_arguments(Case(gemm, (int8, int8), I8MM, "smmla"))[0].explain()
     assert "instruction: smmla (int8 x int8 into int32, 128-bit)" in text
     assert "smmla (int8 x int8 into int32, scalable) is no faster" in text
-    assert re.search(r"sdot .* would take 1\.9 times as long", text)
+    assert re.search(r"sdot .* would take 2\.0 times as long", text)

@@ -159,7 +159,9 @@ def test_division_by_a_reciprocal_is_exact_beside_each_multiple(dtype):
     assert not re.search("[su]div <", compiled._listing("llvm"))
 
 
-@pytest.mark.parametrize(("target", "dot"), [("znver4", "vpdpbusd"), (AVX2, "vpmaddwd"), (NEON, "sdot")])
+@pytest.mark.parametrize(
+    ("target", "dot"), [("znver4", "vpdpbusd"), (AVX2, "vpmaddwd"), (NEON, "sdot\tv"), ("a64fx", "sdot\tz")]
+)
 @pytest.mark.parametrize(
     ("kernel", "arguments"),
     [

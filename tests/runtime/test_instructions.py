@@ -5,25 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from raw import raw_code
 
 from emulators import marks_for
 from lanewise import Target
 from lanewise.api.executors import emulator_for
-from lanewise.emit.cpu.streaming import STREAMING, za_support
+from lanewise.emit.cpu.module import emit
 from lanewise.emulate.portable import with_portable_intrinsics
-from lanewise.ir.index import VSCALE
+from lanewise.ir import loops
+from lanewise.ir.expr import Buffer
+from lanewise.ir.index import VSCALE, ZERO, as_index
 from lanewise.ir.types import bits, is_float, limits
-from lanewise.isa import INSTRUCTIONS, sme, x86
-from lanewise.runtime.code import Call
+from lanewise.isa import INSTRUCTIONS, MatrixInstruction, amx, sibling, sme, x86
+from lanewise.lower.builder import Builder
+from lanewise.runtime.code import Call, Code
 from lanewise.runtime.cpu.native import NativeExecutor
+from raw import raw_code
 
 BASES = {"x86_64": "x86-64", "aarch64": "armv8-a"}
 FLOAT_NAMES = {"float16": "half", "bfloat16": "bfloat", "float32": "float", "float64": "double"}
 
 
 def row_id(row):
-    return "-".join([row.name, str(row.width), *map(str, row.operands), *sorted(row.needs)])
+    return "-".join(
+        [row.name, str(row.width), *map(str, (*row.operands, row.accumulator)), *sorted(row.needs)]
+    )
 
 
 def target_of(row):
@@ -34,22 +39,36 @@ def vector_type(row, element, lanes):
     return f"<{'vscale x ' * row.scalable}{lanes.evaluate({VSCALE: 1})} x {element}>"
 
 
-def each_slice(label, types, step):
-    """Runs `step` on each row of tile 0, with `%LABEL.place` pointing at that row of `%LABEL.data`."""
-    return f"""br label %{label}.before
-{label}.before:
-  br label %{label}
-{label}:
-  %{label}.row = phi i32 [0, %{label}.before], [%{label}.next, %{label}]
-  %{label}.place = getelementptr {types["acc"]}, ptr %{label}.data, i32 %{label}.row
-  {step}
-  %{label}.next = add i32 %{label}.row, 1
-  %{label}.more = icmp ult i32 %{label}.next, %side
-  br i1 %{label}.more, label %{label}, label %{label}.after
-{label}.after:"""
+def matrix_code(row):
+    """Twice, from zero, so that the second use adds."""
+    a, b, sums = map(Buffer, ["a", "b", "sums"])
+    build, operands = Builder(), []
+    for tile, (buffer, dtype, count) in enumerate(
+        zip((a, b), row.operands, operand_sizes(row), strict=True), 1
+    ):
+        operands.append(value := loops.Value(loops.Type(dtype, count)))
+        if row.file.reads_memory:
+            build.add(loops.TileLoad(value, tile, loops.Address(buffer, ZERO), as_index(64), 16, True))
+        else:
+            build.add(loops.Fetch(value, loops.Address(buffer, ZERO)))
+    build.add(loops.TileZero((0,)))
+    build.block += [loops.TileMultiply(row, 0, *operands, lane=1)] * 2
+    stride = row.columns * row.accumulator.itemsize
+    build.add(loops.TileStore(row, 0, loops.Address(sums, ZERO), stride, row.rows, row.columns))
+    run = loops.Function("run", [loops.InMode(row.file.mode.name, build.block)], ())
+    module, target = loops.Module((a, b), (sums,), (), (), (), None, run), Target(target_of(row))
+    return Code(module, emit(module, target), target)
+
+
+def operand_sizes(row):
+    if not isinstance(row, MatrixInstruction):
+        return row.operand_lanes, row.operand_lanes
+    return (row.lanes if row.by_element else row.rows) * row.shape.k, row.columns * row.shape.k
 
 
 def code_of(row):
+    if isinstance(row, MatrixInstruction):
+        return matrix_code(row)
     lanes = {"acc": row.lanes, "a": row.operand_lanes, "b": row.operand_lanes}
     dtypes = dict(zip(lanes, (row.accumulator, *row.operands), strict=True))
     types = {
@@ -59,36 +78,8 @@ def code_of(row):
     loads = [f"%{name} = load {kind}, ptr %{name}.data, align 1" for name, kind in types.items()]
     use = row.code.format(**types, mask=vector_type(row, "i1", row.operand_lanes))
     buffers = [f"{name}.data" for name in types], ["result.data"]
-    if not row.is_streaming:
-        body = [*loads, use, f"store {types['acc']} %r, ptr %result.data, align 1", "ret i32 0"]
-        return raw_code("\n".join(body), *buffers, target_of(row))
-    every_lane, size = (
-        vector_type(row, "i1", row.lanes) + " splat (i1 true)",
-        {32: "w", 64: "d"}[bits(row.accumulator)],
-    )
-    sme = "@llvm.aarch64.sme"
-    pointers = ", ".join(f"ptr %{name}" for names in buffers for name in names)
-    streaming = [
-        f"define internal void @streaming({pointers}) noinline nounwind {STREAMING} {{",
-        "call void @take_za()",
-        "%vscale = call i32 @llvm.vscale()",
-        f"%side = mul i32 %vscale, {row.lanes.evaluate({VSCALE: 1})}",
-        *loads[1:],
-        each_slice(
-            "acc",
-            types,
-            f"call void {sme}.ld1{size}.horiz({every_lane}, ptr %acc.place, i32 0, i32 %acc.row)",
-        ),
-        use.replace("%tile", "0"),
-        each_slice(
-            "result",
-            types,
-            f"call void {sme}.st1{size}.horiz({every_lane}, ptr %result.place, i32 0, i32 %result.row)",
-        ),
-        "call void @llvm.aarch64.sme.za.disable()\nret void\n}",
-    ]
-    body = f"call void @streaming({pointers})\nret i32 0"
-    return raw_code(body, *buffers, target_of(row), others="\n".join([za_support(), *streaming]))
+    body = [*loads, use, f"store {types['acc']} %r, ptr %result.data, align 1", "ret i32 0"]
+    return raw_code("\n".join(body), *buffers, target_of(row))
 
 
 def operand(rng, dtype, count, extreme):
@@ -100,17 +91,25 @@ def operand(rng, dtype, count, extreme):
 
 
 def check(row, executor, vscale):
-    rng = np.random.default_rng(0)
-    lanes = (row.lanes * row.lanes if row.is_streaming else row.lanes).evaluate({VSCALE: vscale})
+    rng, is_matrix = np.random.default_rng(0), isinstance(row, MatrixInstruction)
+    lanes = (row.rows * row.columns if is_matrix else row.lanes).evaluate({VSCALE: vscale})
     for extreme in (False, True):
-        inputs = [operand(rng, row.accumulator, lanes, extreme)]
-        inputs += [
-            operand(rng, dtype, row.operand_lanes.evaluate({VSCALE: vscale}), extreme)
-            for dtype in row.operands
-        ]
+        total, a, b = (
+            operand(rng, dtype, count.evaluate({VSCALE: vscale}), extreme)
+            for dtype, count in zip(
+                (row.accumulator, *row.operands), (as_index(lanes), *operand_sizes(row)), strict=True
+            )
+        )
         result = np.empty(lanes, row.accumulator)
-        executor.run(Call(inputs, [result]))
-        np.testing.assert_array_equal(result, row.meaning(*inputs))
+        if not is_matrix:
+            executor.run(Call([total, a, b], [result]))
+            np.testing.assert_array_equal(result, row.meaning(total, a, b))
+            continue
+        if row.by_element:  # each 128 bits of the group take that word of their own
+            a = np.resize(a[: len(a) // vscale], len(a))
+        executor.run(Call([a, b], [result]))
+        a = a[row.depth : 2 * row.depth] if row.by_element else a
+        np.testing.assert_array_equal(result, row.meaning(row.meaning(np.zeros_like(total), a, b), a, b))
 
 
 @pytest.mark.parametrize(
@@ -119,19 +118,20 @@ def check(row, executor, vscale):
 def test_a_row_does_what_it_means(row):
     code = code_of(row)
     # LLVM picks the operand order, and sudot is usdot with its operands swapped unless it is by element.
-    assert re.search(re.sub("132|213|231", "...", row.name.replace("sudot", "usdot")), code.assembly)
+    name = row.name if isinstance(row, MatrixInstruction) else row.name.replace("sudot", "usdot")
+    assert re.search(re.sub("132|213|231", "...", name), code.assembly)
     for vscale in (1, 4, 16) if row.scalable else (1,):
         check(row, emulator_for(code, vector_bits=128 * vscale), vscale)
 
 
 def test_every_outer_product_has_a_twin_that_subtracts():
     for row in sme.INSTRUCTIONS:
-        if row.pairing == "product":
-            twin = sme.subtracting(row)
+        if row.pairing == "product" and row.file is sme.TILES:
+            twin = sibling(row, "negated product")
             assert replace(twin, name=row.name, code=row.code, pairing="product") == row
 
 
-@pytest.mark.parametrize("row", x86.INSTRUCTIONS, ids=row_id)
+@pytest.mark.parametrize("row", [*x86.INSTRUCTIONS, *amx.INSTRUCTIONS], ids=row_id)
 def test_a_portable_definition_agrees_with_its_row(row):
     code = code_of(row)
     portable = replace(code, ir=with_portable_intrinsics(code.ir), target=Target.host())

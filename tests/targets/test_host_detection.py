@@ -67,17 +67,31 @@ def cpu_with_everything(last_leaf=0x24, without_osxsave=False):
     ],
 )
 def test_cpuid_counts_only_what_the_os_enables(xcr0, has, lacks):
-    features = x86.from_cpuid(cpu_with_everything(), lambda: xcr0).enabled
+    features = x86.from_cpuid(cpu_with_everything(), lambda: xcr0, lambda: True).enabled
     assert set(has.split()) <= features
     assert features.isdisjoint(lacks.split())
 
 
+def test_amx_counts_only_if_the_os_grants_its_tiles():
+    features = x86.from_cpuid(cpu_with_everything(), lambda: 0b1110 << 16 | 0xE7, lambda: False).enabled
+    assert "avx512vnni" in features
+    assert [name for name in features if "amx" in name] == []
+
+
+@pytest.mark.skipif(not ON_X86, reason="the request is x86's")
+def test_linux_grants_the_tiles_where_there_are_any():
+    assert system.request_tiles() == ("amx_tile" in Path("/proc/cpuinfo").read_text().split())
+
+
 def test_xgetbv_is_not_run_without_osxsave():
-    assert "avx" not in x86.from_cpuid(cpu_with_everything(without_osxsave=True), pytest.fail).enabled
+    assert (
+        "avx"
+        not in x86.from_cpuid(cpu_with_everything(without_osxsave=True), pytest.fail, pytest.fail).enabled
+    )
 
 
 def test_leaves_past_the_last_are_not_read():
-    features = x86.from_cpuid(cpu_with_everything(last_leaf=5), lambda: 0xFF).enabled
+    features = x86.from_cpuid(cpu_with_everything(last_leaf=5), lambda: 0xFF, pytest.fail).enabled
     assert "avx" in features
     assert "avx2" not in features
 

@@ -30,6 +30,7 @@ DEFAULT_TARGETS = (
     "alderlake",  # AVX-VNNI
     "x86-64-v4",  # AVX-512
     "znver4",  # AVX-512 with VNNI and BF16
+    "graniterapids",  # AMX
     "cortex-a72",  # NEON
     "neoverse-n1",  # dotprod
     "a64fx",  # SVE alone

@@ -115,7 +115,6 @@ class Costs:
     usual_panel: int = 64  # columns
     shallow: int = 256  # the least depth of a part of a product
     few_rows: int = 16  # so that those parts' sums are small beside the matrix
-    streaming_rows: int = 32  # in a square of ZA's tiles, at the usual length
     fewest_taps: int = 3  # of a convolution, that are joined into one product
     narrow_widths: tuple[int, ...] = 1, 2, 4, 5, 6  # bits; any other saves too little for a further plane
 
@@ -123,9 +122,16 @@ class Costs:
     flush: float = 0.6  # cycles to add a narrow accumulator into a wide one
     preparation: float = 0.5  # cycles to extend an operand, take a difference or spread a lane
     tile_rows: int = 6  # about as many as share a contraction's columns
-    streaming_bits: int = 512  # the usual length
     masked_speed: float = 0.9  # so that the narrowest register that holds a short sum is chosen
     int16_run: int = 8  # steps; a longer run in int16 saves next to nothing
+
+    # Matrix units.
+    streaming_vscale: int = 4  # the usual length of SME's vectors, in 128 bits
+    mode_switch: float = 150  # cycles, to enter a mode and leave it
+    spill: float = 1  # cycles, to take a vector of sums from a tile through memory
+    shortest_run: int = 64  # steps that a tile of sums must hold without overflow
+    longest_float_run: int = 2048  # steps; a longer sum is added up in parts, to keep its error small
+    matrix_work: int = 4  # products in a unit's time for one of the vector registers'
 
     # Sorting.
     sort_stages: int = 3  # in one pass, which then holds eight registers

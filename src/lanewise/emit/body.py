@@ -42,11 +42,15 @@ class Body:
             total = term if total is None else self.text.pure(f"add nsw i64 {total}, {term}")
         return total or "0"
 
+    def last_bound(self, index: Index) -> int | None:
+        """The earliest mark at which it can be computed, if that is known."""
+        leaves = [leaf for leaf in index.atoms() if not leaf.operands and leaf is not VSCALE]
+        is_known = leaves and all(leaf in self._bound_at for leaf in leaves)
+        return max(self._bound_at[leaf] for leaf in leaves) if is_known else None
+
     def _atom(self, atom: Atom) -> str:
-        leaves = [leaf for leaf in atom.index.atoms() if not leaf.operands and leaf is not VSCALE]
-        if not (atom.operands and leaves and all(leaf in self._bound_at for leaf in leaves)):
+        if not atom.operands or (mark := self.last_bound(atom.index)) is None:
             return self._computed(atom)
-        mark = max(self._bound_at[leaf] for leaf in leaves)
         if (atom, mark) not in self._lifted:
             with self.text.back_at(mark):
                 # Unless it is frozen, LLVM's strength reduction computes it again inside the loops.
@@ -209,7 +213,7 @@ class Body:
     def use(self, instruction: loops.Instruction, registers: dict[str, Value], **names: str) -> str:
         """Writes an instruction's code, and gives the name of its result if it has one."""
         assert isinstance(instruction, Instruction)
-        types = {"mask": shaped(registers["a"].type, "i1")}
+        types = {"mask": shaped(registers["a"].type, "i1")} if registers else {}
         for role, value in registers.items():
             names[role], types[role] = self.values[value], spell(value.type)
             if value.type.dtype in HALVES:

@@ -6,75 +6,14 @@ They follow the pseudocode of Intel's manual and not the instruction table, so t
 import re
 from collections.abc import Callable
 from functools import partial
-from itertools import count, product
+from itertools import product
 
+from lanewise.emulate.definitions import Definition
+from lanewise.emulate.tiles import with_portable_tiles
 from lanewise.errors import TargetError
 
 VECTOR = r"<(\d+) x (\w+)>"
 CALL = re.compile(rf"call {VECTOR} @llvm\.x86\.([\w.]+)\((.*)\)")
-BITS = {"i8": 8, "i16": 16, "i32": 32, "i64": 64, "bfloat": 16, "float": 32}
-EXTENSIONS = {"s": "sext", "u": "zext"}
-
-
-class Definition:
-    """A function being written. Every value has the result's number of lanes."""
-
-    def __init__(self, lanes: int, element: str, parameters: list[str]) -> None:
-        self.lanes = lanes
-        self.width = lanes * BITS[element]
-        self.parameters = parameters
-        self.lines: list[str] = []
-        self._numbers = count()
-
-    def vector(self, element: str) -> str:
-        return f"<{self.lanes} x {element}>"
-
-    def let(self, instruction: str) -> str:
-        name = f"%v{next(self._numbers)}"
-        self.lines.append(f"{name} = {instruction}")
-        return name
-
-    def apply(self, operation: str, element: str, left: str, right: str) -> str:
-        return self.let(f"{operation} {self.vector(element)} {left}, {right}")
-
-    def call(self, name: str, element: str, *operands: str) -> str:
-        typed = ", ".join(f"{self.vector(element)} {operand}" for operand in operands)
-        return self.let(f"call {self.vector(element)} @llvm.{name}({typed})")
-
-    def convert(self, operation: str, value: str, source: str, result: str) -> str:
-        return self.let(f"{operation} {self.vector(source)} {value} to {self.vector(result)}")
-
-    def parts(self, parameter: int, element: str, extension: str, wide: str) -> list[str]:
-        """Part n holds, in each lane, the nth of the operand's elements that lie within that lane."""
-        total = self.width // BITS[element]
-        whole = f"<{total} x {element}>"
-        cast = self.let(f"bitcast {self.parameters[parameter]} %p{parameter} to {whole}")
-        parts = []
-        for first in range(total // self.lanes):
-            picks = ", ".join(f"i32 {index}" for index in range(first, total, total // self.lanes))
-            part = self.let(f"shufflevector {whole} {cast}, {whole} poison, {self.vector('i32')} <{picks}>")
-            parts.append(self.convert(extension, part, element, wide))
-        return parts
-
-    def products(self, first: int, element: str, signs: str, wide: str) -> list[str]:
-        """Of two operands in a row. `signs` has an s or a u for each."""
-        left, right = (
-            self.parts(at, element, EXTENSIONS[sign], wide) for at, sign in enumerate(signs, first)
-        )
-        return [self.apply("mul", wide, a, b) for a, b in zip(left, right, strict=True)]
-
-    def total(self, element: str, first: str, *others: str) -> str:
-        for other in others:
-            first = self.apply("add", element, first, other)
-        return first
-
-    def flushed(self, bits: str) -> str:
-        """The float with these bits, but a zero of its sign for a denormal."""
-        exponent = self.apply("and", "i32", bits, "splat (i32 u0x7F800000)")
-        is_tiny = self.apply("icmp eq", "i32", exponent, "zeroinitializer")
-        sign, words = self.apply("and", "i32", bits, "splat (i32 u0x80000000)"), self.vector("i32")
-        kept = self.let(f"select {self.vector('i1')} {is_tiny}, {words} {sign}, {words} {bits}")
-        return self.convert("bitcast", kept, "i32", "float")
 
 
 def _pmaddwd(code: Definition) -> str:
@@ -97,17 +36,9 @@ def _vnni(element: str, signs: str, code: Definition) -> str:
 
 def _vdpbf16ps(code: Definition) -> str:
     """Two fused multiply-adds, the odd elements' first. Denormals count as zero, going in and coming out."""
-
-    def floats(parameter: int) -> list[str]:
-        halves = code.parts(parameter, "i16", "zext", "i32")
-        return [code.flushed(code.apply("shl", "i32", half, "splat (i32 16)")) for half in halves]
-
-    def flushed(value: str) -> str:
-        return code.flushed(code.convert("bitcast", value, "float", "i32"))
-
-    total = flushed("%p0")
-    for a, b in reversed(list(zip(floats(1), floats(2), strict=True))):
-        total = flushed(code.call("fma", "float", a, b, total))
+    total = code.rounded("%p0")
+    for a, b in reversed(list(zip(code.bfloats(1), code.bfloats(2), strict=True))):
+        total = code.rounded(code.call("fma", "float", a, b, total))
     return total
 
 
@@ -155,6 +86,7 @@ DEFINITIONS: dict[str, Callable[[Definition], str]] = {
 
 def with_portable_intrinsics(ir: str) -> str:
     """The same IR, with calls to definitions that any target can compile."""
+    ir = with_portable_tiles(ir)
     calls = {call[3]: call for call in CALL.finditer(ir)}
     definitions = [_define(*call.groups()) for call in calls.values()]
     return "\n".join([ir.replace("@llvm.x86.", "@portable."), *definitions])
@@ -165,7 +97,4 @@ def _define(lanes: str, element: str, name: str, operands: str) -> str:
     if meaning is None:
         raise TargetError(f"The code can't be emulated: llvm.x86.{name} has no portable definition.")
     code = Definition(int(lanes), element, [vector[0] for vector in re.finditer(VECTOR, operands)])
-    result = meaning(code)
-    parameters = ", ".join(f"{kind} %p{number}" for number, kind in enumerate(code.parameters))
-    header = f"define internal {code.vector(element)} @portable.{name}({parameters}) alwaysinline nounwind {{"
-    return "\n".join([header, *code.lines, f"ret {code.vector(element)} {result}", "}"])
+    return code.function(f"portable.{name}", meaning(code))

@@ -27,7 +27,7 @@ X86_FLAGS = {
     "f16c": "f16c",
     "fma": "fma",
 }
-X86_BEYOND_QEMU = ("avx5", "avx10", "avxvnni", "avxifma", "avxneconvert", "gfni", "fma4", "xop", "tbm")
+X86_BEYOND_QEMU = ("amx", "avx5", "avx10", "avxvnni", "avxifma", "avxneconvert", "gfni", "fma4", "xop", "tbm")
 
 
 def qemu_has_instructions(target: Target) -> bool:

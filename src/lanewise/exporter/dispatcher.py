@@ -3,10 +3,11 @@
 They are compiled for the architecture's baseline. Variants count from 1: 0 is none, and -1 is not chosen yet.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lanewise.emit.types import table
 from lanewise.exporter.interface import Function, Interface
+from lanewise.pipeline import Build
 from lanewise.runtime.llvm import packaged
 from lanewise.targets import Target
 from lanewise.targets.detect import system, x86
@@ -31,9 +32,15 @@ done:
 """
 
 
-def dispatcher(interface: Interface, targets: Sequence[Target]) -> str:
+def dispatcher(interface: Interface, builds: Sequence[Build]) -> str:
     """LLVM IR. It also holds the arrays that the kernel captured."""
-    parts = [_probes(targets[0].arch), _choose(targets), _CHOSEN, _variant_name(interface.name, targets)]
+    targets = [build.target for build in builds]
+    parts = [
+        _probes(targets[0].arch),
+        _choose(list(map(_needs, builds))),
+        _CHOSEN,
+        _variant_name(interface.name, targets),
+    ]
     parts += [_forward(function, len(targets)) for function in interface.functions]
     parts += [
         table(f"@{interface.captured_symbol(position)}", buffer).replace("private", "hidden", 1)
@@ -62,18 +69,26 @@ def _read(word: Word) -> str:
             return f"call i64 @getauxval(i64 {kind})"
         case x86.Register(leaf, subleaf, which):
             return f"call i64 @lw.register(i32 {leaf}, i32 {subleaf}, i32 {which})"
+        case "tiles":
+            return f"call i64 @lw.request({', '.join(f'i64 {number}' for number in system.REQUEST_TILES)})"
     return f"call i64 @lw.{word}()"
 
 
-def _choose(targets: Sequence[Target]) -> str:
-    needs = list(map(evidence_for, targets))
-    words = {word: f"%word{number}" for number, word in enumerate(dict.fromkeys(w for n in needs for w in n))}
-    lines = [f"{name} = {_read(word)}" for word, name in words.items()]
+def _needs(build: Build) -> dict[Word, int]:
+    """Having AMX's tiles enlarges every signal's frame, so only code that uses them asks."""
+    uses_tiles = "@llvm.x86.ldtilecfg" in build.llvm
+    return {word: bits for word, bits in evidence_for(build.target).items() if uses_tiles or word != "tiles"}
+
+
+def _choose(needs: Sequence[Mapping[Word, int]]) -> str:
+    """A word is read only if all before it passed, so the OS is asked only for what the CPU has."""
+    lines = []
     for number, need in reversed(list(enumerate(needs, 1))):
         for place, (word, mask) in enumerate(need.items()):
             step = f"test{number}.{place}"
             lines += [
-                f"%{step}.bits = and i64 {words[word]}, {mask}",
+                f"%{step}.word = {_read(word)}",
+                f"%{step}.bits = and i64 %{step}.word, {mask}",
                 f"%{step}.all = icmp eq i64 %{step}.bits, {mask}",
                 f"br i1 %{step}.all, label %{step}, label %not{number}",
                 f"{step}:",

@@ -7,7 +7,9 @@ LADDERS = {
         "x86-64-v3+avxvnni",  # Alder Lake
         "x86-64-v4",  # Skylake servers
         "x86-64-v4+avx512vnni",  # Cascade Lake, Ice Lake
-        "x86-64-v4+avx512bf16+avx512vnni",  # Zen 4, Sapphire Rapids
+        "x86-64-v4+avx512bf16+avx512vnni",  # Zen 4
+        "x86-64-v4+avx512bf16+avx512vnni+amx-bf16+amx-int8",  # Sapphire Rapids
+        "x86-64-v4+avx512bf16+avx512vnni+amx-bf16+amx-fp16+amx-int8",  # Granite Rapids
     ),
     "aarch64": (
         "armv8-a",

@@ -14,12 +14,11 @@ from lanewise.targets import Target, llvm_machine
 
 def library(interface: Interface, builds: Sequence[Build]) -> bytes:
     name, functions = interface.name, interface.functions
-    targets = [build.target for build in builds]
-    baseline = Target(LADDERS[targets[0].arch][0])
+    baseline = Target(LADDERS[builds[0].target.arch][0])
     inputs = interface.traced.program.inputs
     public = [f"{name}_variant", *(function.name for function in functions)]
     captured = [interface.captured_symbol(at) for at, each in enumerate(inputs) if each.data is not None]
-    members = [Member(f"{name}.o", _compiled(dispatcher(interface, targets), baseline), public + captured)]
+    members = [Member(f"{name}.o", _compiled(dispatcher(interface, builds), baseline), public + captured)]
     for number, build in enumerate(builds, 1):
         code = _compiled(variant(interface, build, number), build.target)
         members.append(

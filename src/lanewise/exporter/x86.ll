@@ -48,3 +48,13 @@ define internal i64 @lw.avx10.2() nounwind {
   %bit = zext i1 %enough to i64
   ret i64 %bit
 }
+
+declare i64 @syscall(i64, ...)
+
+; 1 if the system call succeeds, and otherwise 0.
+define internal i64 @lw.request(i64 %number, i64 %code, i64 %feature) alwaysinline nounwind {
+  %status = call i64 (i64, ...) @syscall(i64 %number, i64 %code, i64 %feature)
+  %granted = icmp eq i64 %status, 0
+  %bit = zext i1 %granted to i64
+  ret i64 %bit
+}

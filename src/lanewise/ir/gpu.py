@@ -8,14 +8,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import field
 from functools import cached_property
-from typing import Any, Protocol
-
-from numpy.typing import NDArray
 
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Axis, Index, as_index
-from lanewise.ir.loops import Address, Block, Statement, Type, Value, Variable
+from lanewise.ir.loops import Address, Block, MatrixInstruction, Statement, Type, Value, Variable
 from lanewise.ir.node import node
 from lanewise.ir.types import uint32
 
@@ -133,31 +130,15 @@ class FetchFragments(Statement):
     address: Address
 
 
-class MatrixRow(Protocol):
-    """What the loop level needs of an `isa.matrix.MatrixInstruction`."""
-
-    @property
-    def name(self) -> str: ...
-
-    def meaning(self, sums: NDArray[Any], a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]: ...
-
-
 @node
 class MultiplyMatrices(Statement):
     """One matrix instruction of the table, on the fragments and sums that a subgroup holds."""
 
     results: tuple[Value, ...]
-    instruction: MatrixRow
+    instruction: MatrixInstruction
     sums: tuple[Value, ...]
     a: tuple[Value, ...]
     b: tuple[Value, ...]
-
-
-class TileRow(MatrixRow, Protocol):
-    """What the loop level needs of an `isa.matrix.TileInstruction`."""
-
-    @property
-    def columns(self) -> int: ...
 
 
 @node
@@ -173,7 +154,7 @@ class MultiplyTiles(Statement):
     Chunk `c` of row `r` lies at `c ^ r % 8`.
     """
 
-    instruction: TileRow
+    instruction: MatrixInstruction
     sums: tuple[Variable, ...]
     a: Address
     b: Address

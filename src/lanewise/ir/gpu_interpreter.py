@@ -219,7 +219,7 @@ class _Grid:
     def _tiles(self, product: gpu.MultiplyTiles, starts: list[Integers]) -> list[Rows]:
         """Each operand's bytes, for each warpgroup. Every thread reads a share."""
         tiles = []
-        sides = (product.a, gpu.TILE_ROWS), (product.b, product.instruction.columns)
+        sides = (product.a, gpu.TILE_ROWS), (product.b, product.instruction.columns.evaluate({}))
         for (address, count), start in zip(sides, starts, strict=True):
             require(
                 not (start % (8 * gpu.TILE_BYTES)).any(), "The tile doesn't start at a multiple of 8 rows."

@@ -31,7 +31,9 @@ class Thread:
     positions: dict[Atom, int]
     task: int = NOBODY
     values: dict[Value | Variable, Vector] = field(default_factory=dict)
-    tiles: dict[int, Vector] = field(default_factory=dict)  # of ZA; one that is missing is zero
+    tiles: dict[int, Vector | int] = field(default_factory=dict)  # of sums, which are 0 until they are used
+    operands: dict[int, Value] = field(default_factory=dict)  # what each of the other tiles holds
+    table: Buffer | None = None
     rooms: dict[Buffer, Bytes] = field(default_factory=dict)
     handed: dict[Buffer, Bytes] = field(default_factory=dict)  # by descriptor
 
@@ -221,30 +223,75 @@ def _accumulate(thread: Thread, step: loops.Accumulate) -> Vector:
     return step.instruction.meaning(*(thread.values[value] for value in (step.accumulator, step.a, step.b)))
 
 
-@meaning_of(loops.Streaming)
-def _streaming(thread: Thread, streaming: loops.Streaming) -> None:
-    thread.run(streaming.body)
+@meaning_of(loops.InMode)
+def _in_mode(thread: Thread, scope: loops.InMode) -> None:
+    thread.run(scope.body)
+    thread.tiles, thread.operands, thread.table = {}, {}, None
 
 
-@meaning_of(loops.ClearTiles)
-def _clear_tiles(thread: Thread, clear: loops.ClearTiles) -> None:
-    thread.tiles.clear()
+@meaning_of(loops.TileZero)
+def _tile_zero(thread: Thread, zero: loops.TileZero) -> None:
+    thread.tiles = dict.fromkeys(zero.tiles, 0)
 
 
-def _tile(thread: Thread, number: int, row: Type) -> Vector:
-    return thread.tiles.setdefault(number, np.zeros([thread.number(row.lanes)] * 2, row.dtype))
+def _tile(thread: Thread, number: int, instruction: loops.MatrixInstruction) -> Vector:
+    require(number in thread.tiles, "The tile holds no sums.")
+    shape = thread.number(instruction.rows), thread.number(instruction.columns)
+    return np.full(shape, thread.tiles[number], instruction.accumulator)
 
 
-@meaning_of(loops.OuterProduct)
-def _outer_product(thread: Thread, step: loops.OuterProduct) -> None:
-    row = step.instruction
-    tile = _tile(thread, step.tile, Type(row.accumulator, row.lanes))
-    tile[...] = row.meaning(tile.ravel(), thread.values[step.a], thread.values[step.b]).reshape(tile.shape)
+def _strided(thread: Thread, address: Address, stride: Index, rows: int, size: int) -> Places:
+    starts = thread.number(address.offset) + thread.number(stride) * np.arange(rows)
+    places: Places = (starts[:, None] + np.arange(size)).ravel()
+    return places
 
 
-@meaning_of(loops.TileSlice)
-def _tile_slice(thread: Thread, read: loops.TileSlice) -> Vector:
-    return np.array(_tile(thread, read.tile, read.result.type)[thread.number(read.position)])
+@meaning_of(loops.TileLoad)
+def _tile_load(thread: Thread, load: loops.TileLoad) -> Vector:
+    kind, earlier = load.result.type, thread.operands.get(load.tile, load.result)
+    size = thread.number(kind.lanes) * kind.dtype.itemsize
+    require(size == thread.number(earlier.type.lanes) * earlier.type.dtype.itemsize, "Its shape changed.")
+    thread.values.pop(earlier, None)
+    thread.operands[load.tile] = load.result
+    places = _strided(thread, load.address, load.stride, load.rows, size // load.rows)
+    return thread.memory(load.address.buffer).read(places, thread.task).view(kind.dtype)
+
+
+@meaning_of(loops.TileMultiply)
+def _tile_multiply(thread: Thread, step: loops.TileMultiply) -> None:
+    require(step.a in thread.values and step.b in thread.values, "An operand's tile was loaded again.")
+    instruction, a = step.instruction, thread.values[step.a]
+    a = a.reshape(-1, instruction.depth)[step.lane] if instruction.by_element else a
+    sums = _tile(thread, step.tile, instruction)
+    thread.tiles[step.tile] = instruction.meaning(sums, a, thread.values[step.b])
+
+
+@meaning_of(loops.TileStore)
+def _tile_store(thread: Thread, store: loops.TileStore) -> None:
+    rows, columns = (max(thread.number(count), 0) for count in (store.rows, store.columns))
+    sums = _tile(thread, store.tile, store.instruction)[:rows, :columns]
+    places = _strided(thread, store.address, store.stride, rows, columns * sums.itemsize)
+    thread.memory(store.address.buffer).write(places, sums.flatten().view(np.uint8), thread.task)
+
+
+@meaning_of(loops.TableLoad)
+def _table_load(thread: Thread, load: loops.TableLoad) -> None:
+    thread.table = load.table
+
+
+@meaning_of(loops.FetchGroup)
+def _fetch_group(thread: Thread, fetch: loops.FetchGroup) -> Vector:
+    kind, start, count = fetch.result.type, thread.number(fetch.address.offset), thread.number(fetch.count)
+    size, result = kind.dtype.itemsize, poisoned(thread.number(kind.lanes) * kind.dtype.itemsize)
+    places = slice(start, start + (count // 2 if fetch.looks_up else count * size))
+    data = thread.memory(fetch.address.buffer).read(places, thread.task)
+    if fetch.looks_up:
+        if thread.table is None:
+            raise LoopError("No table is loaded.")
+        words = thread.memory(thread.table).contents.reshape(loops.TABLE_ENTRIES, 4)
+        data = words[np.stack([data & 15, data >> 4], 1), :size].ravel()
+    result[: len(data)] = data
+    return result.view(kind.dtype)
 
 
 @meaning_of(loops.Fetch)

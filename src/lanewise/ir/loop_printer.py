@@ -70,12 +70,18 @@ class LoopPrinter(Printer):
             case loops.Parallel(task, private):
                 owned = f" with {self.buffers(private)}" if private else ""
                 return f"parallel {self.axes([task])}{owned}:"
-            case loops.Streaming():
-                return "streaming:"
-            case loops.ClearTiles():
-                return "clear za"
-            case loops.OuterProduct(instruction, tile, a, b):
-                return f"za{tile} += {instruction.name}({self.value(a)}, {self.value(b)})"
+            case loops.InMode(mode):
+                return f"in {mode} mode:"
+            case loops.TileZero(tiles):
+                return f"zero {', '.join(f'tile{tile}' for tile in tiles)}"
+            case loops.TileMultiply(instruction, tile, a, b, lane):
+                left = self.value(a) + f"[{lane}]" * instruction.by_element
+                return f"tile{tile} += {instruction.name}({left}, {self.value(b)})"
+            case loops.TileStore(_, tile, address, stride, rows, columns):
+                part = f"[:{self.index(rows)}, :{self.index(columns)}]"
+                return f"{self.address(address)} by {self.index(stride)} = tile{tile}{part}"
+            case loops.TableLoad(table):
+                return f"table = {self.name(table)}"
             case loops.Calls(calls):
                 return "\n".join(map(self._call_of_function, calls))
             case loops.Fail(code):
@@ -122,8 +128,10 @@ class LoopPrinter(Printer):
                 return f"part {part} of {self.value(source)}"
             case loops.Unzip(_, low, high, part):
                 return f"{'odd' if part else 'even'} lanes of {self.value(low)}, {self.value(high)}"
-            case loops.TileSlice(_, tile, position):
-                return f"row {self.index(position)} of za{tile}"
+            case loops.TileLoad(_, tile, address, stride, rows):
+                return f"{rows} rows of {self.address(address)} by {self.index(stride)}, in tile{tile}"
+            case loops.FetchGroup(_, address, count, looks_up):
+                return f"{'look up ' * looks_up}{self.index(count)} of {self.address(address)}"
             case loops.Lookup(_, table, index):
                 return f"look up {self.value(index)} in {self.name(table)}"
             case loops.Shuffle(_, sources, lanes):

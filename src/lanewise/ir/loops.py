@@ -177,6 +177,20 @@ class Instruction(Protocol):
     def meaning(self, accumulator: NDArray[Any], a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]: ...
 
 
+class MatrixInstruction(Instruction, Protocol):
+    @property
+    def rows(self) -> Index: ...
+
+    @property
+    def columns(self) -> Index: ...
+
+    @property
+    def depth(self) -> int: ...
+
+    @property
+    def by_element(self) -> bool: ...
+
+
 @node
 class Accumulate(Statement):
     """One instruction of the table, on each register of its operands."""
@@ -186,30 +200,6 @@ class Accumulate(Statement):
     accumulator: Value
     a: Value
     b: Value
-
-
-@node
-class ClearTiles(Statement):
-    """Sets all of ZA to zero. This and the next two are only ever inside `Streaming`."""
-
-
-@node
-class OuterProduct(Statement):
-    """An instruction of the table that adds into a tile of ZA. `a` goes down the tile, and `b` across."""
-
-    instruction: Instruction
-    tile: int
-    a: Value
-    b: Value
-
-
-@node
-class TileSlice(Statement):
-    """One row of a tile of ZA."""
-
-    result: Value
-    tile: int
-    position: Index
 
 
 @node
@@ -329,14 +319,84 @@ class Parallel(Statement):
 
 
 @node
-class Streaming(Statement):
-    """Runs `body` in SME's streaming mode, with ZA on. It uses no outer value, as VSCALE may differ there."""
+class InMode(Statement):
+    """Runs `body` with a matrix unit turned on. It uses no outer value, as VSCALE may differ there."""
 
+    mode: str
     body: Block
 
     @property
     def blocks(self) -> tuple[Block, ...]:
         return (self.body,)
+
+
+class OnUnit(Statement):
+    """Only ever inside `InMode`."""
+
+
+@node
+class TileZero(OnUnit):
+    """The other tiles of sums lose their contents."""
+
+    tiles: tuple[int, ...]
+
+
+@node
+class TileLoad(OnUnit):
+    """An operand of `rows` equal rows, `stride` bytes apart. It is in `tile` until that is loaded again.
+
+    A tile has one shape throughout its mode.
+    """
+
+    result: Value
+    tile: int
+    address: Address
+    stride: Index
+    rows: int
+    is_kept: bool  # in L1
+
+
+@node
+class TileMultiply(OnUnit):
+    """`a` goes down the tile of sums, and `b` across. If the instruction is by element, `lane` picks."""
+
+    instruction: MatrixInstruction
+    tile: int
+    a: Value
+    b: Value
+    lane: int = 0
+
+
+@node
+class TileStore(OnUnit):
+    """The first `rows` and `columns` of a tile of `instruction`'s sums. Only a scalable one may be cut."""
+
+    instruction: MatrixInstruction
+    tile: int
+    address: Address
+    stride: Index
+    rows: Index
+    columns: Index
+
+
+@node
+class TableLoad(OnUnit):
+    """TABLE_ENTRIES words, for the next `FetchGroup`s to look up."""
+
+    table: Buffer
+
+
+@node
+class FetchGroup(OnUnit):
+    """Several vectors at once. Only the first `count` lanes touch memory, and the others are unknown.
+
+    If it `looks_up`, memory has 4 bits for each lane, which takes the low bytes of that word of the table.
+    """
+
+    result: Value
+    address: Address
+    count: Index
+    looks_up: bool = False
 
 
 @node

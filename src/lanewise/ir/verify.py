@@ -47,7 +47,7 @@ class Scope:
     defined: set[Value] = field(default_factory=set)  # in any block so far
     in_loop: bool = False
     in_parallel: bool = False
-    streaming: bool = False
+    in_mode: bool = False
     nested: bool = False
 
 
@@ -105,8 +105,10 @@ def _check_place(statement: Statement, scope: Scope) -> None:
     match statement:
         case loops.Parallel():
             require(not scope.in_loop, "Parallel is inside a loop.")
-        case loops.ClearTiles() | loops.OuterProduct() | loops.TileSlice():
-            require(scope.streaming, "ZA is used outside Streaming.")
+        case loops.OnUnit():
+            require(scope.in_mode, "A matrix unit is used outside its mode.")
+        case loops.InMode():
+            require(not scope.in_mode, "It is inside another mode.")
         case loops.Land() | loops.Jump() | loops.Bind() | loops.Calls():
             require(not scope.nested, "It is inside another statement.")
         case loops.Reserve() | loops.Spend() | loops.Hand():
@@ -138,8 +140,8 @@ def _inside(statement: Statement, scope: Scope) -> Scope:
             return replace(scope, visible=scope.visible | {axis}, in_loop=True)
         case loops.Parallel(task, private):
             return replace(scope, visible={*without_values(), task, *private}, in_loop=True, in_parallel=True)
-        case loops.Streaming():
-            return replace(scope, visible=without_values(), in_loop=True, streaming=True)
+        case loops.InMode():
+            return replace(scope, visible=without_values(), in_loop=True, in_mode=True)
     return replace(scope, visible=set(scope.visible))
 
 
@@ -158,7 +160,7 @@ def _is_well_typed(statement: Statement) -> bool:
             return result.type == low.type == high.type and part in (0, 1)
         case loops.Shuffle(result, sources, picks):
             return {each.type for each in sources} == {result.type} and result.type.lanes == len(picks)
-        case loops.OuterProduct(row, _, a, b):
+        case loops.TileMultiply(row, _, a, b):
             return (a.type.dtype, b.type.dtype) == row.operands
         case loops.Extract(result, source, part):
             piece, whole = (shortest(type_.lanes) for type_ in (result.type, source.type))

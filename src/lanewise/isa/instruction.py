@@ -25,21 +25,17 @@ PAIRINGS: dict[Pairing, Callable[[Array, Array], Array]] = {
 }
 
 # Which elements meet in each accumulator lane. The last axis of both results is the one that is summed.
-LaneMap: TypeAlias = Literal["neighbours", "strided", "2 x 2", "outer"]
+LaneMap: TypeAlias = Literal["neighbours", "strided", "2 x 2"]
 LANE_MAPS: dict[LaneMap, Callable[[Array, Array, int], tuple[Array, Array]]] = {
     "neighbours": lambda a, b, depth: (a.reshape(-1, depth), b.reshape(-1, depth)),
     "strided": lambda a, b, depth: (a.reshape(depth, -1).T, b.reshape(depth, -1).T),
     "2 x 2": lambda a, b, depth: (a.reshape(-1, 2, 1, depth), b.reshape(-1, 1, 2, depth)),
-    "outer": lambda a, b, depth: (a.reshape(-1, 1, depth), b.reshape(1, -1, depth)),
 }
 
 
 @frozen
 class Instruction:
-    """Adds `depth` pairings of operand elements to each accumulator lane.
-
-    An outer product's accumulator is a square tile of ZA, `lanes` on each side.
-    """
+    """Adds `depth` pairings of operand elements to each accumulator lane."""
 
     name: str  # the mnemonic, as the assembly shows it
     arch: str
@@ -69,11 +65,7 @@ class Instruction:
     @property
     def rows(self) -> Index:
         """Of a matrix product, that one use takes."""
-        return {"2 x 2": as_index(2), "outer": self.lanes}.get(self.lane_map, ONE)
-
-    @property
-    def is_streaming(self) -> bool:
-        return self.lane_map == "outer"
+        return as_index(2) if self.lane_map == "2 x 2" else ONE
 
     @property
     def operand_lanes(self) -> Index:
@@ -81,12 +73,15 @@ class Instruction:
 
     @property
     def signature(self) -> str:
-        size = "scalable" if self.scalable else f"{self.width}-bit"
         a, b = self.operands
         taken = {"first": f"{a}", "second": f"{b}", "distance": f"|{a} - {b}|"}.get(
             self.pairing, f"{a} x {b}"
         )
-        return f"{self.name} ({taken} into {self.accumulator}, {size})"
+        return f"{self.name} ({taken} into {self.accumulator}, {self._size})"
+
+    @property
+    def _size(self) -> str:
+        return "scalable" if self.scalable else f"{self.width}-bit"
 
     def meaning(self, accumulator: Array, a: Array, b: Array) -> Array:
         wide = np.int64 if is_integer(self.accumulator) else np.float64

@@ -1,85 +1,113 @@
-"""What the table says of an instruction that whole subgroups of GPU threads run together."""
+"""What the table says of an instruction that multiplies matrices: on AMX, on SME or on a GPU."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import field
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lanewise.ir.types import DType, is_integer
+from lanewise.frozen import frozen
+from lanewise.ir.index import VSCALE, Index, as_index
+from lanewise.ir.types import is_integer
+from lanewise.isa.instruction import PAIRINGS, Array, Instruction
 
 FRAGMENT_ROWS, FRAGMENT_BYTES = 8, 16
-COLUMNS = 8
-TILE_STEP = 32  # bytes of the depth that one `TileInstruction` takes
+SUBGROUP = 32  # threads
+
+# How an operand's rows or columns, each `k` long, lie. A word is the `depth` elements that one lane takes.
+Layout: TypeAlias = Literal[
+    "rows",  # one after another
+    "words",  # the first word of each, then the second of each
+    "fragments",  # thread `4 * row + word` holds a word of each 8 rows; they go down, and then along
+]
 
 
-@dataclass(frozen=True)
-class MatrixInstruction:
-    """Adds `a @ b.T` to sums of `rows` by COLUMNS. Both operands are `depth` long, and come as fragments.
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
 
-    The fragments of `a` go down the rows first, and then along the depth. For each 8 rows of the sums, thread
-    `4 * row + pair` holds that pair of columns.
-    """
+
+@frozen
+class Mode:
+    """What a core must enter before it can use a register file, and leave afterwards."""
 
     name: str
-    needs: frozenset[str]
-    operands: tuple[DType, DType]
-    accumulator: DType
-    rows: int
-    depth: int
-    intrinsic: str
-    register: str  # the LLVM type that the intrinsic takes a fragment as
+    is_exclusive: bool  # ordinary vector code can't run in it, and VSCALE may differ
+
+
+@frozen
+class RegisterFile:
+    """Where the sums are held. If threads share it, each has a pair of columns in every 8 x 8 sums."""
+
+    name: str
+    mode: Mode | None = None
+    grid: tuple[int, int] = (1, 1)  # the tiles of sums that are used together: down, and across
+    panel_bytes: int = 0  # of a step across that grid, at the usual vector length
+    threads: int = 1
+    reads_memory: bool = False  # operands come straight from it, so nothing can be unpacked on the way
+    groups_need: str | None = (
+        None  # the feature that loads several vectors at once, or 4-bit indices for them
+    )
+
+
+@frozen
+class MatrixInstruction(Instruction):
+    """Adds `a @ b.T` to a tile of sums, `m` by `n`. In its `code`, %tile is that tile's number.
+
+    If it is scalable, `shape` is for the least length. With `by_element`, `a` is word %lane of a register.
+    """
+
+    shape: Shape = field(kw_only=True)
+    layouts: tuple[Layout, Layout] = field(kw_only=True)
+    file: RegisterFile = field(kw_only=True)
+
+    @property
+    def rows(self) -> Index:
+        return self.shape.m * (VSCALE.index if self.scalable and self.layouts[0] == "words" else as_index(1))
+
+    @property
+    def columns(self) -> Index:
+        return self.shape.n * (VSCALE.index if self.scalable else as_index(1))
+
+    @property
+    def steps(self) -> int:
+        """The most words of each row and column that one use takes."""
+        return self.shape.k // self.depth
 
     @property
     def fragments(self) -> tuple[int, int]:
         """Of `a`: down the rows, and along the depth."""
-        return self.rows // FRAGMENT_ROWS, self.depth * self.operands[0].itemsize // FRAGMENT_BYTES
+        return self.shape.m // FRAGMENT_ROWS, self.shape.k * self.operands[0].itemsize // FRAGMENT_BYTES
 
     @property
-    def signature(self) -> str:
-        return _signature(self)
+    def _size(self) -> str:
+        return f"in {self.file.name}"
 
-    def meaning(self, sums: NDArray[Any], a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-        """Each array has a row for each thread, with the values that it holds."""
-        down, along = self.fragments
-        wide = np.int64 if is_integer(self.accumulator) else np.float64
-
-        def matrix(words: NDArray[Any], count: int, dtype: DType) -> NDArray[Any]:
-            by_row = words.reshape(FRAGMENT_ROWS, 4, along, count).transpose(3, 0, 2, 1)
-            return by_row.copy().view(dtype).reshape(-1, self.depth).astype(wide)
-
-        product = matrix(a, down, self.operands[0]) @ matrix(b, 1, self.operands[1]).T
-        by_thread = product.reshape(down, FRAGMENT_ROWS, 4, 2).transpose(1, 2, 0, 3).reshape(sums.shape)
-        result: NDArray[Any] = (sums.astype(wide) + by_thread).astype(self.accumulator)
+    def meaning(self, accumulator: Array, a: Array, b: Array) -> Array:
+        """The operands may be of any depth. Where threads share an array, it has a row for each."""
+        n = b.size // self.shape.k if self.scalable else self.shape.n
+        left, right = self._matrix(0, a, accumulator.size // n), self._matrix(1, b, n)
+        with np.errstate(all="ignore"):
+            if self.pairing == "product":
+                sums = left @ right.T
+            else:
+                sums = PAIRINGS[self.pairing](*np.broadcast_arrays(left[:, None], right)).sum(-1)
+            if self.file.threads > 1:
+                by_pair = sums.reshape(self.file.threads // SUBGROUP, -1, FRAGMENT_ROWS, n // 8, 4, 2)
+                sums = by_pair.transpose(0, 2, 4, 3, 1, 5)
+            total = accumulator.astype(sums.dtype) + sums.reshape(accumulator.shape)
+            result: Array = total.astype(self.accumulator)
         return result
 
-
-@dataclass(frozen=True)
-class TileInstruction:
-    """A warpgroup of subgroups adds `a @ b.T` to sums of 64 by `columns`, straight from shared memory.
-
-    Each subgroup has 16 rows of the sums, and holds each 8 columns of them as for a `MatrixInstruction`.
-    """
-
-    name: str
-    needs: frozenset[str]
-    operands: tuple[DType, DType]
-    accumulator: DType
-    columns: int
-    code: str  # PTX, in which {sums} is the registers, and {a} and {b} describe TILE_STEP bytes of each row
-
-    @property
-    def signature(self) -> str:
-        return _signature(self)
-
-    def meaning(self, sums: NDArray[Any], a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-        """`sums` has a row for each thread. The operands are matrices of bytes."""
+    def _matrix(self, side: int, data: Array, count: int) -> Array:
+        if self.layouts[side] == "words":
+            data = data.reshape(-1, count, self.depth).transpose(1, 0, 2)
+        elif self.layouts[side] == "fragments":
+            data = data.reshape(FRAGMENT_ROWS, 4, -1, count // FRAGMENT_ROWS).transpose(3, 0, 2, 1)
         wide = np.int64 if is_integer(self.accumulator) else np.float64
-        product = a.view(self.operands[0]).astype(wide) @ b.view(self.operands[1]).astype(wide).T
-        by_thread = product.reshape(4, 2, FRAGMENT_ROWS, -1, 4, 2).transpose(0, 2, 4, 3, 1, 5)
-        result: NDArray[Any] = (sums.astype(wide) + by_thread.reshape(sums.shape)).astype(self.accumulator)
-        return result
+        return data.copy().view(self.operands[side]).reshape(count, -1).astype(wide)
 
 
-def _signature(row: MatrixInstruction | TileInstruction) -> str:
-    return f"{row.name} ({row.operands[0]} x {row.operands[1]} into {row.accumulator})"
+def file_of(instruction: Instruction | None) -> RegisterFile | None:
+    """None for the vector registers."""
+    return instruction.file if isinstance(instruction, MatrixInstruction) else None

@@ -6,12 +6,16 @@ from itertools import product
 
 from lanewise.ir.types import DType, bfloat16, float16, float32, int8, int16, int32, uint8, uint16
 from lanewise.isa.instruction import Instruction
-from lanewise.isa.matrix import TILE_STEP, MatrixInstruction, TileInstruction
+from lanewise.isa.matrix import SUBGROUP, Layout, MatrixInstruction, RegisterFile, Shape
 from lanewise.targets import Target
 from lanewise.targets.nvidia import lowest_ptx, ptx_version, sm_version
 
 BYTES = {int8: "s", uint8: "u"}
 SHORTS = {int16: "s", uint16: "u"}
+
+FRAGMENTS = RegisterFile("a subgroup's registers", threads=SUBGROUP)
+WARPGROUP_TILES = RegisterFile("a warpgroup's registers", threads=4 * SUBGROUP, reads_memory=True)
+TILE_STEP = 32  # bytes of the depth that one wgmma takes
 
 
 def since(*, sm: int, ptx: int) -> frozenset[str]:
@@ -95,20 +99,39 @@ DOTS = (
 )
 
 
+def _matrix(
+    name: str,
+    needs: frozenset[str],
+    operands: tuple[DType, DType],
+    shape: Shape,
+    file: RegisterFile,
+    code: str,
+) -> MatrixInstruction:
+    accumulator, depth = int32 if operands[0] in BYTES else float32, 4 // operands[0].itemsize
+    layout: Layout = "rows" if file.reads_memory else "fragments"
+    return MatrixInstruction(
+        name,
+        "nvptx",
+        needs,
+        operands,
+        accumulator,
+        depth,
+        32,
+        code,
+        1,
+        shape=shape,
+        layouts=(layout, layout),
+        file=file,
+    )
+
+
 def _mma(
     rows: int, depth: int, operands: tuple[DType, DType], suffix: str, needs: frozenset[str]
 ) -> MatrixInstruction:
+    """Its `code` is the name of an intrinsic."""
     shape = f"m{rows}n8k{depth}"
-    return MatrixInstruction(
-        name=f"mma.sync.aligned.{shape}",
-        needs=needs,
-        operands=operands,
-        accumulator=int32 if operands[0] in BYTES else float32,
-        rows=rows,
-        depth=depth,
-        intrinsic=f"llvm.nvvm.mma.{shape}.row.col.{suffix}",
-        register="<2 x half>" if operands[0] == float16 else "i32",
-    )
+    intrinsic = f"llvm.nvvm.mma.{shape}.row.col.{suffix}"
+    return _matrix(f"mma.sync.aligned.{shape}", needs, operands, Shape(rows, 8, depth), FRAGMENTS, intrinsic)
 
 
 def _integer_mmas(rows: int, depth: int, needs: frozenset[str]) -> list[MatrixInstruction]:
@@ -128,15 +151,17 @@ MATRICES = (
 )
 
 
-def _wgmma(columns: int, a: DType, b: DType) -> TileInstruction:
-    name = f"wgmma.mma_async.sync.aligned.m64n{columns}k{TILE_STEP // a.itemsize}"
+def _wgmma(columns: int, a: DType, b: DType) -> MatrixInstruction:
+    """Its `code` is PTX, in which {sums} is the registers, and {a} and {b} describe shared memory."""
+    shape = Shape(64, columns, TILE_STEP // a.itemsize)
+    name = f"wgmma.mma_async.sync.aligned.m64n{columns}k{shape.k}"
     # The numbers say to keep the sums, and for floats to negate and transpose neither operand.
     if a in BYTES:
-        accumulator, code = int32, f"{name}.s32.{BYTES[a]}8.{BYTES[b]}8 {{sums}}, {{a}}, {{b}}, 1;"
+        code = f"{name}.s32.{BYTES[a]}8.{BYTES[b]}8 {{sums}}, {{a}}, {{b}}, 1;"
     else:
         kind = "f16" if a == float16 else "bf16"
-        accumulator, code = float32, f"{name}.f32.{kind}.{kind} {{sums}}, {{a}}, {{b}}, 1, 1, 1, 0, 0;"
-    return TileInstruction(name, only("sm_90a", ptx=80 if a == b else 84), (a, b), accumulator, columns, code)
+        code = f"{name}.f32.{kind}.{kind} {{sums}}, {{a}}, {{b}}, 1, 1, 1, 0, 0;"
+    return _matrix(name, only("sm_90a", ptx=80 if a == b else 84), (a, b), shape, WARPGROUP_TILES, code)
 
 
 TILES = tuple(
@@ -146,9 +171,8 @@ TILES = tuple(
 )
 
 
-def available(target: Target) -> list[Instruction | MatrixInstruction | TileInstruction]:
-    rows: list[Instruction | MatrixInstruction | TileInstruction] = [*DOTS, *MATRICES, *TILES]
-    return [instruction for instruction in rows if has(target, instruction.needs)]
+def available(target: Target) -> list[Instruction]:
+    return [instruction for instruction in (*DOTS, *MATRICES, *TILES) if has(target, instruction.needs)]
 
 
 @dataclass(frozen=True)

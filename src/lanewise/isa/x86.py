@@ -98,8 +98,11 @@ VDPBF16PS = Instruction(
     latency=6,
 )
 
-# By instruction and core. Golden Cove starts a vdpbf16ps every other cycle, and two FMAs in each.
-SPEEDS = {("vdpbf16ps", core): 0.25 for core in ("sapphirerapids", "emeraldrapids", "graniterapids")}
+# By instruction, and by a core or a feature that only such cores have.
+# Golden Cove starts a vdpbf16ps every other cycle, and two FMAs in each.
+SPEEDS = {
+    ("vdpbf16ps", core): 0.25 for core in ("sapphirerapids", "emeraldrapids", "graniterapids", "amx-tile")
+}
 
 INSTRUCTIONS = (
     *_without_accumulator(128, "", "sse2", "ssse3"),

@@ -15,7 +15,6 @@ from lanewise.ir.walk import nodes, reads
 from lanewise.isa.shuffles import lane_offsets, windows
 from lanewise.plan.cpu.course import outline_of
 from lanewise.plan.cpu.lane_dots import LaneDot
-from lanewise.plan.cpu.tiles import ZA_SIDE
 from lanewise.plan.schedule import Loop
 from lanewise.plan.select import Dot, Rivals
 from lanewise.plan.sizes import nominal, positions
@@ -39,7 +38,9 @@ PICKED_ROWS = "Rows that data picks are read where they lie, so pick whole matri
 
 def instructions(plan: Plan) -> tuple[str, ...]:
     """The rows of the table that each call runs, those of contractions first."""
-    contractions = [stage for stage in ungrouped(plan.run) if isinstance(stage, Contraction)]
+    contractions = [
+        form for stage in ungrouped(plan.run) if isinstance(stage, Contraction) for form in stage.forms
+    ]
     rows = [product.instruction for stage in contractions for product in stage.products]
     rows += [row for stage in contractions for row, _ in stage.addends]
     rows += [dot.instruction for stage in plan.run for nest in nests_of(stage) for dot in _dots(nest)]
@@ -165,6 +166,8 @@ def _describe_contraction(stage: Contraction) -> Iterator[str]:
         if row is not None and row.saturates:
             yield "  the operands' ranges prove that it can't saturate"
         yield f"layout: panels of {panel} columns, {product.stored_bits} bits an element"
+        if product.nibbles:
+            yield "  which the matrix unit looks up in a table as it loads them"
     for axis, _ in stage.picks:
         yield f"picked: one of {format_index(axis.extent)} packed slices"
     if stage.routing:
@@ -177,12 +180,25 @@ def _describe_contraction(stage: Contraction) -> Iterator[str]:
     for row, _ in stage.addends:
         alone = "row" if row.pairing == "first" else "column"
         yield f"instruction: {row.signature}, for what varies by {alone} alone"
-    tiles = (f"{tile.rows} x {format_index(stage.lane.extent * tile.panels)}" for tile in stage.tiles)
-    in_za = f"{ZA_SIDE} x {ZA_SIDE} tiles of ZA, in streaming mode"
-    yield f"tile: {in_za if stage.is_streaming else ', then '.join(tiles)}"
+    yield f"tile: {_tiles(stage)}"
+    if stage.few:
+        taken = (each.instruction.signature for each in stage.few.products if each.instruction)
+        yield f"with at most {stage.few.blocking.rows} rows, over the same panels: {', '.join(taken)}"
     for name, nests in ("packing the rows", stage.pack), ("the epilogue", stage.finish):
         if fused := operations_in(*(nest.value for nest in nests)):
             yield f"fused into {name}: {fused}"
+
+
+def _tiles(stage: Contraction) -> str:
+    if stage.grid is None:
+        return ", then ".join(
+            f"{tile.rows} x {format_index(stage.lane.extent * tile.panels)}" for tile in stage.tiles
+        )
+    grid = stage.grid
+    return (
+        ", then ".join(f"{down} x {grid.across}" for down in grid.heights)
+        + f" of {grid.instruction.file.name}"
+    )
 
 
 def _misses(stage: Stage, target: Target) -> Iterator[str]:

@@ -26,7 +26,8 @@ class Machine:
     target: Target
     registers: isa.Registers
     vscale: int  # as costs take it
-    instructions: tuple[isa.Instruction, ...]
+    instructions: tuple[isa.Instruction, ...]  # on vector registers
+    matrices: tuple[isa.MatrixInstruction, ...]
     caches: CacheSizes
     costs: Costs
     tile: tuple[int, int] | None
@@ -43,8 +44,17 @@ class Machine:
             raise TargetError(f"{target} has no instruction {options.instruction!r}.")
         vscale = (vector_bits(target) or 0) // registers.width if registers.scalable else 0
         tables = cache_sizes(target), costs_of(target)
+        vectors = tuple(row for row in chosen if not isinstance(row, isa.MatrixInstruction))
+        matrices = tuple(row for row in chosen if isinstance(row, isa.MatrixInstruction))
         return Machine(
-            target, registers, vscale or 1, chosen, *tables, options.tile, Decisions(options.schedule)
+            target,
+            registers,
+            vscale or 1,
+            vectors,
+            matrices,
+            *tables,
+            options.tile,
+            Decisions(options.schedule),
         )
 
     @property

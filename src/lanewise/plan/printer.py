@@ -92,6 +92,7 @@ def _contraction(printer: Printer, stage: Contraction) -> str:
         f"{printer.index(stage.height)} rows by {printer.index(stage.width)} columns",
         f"panels [{printer.axes([stage.panel, stage.lane])}]",
         f"{stage.tiles}, {stage.blocking}",
+        *([f"{stage.grid.heights} down {stage.grid.instruction.file.name}"] if stage.grid else []),
         *(f"pick [{printer.axes([axis])}] = {printer.expr(value)}" for axis, value in stage.picks),
         *([_routing(printer, stage.routing)] if stage.routing else []),
         *(
@@ -113,4 +114,8 @@ def _contraction(printer: Printer, stage: Contraction) -> str:
         )
     )
     parts.append(under("finish:", (format_nest(printer, nest) for nest in stage.finish)))
+    if stage.few:
+        parts.append(
+            under(f"with at most {stage.few.blocking.rows} rows:", [_contraction(printer, stage.few)])
+        )
     return under(f"contraction [{printer.axes(stage.batch)}]:", parts)

@@ -1,20 +1,22 @@
 """Choosing an instruction for a partial reduction, and making its operands fit."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from operator import attrgetter
 from typing import TypeAlias
 
 from lanewise.combine import simplify
 from lanewise.combine.ranges import fits, magnitude, narrowest, products, value_range
-from lanewise.combine.reductions import count_of, is_one, plain_sum
+from lanewise.combine.reductions import as_integer, count_of, is_one, plain_sum
 from lanewise.costs.cpu import USUAL
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, MapExpr, MapIndex, Op, PartialReduce, const
 from lanewise.ir.node import node
-from lanewise.ir.types import DType, bits, int16, int32, is_float, limits, uint8
-from lanewise.isa import INSTRUCTIONS, Instruction
-from lanewise.plan.sizes import nominal, positions
+from lanewise.ir.types import HALVES, DType, bits, int16, int32, is_float, limits, uint8
+from lanewise.isa import INSTRUCTIONS, Instruction, MatrixInstruction, file_of
+from lanewise.plan.rates import Extents, filled
+from lanewise.plan.sizes import positions
 
 MOST_RIVALS = 2
 
@@ -57,6 +59,7 @@ class Fit:
     a_bias: int = 0
     b_bias: int = 0
     run: int | None = None
+    cycles: float = 0  # for each product
 
 
 def pair_adder(narrow: Instruction) -> Instruction:
@@ -73,7 +76,6 @@ def select(
     reduction: PartialReduce,
     instructions: Iterable[Instruction],
     *,
-    longest_int16_run: int = 1,
     sum_is_free: Callable[[Expr], bool] = lambda _: False,
     whole_lanes: bool = False,
 ) -> Expr:
@@ -81,80 +83,78 @@ def select(
 
     With `whole_lanes`, it is a contraction of columns `a` by rows `b`, and each lane has a sum of its own.
     """
-    use = _Use(reduction, longest_int16_run, sum_is_free, whole_lanes)
-    ranked = sorted(
-        ((use.cost(fit), fit) for instruction in instructions for fit in _fits(reduction, instruction)),
-        key=itemgetter(0),
-    )
-    if not ranked:
-        return reduction
-    (least_cost, best), kinds = ranked[0], dict[object, tuple[str, float]]()
-    for cost, fit in ranked:
+    ranked = Use(reduction, extents_of(reduction) if whole_lanes else None, sum_is_free).ranked(instructions)
+    return selected(reduction, ranked[0], ranked) if ranked else reduction
+
+
+def extents_of(product: PartialReduce) -> Extents:
+    """Of columns `a` by rows `b`."""
+    height, width = (positions(product.axes - side.axes) for side in product.parts)
+    return Extents(height, width, positions(product.over))
+
+
+def selected(reduction: PartialReduce, best: Fit, ranked: Sequence[Fit]) -> Expr:
+    kinds: dict[object, tuple[str, float]] = {}
+    for fit in (best, *ranked):
         instruction = fit.instruction  # its other signs and widths would tell the user nothing
         kinds.setdefault(
-            (instruction.lane_map, instruction.depth, instruction.scalable),
-            (instruction.signature, round(cost / least_cost, 2)),
+            (file_of(instruction), instruction.lane_map, instruction.depth, instruction.scalable),
+            (instruction.signature, round(fit.cycles / best.cycles, 2)),
         )
     return _apply(best, reduction, tuple(kinds.values())[1 : 1 + MOST_RIVALS])
 
 
 @frozen
-class _Use:
+class Use:
     reduction: PartialReduce
-    longest_int16_run: int
+    extents: Extents | None  # if it is a contraction
     sum_is_free: Callable[[Expr], bool]
-    whole_lanes: bool
+    longest_int16_run: int = 1
 
-    def cost(self, fit: Fit) -> float:
-        """Cycles for each product."""
+    def ranked(self, instructions: Iterable[Instruction]) -> list[Fit]:
+        """The cheapest first."""
+        found = (fit for instruction in instructions for fit in _fits(self.reduction, instruction))
+        return sorted((replace(fit, cycles=self._cycles(fit)) for fit in found), key=attrgetter("cycles"))
+
+    def _cycles(self, fit: Fit) -> float:
         instruction = fit.instruction
         run = min(
             fit.run or math.inf, self.longest_int16_run if instruction.accumulator == int16 else math.inf
         )
         cycles = instruction.cost + USUAL.flush / run + USUAL.preparation * self._preparations(fit)
-        return cycles * (1 + self._corrections(fit)) / self._products(instruction) / instruction.speed
+        each = cycles * (1 + self._corrections(fit)) / self._products(instruction) / instruction.speed
+        return each + (self.extents.overhead(instruction) if self.extents else 0)
 
     def _shared_by(self, side: Expr) -> int:
+        if self.extents and side is self.reduction.a:
+            return self.extents.height
         return positions(self.reduction.axes - side.axes)
 
     def _products(self, instruction: Instruction) -> float:
         """The useful ones, in one use."""
-        lanes = (USUAL.streaming_bits if instruction.is_streaming else instruction.width) // bits(
-            instruction.accumulator
-        )
-        step = lanes * instruction.depth
-        if not self.whole_lanes:
-            length = self.reduction.over[-1].extent.value
-            filled = 1 if length is None else _filled(length, step)
-            return step * (1 if filled == 1 else filled * USUAL.masked_speed)
-        height, width = map(self._shared_by, self.reduction.parts)
-        if instruction.is_streaming:
-            return step * _filled(width, lanes) * lanes * _filled(height, lanes)
-        return step * _filled(height, nominal(instruction.rows))
+        if self.extents:
+            return self.extents.products_per_use(instruction)
+        step = instruction.width // bits(instruction.accumulator) * instruction.depth
+        share = filled(self.reduction.over[-1].extent.value or step, step)
+        return step * (1 if share == 1 else share * USUAL.masked_speed)
 
     def _preparations(self, fit: Fit) -> float:
         """The other instructions that each use needs."""
         instruction = fit.instruction
         sides = zip((fit.a, fit.b), instruction.operands, strict=True)
         extended = [side for side, wanted in sides if side.axes and _least_bits(side) < bits(wanted)]
-        if not self.whole_lanes:
+        if self.extents is None:
             differences = any(isinstance(side, Op) and side.name == "absdiff" for side in (fit.a, fit.b))
             return len(extended) + (differences and instruction.pairing != "distance")
         columns = self.reduction.a
-        spread = instruction.by_element and fit.a is not columns
-        return (columns in extended) / min(
-            self._shared_by(columns), USUAL.tile_rows
-        ) + spread / USUAL.tile_rows
+        spread = instruction.by_element and fit.a is not columns and not file_of(instruction)
+        return (columns in extended) / min(self.extents.height, USUAL.tile_rows) + spread / USUAL.tile_rows
 
     def _corrections(self, fit: Fit) -> float:
         """The work of undoing the biases, as a share of the whole."""
         summed = [other for bias, other in [(fit.a_bias, fit.b), (fit.b_bias, fit.a)] if bias]
         costly = [other for other in summed if not (is_one(other) or self.sum_is_free(other))]
         return 0.01 * len(summed) + sum(1 / self._shared_by(other) for other in costly)
-
-
-def _filled(count: int, step: int) -> float:
-    return count / (math.ceil(count / step) * step)
 
 
 def _least_bits(side: Expr) -> int:
@@ -168,8 +168,10 @@ def _fits(reduction: PartialReduce, instruction: Instruction) -> Iterator[Fit]:
     ):
         return
     swapped = reduction.b, reduction.a
-    # A contraction's rows go down ZA's tiles, and SME has every pair of signs.
-    for a, b in [swapped] if instruction.is_streaming else [(reduction.a, reduction.b), swapped]:
+    # A contraction's rows go down a matrix unit's tiles, and the units have every pair of signs.
+    for a, b in (
+        [swapped] if isinstance(instruction, MatrixInstruction) else [(reduction.a, reduction.b), swapped]
+    ):
         fit = (
             _fit_floats(instruction, a, b, reduction.dtype)
             if is_float(instruction.accumulator)
@@ -180,6 +182,8 @@ def _fits(reduction: PartialReduce, instruction: Instruction) -> Iterator[Fit]:
 
 
 def _fit_floats(instruction: Instruction, a: Expr, b: Expr, dtype: DType) -> Fit | None:
+    if file_of(instruction):  # which is worth narrowing for
+        a, b = map(_narrowed, (a, b), instruction.operands)
     takes = all(
         wanted in (side.dtype, dtype) for side, wanted in zip((a, b), instruction.operands, strict=True)
     )
@@ -188,6 +192,12 @@ def _fit_floats(instruction: Instruction, a: Expr, b: Expr, dtype: DType) -> Fit
         if takes and instruction.accumulator == dtype and not (is_one(a) or is_one(b))
         else None
     )
+
+
+def _narrowed(side: Expr, wanted: DType) -> Expr:
+    """A 16-bit float holds any byte exactly."""
+    whole = as_integer(side) if wanted in HALVES and side.dtype != wanted else None
+    return whole.cast(wanted) if whole is not None and _least_bits(whole) == 8 else side
 
 
 def _fit_integers(instruction: Instruction, a: Expr, b: Expr, dtype: DType) -> Fit | None:
@@ -206,7 +216,8 @@ def _fit_integers(instruction: Instruction, a: Expr, b: Expr, dtype: DType) -> F
     largest = magnitude(products((a_low - a_bias, a_high - a_bias), (b_low - b_bias, b_high - b_bias)))
     # One step that fits also proves that a saturating instruction doesn't saturate.
     run = limits(instruction.accumulator)[1] // max(largest * instruction.depth, 1)
-    return Fit(instruction, a, b, a_bias, b_bias, run) if run and not instruction.is_streaming else None
+    shortest = USUAL.shortest_run if isinstance(instruction, MatrixInstruction) else 1
+    return Fit(instruction, a, b, a_bias, b_bias, run) if run >= shortest else None
 
 
 def _bias(values: tuple[int, int], dtype: DType) -> int | None:

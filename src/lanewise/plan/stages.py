@@ -1,5 +1,7 @@
 """A plan: plain data that says which loops run, in which order, on which memory."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Generic, Literal, TypeAlias, TypeVar
 
@@ -10,12 +12,15 @@ from lanewise.ir.node import lazy
 from lanewise.ir.steps import Step
 from lanewise.ir.types import DType
 from lanewise.ir.walk import nodes, reads
-from lanewise.isa import Instruction
+from lanewise.isa import Instruction, MatrixInstruction
 from lanewise.plan.schedule import Schedule
 from lanewise.plan.select import Rivals
 
 # What an epilogue's nests cover: one vector of accumulators, one row of a block of sums, or all its rows.
-Finishing: TypeAlias = Literal["tile", "row", "block"]
+# Or one row of a panel, "behind" a matrix unit that has gone on to the next rows.
+Finishing: TypeAlias = Literal["tile", "row", "block", "behind"]
+
+SPILLED_BYTES = 8  # the most that one of a grid's sums takes
 
 
 @frozen
@@ -72,6 +77,15 @@ class DeferredScale:
 
 
 @frozen
+class Nibbles:
+    """Columns that a matrix unit unpacks by a table as it loads them."""
+
+    table: Buffer
+    starts: tuple[Read, ...]  # of each step of a chunk
+    values: tuple[Read, ...]  # stand for what the table gives, in the product's `columns`
+
+
+@frozen
 class Product:
     """One inner product of a contraction. A step multiplies `group` elements in each lane."""
 
@@ -85,10 +99,12 @@ class Product:
     element: Axis  # across a panel: the group of one column, then the next column's
     columns: tuple[Expr, ...]  # the packed columns, unpacked, for each step of a chunk
     widened: tuple[Read, ...]  # where the tallest tiles find those already unpacked, if anywhere
+    widen: tuple[Nest, ...]  # one chunk of those
     row: Read  # the first packed element of a row in a chunk
     row_step: Index  # bytes from there to the next step's
     stored_bits: int  # of each packed column element
     deferred: DeferredScale | None = None
+    nibbles: Nibbles | None = None
 
 
 @frozen
@@ -107,6 +123,26 @@ class Tile:
     panels: int
     ahead: int = 0  # bytes by which it prefetches its own columns, if it is so short that it waits for them
     holds_sums: bool = False  # the scaled ones too, from block to block
+
+
+@frozen
+class Grid:
+    """The tiles of sums in a matrix unit. If their sums aren't final, they go through `spill`."""
+
+    instruction: MatrixInstruction
+    heights: tuple[int, ...]  # in tiles, the tallest first; each takes the rows that the one before left
+    span: int  # chunks that one instruction takes
+    spill: Buffer | None = None
+    spill_rows: int = 0  # for each product or subtotal there
+
+    @property
+    def across(self) -> int:
+        """In tiles."""
+        return self.instruction.file.grid[1]
+
+    @property
+    def width(self) -> Index:
+        return self.instruction.columns * self.across
 
 
 @frozen
@@ -174,7 +210,7 @@ class Contraction:
     blocking: Blocking
     in_blocks: bool
     products: tuple[Product, ...]
-    term: Expr  # in ZA, the sum of the products and the `addends`
+    term: Expr  # with no blocks, the sum of the products and the `addends`
     subtotals: tuple[Subtotal, ...]  # if there are any, they take the products, and `term` takes them
     sub_blocks: int  # in a super-block
     addends: tuple[tuple[Instruction, Expr], ...]  # each varies by row or by column alone
@@ -186,7 +222,6 @@ class Contraction:
     finish: tuple[Nest, ...]
     finishes: Finishing
     clear: tuple[Nest, ...]  # one row of the sums, if blocks are added to them
-    widen: tuple[Nest, ...]  # one chunk of the first product's `widened` columns
     packs_block: bool  # `pack` takes all the rows
     upcoming: Upcoming | None = None
     picks: tuple[
@@ -194,6 +229,8 @@ class Contraction:
     ] = ()  # which slice of a packed stack each position in the batch takes
     routing: Routing | None = None  # or each row
     results: tuple[Read, ...] = ()  # what a tile's epilogue touches, and prefetches
+    grid: Grid | None = None  # in place of the `tiles`, which then give its usual height
+    few: Contraction | None = None  # takes a block of rows that its slots can hold, over the same panels
     tasks: Tasks = Tasks()
 
     @property
@@ -205,9 +242,8 @@ class Contraction:
         return max((tile.panels for tile in self.tiles), default=1)
 
     @property
-    def is_streaming(self) -> bool:
-        row = self.products[0].instruction
-        return row is not None and row.is_streaming
+    def forms(self) -> tuple[Contraction, ...]:
+        return (self, self.few) if self.few else (self,)
 
 
 @frozen
@@ -286,7 +322,9 @@ def nests_of(stage: Stage) -> tuple[Nest, ...]:
         case LoopNest():
             return stage.nests
         case Contraction():
-            return (*stage.pack_panel, *stage.pack, *stage.finish)
+            return tuple(
+                nest for each in stage.forms for nest in (*each.pack_panel, *each.pack, *each.finish)
+            )
     return ()
 
 
@@ -303,6 +341,8 @@ def expressions_of(stage: Stage) -> list[Expr]:
                 *([stage.routing.picked] if stage.routing else []),
                 *(each.term for each in stage.subtotals),
                 *(side for product in stage.products for side in (product.row, *product.columns)),
+                *(start for product in stage.products if product.nibbles for start in product.nibbles.starts),
+                *(expressions_of(stage.few) if stage.few else ()),
             ]
         case Verify():
             found.append(stage.failed)

@@ -32,7 +32,7 @@ class Structure:
     column: Axis
     rows: tuple[Axis, ...] = ()
     batch: tuple[Axis, ...] = ()
-    subtracted: frozenset[PartialReduce] = frozenset()  # of the products, where ZA adds several up
+    subtracted: frozenset[PartialReduce] = frozenset()  # of the products, where a matrix unit adds several up
     sub_blocks: tuple[Axis, ...] = ()  # what the subtotals run over
     pick: Pick | None = None  # if the columns are a slice of a constant
 
@@ -40,6 +40,11 @@ class Structure:
     def is_routed(self) -> bool:
         """Whether each row picks a slice of its own."""
         return self.pick is not None and not self.pick.index.axes.isdisjoint(self.rows)
+
+    @property
+    def is_gathered(self) -> bool:
+        """Whether its term is a sum that a matrix unit can add up in its tiles."""
+        return not self.blocks and self.term is not self.products[0]
 
     def packs_once(self, is_constant: Callable[[Expr], bool]) -> Callable[[Expr], bool]:
         """Tells what is constant for each slice."""

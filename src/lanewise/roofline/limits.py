@@ -20,6 +20,8 @@ LOADS_A_STEP = 8
 # Enough independent accumulators to hide any latency, and the registers that a peak loop may touch.
 ACCUMULATORS = {"x86_64": 12, "aarch64": 16}
 REGISTERS = {"x86_64": [f"xmm{i}" for i in range(16)], "aarch64": [f"v{i}" for i in range(32)]}
+TILE_ACCUMULATORS = 6  # of AMX's eight tiles
+WHOLE_TILES = bytes([1, *[0] * 15, *[64, 0] * 8, *[0] * 16, *[16] * 8, *[0] * 8])  # as ldtilecfg takes it
 
 # The operands that each kind fits into, and whose instructions therefore serve for it too.
 WIDER = {"int4": "int8", "bf16": "f32"}
@@ -34,21 +36,30 @@ class Peak(NamedTuple):
     step: str
 
     @property
+    def is_on_tiles(self) -> bool:
+        return "%tmm" in self.step
+
+    def accumulators(self, arch: str) -> int:
+        return TILE_ACCUMULATORS if self.is_on_tiles else ACCUMULATORS[arch]
+
+    @property
     def name(self) -> str:
         words = re.findall(r"(?:^|; )(?:\{vex\} )?(\w+)", self.step)
         return str(next(word for word in words if not word.startswith("mov")))
 
     def body(self, arch: str) -> list[str]:
         lines = self.step.split("; ")
-        return [line.replace("#", str(number)) for number in range(ACCUMULATORS[arch]) for line in lines]
+        return [line.replace("#", str(number)) for number in range(self.accumulators(arch)) for line in lines]
 
     def operations(self, arch: str) -> int:
         """The multiplications and additions in one call of its `peak_loop`."""
-        return 2 * self.products * ACCUMULATORS[arch] * PEAK_ITERATIONS
+        return 2 * self.products * self.accumulators(arch) * PEAK_ITERATIONS
 
 
 # Within a family, the best instruction comes first.
 PEAKS = (
+    Peak("int8", "amx-int8", 16 * 16 * 64, "tdpbssd %tmm6, %tmm7, %tmm#"),
+    Peak("bf16", "amx-bf16", 16 * 16 * 32, "tdpbf16ps %tmm6, %tmm7, %tmm#"),
     Peak("int8", "avx512vnni", 64, "vpdpbusd %zmm14, %zmm15, %zmm#"),
     Peak("int8", "avxvnni", 32, "{vex} vpdpbusd %ymm14, %ymm15, %ymm#"),
     Peak("int4", "avx512bw", 64, "vpmaddubsw %zmm14, %zmm15, %zmm13; vpaddw %zmm13, %zmm#, %zmm#"),
@@ -94,8 +105,17 @@ def peak_loop(target: Target, peak: Peak) -> Callable[[], None]:
         clear = assembly(["vzeroall"])
     else:
         clear = assembly([f"pxor %{register}, %{register}" for register in registers])
-    body = assembly(peak.body(target.arch))
-    return _NativeFunction(target, [clear, *_loop("peak", PEAK_ITERATIONS, [body]), clear])
+    loop = _loop("peak", PEAK_ITERATIONS, [assembly(peak.body(target.arch))])
+    if peak.is_on_tiles:
+        shapes = ", ".join(f"i8 {byte}" for byte in WHOLE_TILES)
+        configure = ["%shapes = alloca <64 x i8>", f"store <64 x i8> <{shapes}>, ptr %shapes"]
+        loop = [
+            *configure,
+            "call void @llvm.x86.ldtilecfg(ptr %shapes)",
+            *loop,
+            "call void @llvm.x86.tilerelease()",
+        ]
+    return _NativeFunction(target, [clear, *loop, clear])
 
 
 def read_loop(target: Target, arrays: Sequence[Array]) -> Callable[[], None]:

@@ -23,6 +23,7 @@ ESSENTIAL: dict[Arch, frozenset[str]] = {
         avx avx2 f16c fma fma4 xop avxvnni avxvnniint8 avxvnniint16 avxifma avxneconvert
         avx512f avx512cd avx512bw avx512dq avx512vl avx512vnni avx512bf16 avx512fp16 avx512ifma
         avx512vbmi avx512vbmi2 avx512bitalg avx512vpopcntdq avx10.2 amx-tile amx-int8 amx-bf16
+        amx-fp16
     """),
 }
 

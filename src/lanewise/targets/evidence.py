@@ -14,7 +14,8 @@ class Hwcap(NamedTuple):
 
 
 # AVX10 has a version in place of a bit, so "avx10.2" is a word that is 1 from that version on.
-Word: TypeAlias = Hwcap | x86.Register | Literal["xcr0", "avx10.2"]
+# "tiles" is 1 if the OS grants AMX's tiles, and reading it asks for them.
+Word: TypeAlias = Hwcap | x86.Register | Literal["xcr0", "avx10.2", "tiles"]
 
 
 def evidence_for(target: Target) -> dict[Word, int]:
@@ -41,3 +42,5 @@ def _on_x86(features: Set[str]) -> Iterator[tuple[Word, int]]:
     yield from (("xcr0", bits) for feature, bits in x86.XCR0_BITS.items() if feature in features)
     if "avx10.2" in features:
         yield "avx10.2", 1
+    if "amx-tile" in features:
+        yield "tiles", 1

@@ -1,6 +1,9 @@
 """What an entry point and a task emit alike on a CPU."""
 
+import numpy as np
+
 from lanewise.emit.body import Body
+from lanewise.emit.cpu.amx import configuration, in_mode, on_tiles
 from lanewise.emit.cpu.masks import hidden, keep_apart, may_lose_its_mask, may_truncate
 from lanewise.emit.cpu.polls import SWITCH, Polls
 from lanewise.emit.cpu.registers import by_registers, fills_several, store_in_order
@@ -19,8 +22,9 @@ from lanewise.emit.text import FunctionText
 from lanewise.frozen import frozen
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import WORKERS, Atom, Index, Local
+from lanewise.ir.index import WORKERS, Atom, Index, Local, as_index
 from lanewise.ir.loops import Function, Module, Statement, Value, buffers_named
+from lanewise.isa import amx
 from lanewise.isa.shuffles import windows
 from lanewise.targets import Target
 
@@ -72,7 +76,12 @@ class CpuBody(Body):
     def statement(self, statement: Statement) -> None:
         target = self.unit.target
         match statement:
-            case loops.Streaming():
+            case loops.InMode(amx.MODE.name, block):
+                data = np.frombuffer(configuration(block), np.uint8)
+                in_mode(self, block, self.pointer(Buffer("configuration", as_index(data.size), data=data)))
+            case loops.OnUnit():
+                on_tiles(self, statement)
+            case loops.InMode():
                 for local in loops.locals_named(statement.body):
                     self._atom(local)
                 name = f"@{self.function.name}_streaming{len(self.unit.functions)}"

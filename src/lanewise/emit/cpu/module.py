@@ -33,6 +33,7 @@ from lanewise.ir.index import WORKERS, ZERO, Atom, Index, Local, greatest
 from lanewise.ir.loops import Function, Module, Statement, calls_in, statements
 from lanewise.ir.steps import Label
 from lanewise.ir.types import boolean
+from lanewise.isa import sme
 from lanewise.targets import Target
 
 ROUTINE = "routine"  # starts the name of a function that only calls.ll calls
@@ -46,7 +47,8 @@ def emit(module: Module, target: Target) -> str:
     for function in module.functions:
         _with_routines(unit, function, entries)
     every = (statement for entry in entries for statement in statements(entry.function.body))
-    helpers = [za_support()] if any(isinstance(each, loops.Streaming) for each in every) else []
+    modes = {each.mode for each in every if isinstance(each, loops.InMode)}
+    helpers = [za_support()] if sme.MODE.name in modes else []
     helpers += [growth_support()] if any(entry.grown for entry in entries) else []
     helpers += [calling_support()] if unit.names else []
     tables = [table(name, buffer) for buffer, name in unit.tables.items()]

@@ -26,7 +26,7 @@ from lanewise.ir.index import (
     locals_in,
     total,
 )
-from lanewise.ir.loops import PATIENCE, Block, Fetch, For, Statement, Store, Streaming
+from lanewise.ir.loops import PATIENCE, Block, Fetch, For, InMode, Statement, Store
 
 RATION = 1 << 20  # some 200 microseconds
 MISS = 256  # what a vector costs whose lanes may each miss the caches
@@ -91,11 +91,11 @@ class Polls:
 
 
 def _loops(block: Block) -> Iterator[For]:
-    """The outermost. There is no calling out of streaming mode, so its loops can't poll."""
+    """The outermost. Loops in a mode can't poll, since a signal's handler might use the same unit."""
     for each in block:
         if isinstance(each, For):
             yield each
-        elif not isinstance(each, Streaming):
+        elif not isinstance(each, InMode):
             for inner in each.blocks:
                 yield from _loops(inner)
 

@@ -16,9 +16,9 @@ from lanewise.ir import gpu, loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import Axis, interval
 from lanewise.ir.loops import Address, Module, Statement, Type, Value, Variable
-from lanewise.ir.types import bits, boolean, is_float
+from lanewise.ir.types import bits, boolean, float16, is_float
 from lanewise.isa import Instruction, nvidia
-from lanewise.isa.matrix import MatrixInstruction, TileInstruction
+from lanewise.isa.matrix import MatrixInstruction
 
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 MOST_GROUPS = 2**31 - 1
@@ -42,12 +42,12 @@ def needs(module: Module) -> Iterator[frozenset[str]]:
                     yield nvidia.ASYNCHRONOUS_COPIES
                 case gpu.FetchFragments():
                     yield nvidia.FRAGMENT_LOADS
-                case loops.Accumulate(_, Instruction() as row) | gpu.MultiplyMatrices(
-                    _, MatrixInstruction() as row
+                case (
+                    loops.Accumulate(_, Instruction() as row)
+                    | gpu.MultiplyMatrices(_, Instruction() as row)
+                    | gpu.MultiplyTiles(Instruction() as row)
                 ):
                     yield row.needs
-                case gpu.MultiplyTiles(TileInstruction() as tile_row):
-                    yield tile_row.needs
                 case loops.Apply(result, name) if (name, result.type.dtype) in paired:
                     yield paired[name, result.type.dtype]
 
@@ -109,12 +109,13 @@ class _Kernel(Body):
             case gpu.FetchFragments(results, address):
                 self._call(results, "@llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16", [self._address(address)])
             case gpu.MultiplyMatrices(results, MatrixInstruction() as row, sums, a, b):
-                fragments = [text.value(f"bitcast {self.typed(each)} to {row.register}") for each in (*a, *b)]
-                operands = [f"{row.register} {fragment}" for fragment in fragments]
-                self._call(results, f"@{row.intrinsic}", [*operands, *map(self.typed, sums)])
+                register = "<2 x half>" if row.operands[0] == float16 else "i32"
+                fragments = [text.value(f"bitcast {self.typed(each)} to {register}") for each in (*a, *b)]
+                operands = [f"{register} {fragment}" for fragment in fragments]
+                self._call(results, f"@{row.code}", [*operands, *map(self.typed, sums)])
             case gpu.PublishTiles():
                 text.do("call void @llvm.nvvm.fence.proxy.async.shared_cta()")
-            case gpu.MultiplyTiles(TileInstruction() as tile_row, variables, left, right):
+            case gpu.MultiplyTiles(MatrixInstruction() as tile_row, variables, left, right):
                 tiles = [each for side in (left, right) for each in descriptors(text, self._address(side))]
                 self._assemble(multiply_tiles(tile_row, len(variables)), variables, tiles)
             case gpu.AwaitTiles(variables, pending):

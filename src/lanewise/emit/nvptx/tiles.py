@@ -2,7 +2,8 @@
 
 from lanewise.emit.text import FunctionText
 from lanewise.ir.gpu import TILE_BYTES
-from lanewise.isa.matrix import TILE_STEP, TileInstruction
+from lanewise.isa import MatrixInstruction
+from lanewise.isa.nvidia import TILE_STEP
 
 UNIT = 16  # bytes that a matrix descriptor counts in
 # All of a descriptor but its address: the 128-byte swizzle, the step to the next 8 rows, and an unused one.
@@ -18,7 +19,7 @@ def descriptors(text: FunctionText, pointer: str) -> list[str]:
     return [text.value(f"or i64 {first}, {step * TILE_STEP // UNIT}") for step in range(STEPS)]
 
 
-def multiply_tiles(row: TileInstruction, count: int) -> str:
+def multiply_tiles(row: MatrixInstruction, count: int) -> str:
     """Its operands are `count` sums, the same again, and then each tile's descriptors."""
     sums = "{" + ", ".join(f"${place}" for place in range(count)) + "}"
     steps = [

@@ -1,9 +1,11 @@
 """The loops round a contraction's register tile."""
 
+import sys
+
 from lanewise.ir import loops
 from lanewise.ir.index import ZERO, Axis, Index, at_least, ceil_div, least, product
+from lanewise.lower.cpu.grid import in_mode, lower_grids
 from lanewise.lower.cpu.nests import Cpu, lower_nests
-from lanewise.lower.cpu.streaming import multiply_in_za
 from lanewise.lower.cpu.tile import lower_tile
 from lanewise.plan.stages import Contraction
 
@@ -11,7 +13,7 @@ from lanewise.plan.stages import Contraction
 def lower_contraction(cpu: Cpu, stage: Contraction) -> None:
     """A unit of work is a block of rows, packed once, by a span of panels."""
     build, tallest = cpu.builder, stage.tiles[0].rows
-    at_once = stage.panels_at_once
+    at_once = max(form.panels_at_once for form in stage.forms)
     panels = ceil_div(stage.width, stage.lane.extent)
     groups = ceil_div(panels, at_once)
     tasks = stage.tasks.count
@@ -35,6 +37,17 @@ def lower_contraction(cpu: Cpu, stage: Contraction) -> None:
 
 def lower_block(cpu: Cpu, stage: Contraction, rows: Index, start: Index, stop: Index) -> None:
     """The results for `rows` rows from `first_row`, in the panels from `start` to `stop`."""
+    build, few = cpu.builder, stage.few
+    if few is None:
+        _lower_form(cpu, stage, rows, start, stop)
+        return
+    for _ in build.when_below(rows, few.slot.extent + 1):
+        _lower_form(cpu, few, named(cpu, "rows", rows, few.slot.extent), start, stop)
+    for _ in build.when_below(few.slot.extent, rows):
+        _lower_form(cpu, stage, rows, start, stop)
+
+
+def _lower_form(cpu: Cpu, stage: Contraction, rows: Index, start: Index, stop: Index) -> None:
     build = cpu.builder
     build.let(stage.filled, rows)
     for axis, value in stage.picks:
@@ -43,9 +56,9 @@ def lower_block(cpu: Cpu, stage: Contraction, rows: Index, start: Index, stop: I
         lower_nests(cpu, stage.pack)
     for _ in build.loop(stage.first_panel, start, stop, stage.blocking.panels):
         build.let(stage.last_panel, least(stage.first_panel.index + stage.blocking.panels, stop))
-        (multiply_in_za if stage.is_streaming else _multiply)(cpu, stage, rows)
+        _multiply(cpu, stage, rows)
         for _ in build.loop(stage.slot, 0, rows) if stage.finishes == "row" else [None]:
-            lower_nests(cpu, () if stage.finishes == "tile" else stage.finish)
+            lower_nests(cpu, stage.finish if stage.finishes in ("row", "block") else ())
 
 
 def named(cpu: Cpu, name: str, index: Index, most: Index) -> Index:
@@ -56,27 +69,49 @@ def named(cpu: Cpu, name: str, index: Index, most: Index) -> Index:
 def _multiply(cpu: Cpu, stage: Contraction, rows: Index) -> None:
     """Each panel is read once, from start to end. A K block of it stays in L1 for all the rows."""
     build, at_once, depth = cpu.builder, stage.panels_at_once, stage.depth
-    if stage.in_blocks:
-        for _ in build.loop(stage.slot, 0, rows):
-            lower_nests(cpu, stage.clear)
-    else:
+    for _ in build.loop(stage.slot, 0, rows) if stage.clear else ():
+        lower_nests(cpu, stage.clear)
+    if not stage.in_blocks:
         build.let(stage.block, 0)
     group, start = stage.group, stage.start
-    for _ in build.loop(group, stage.first_panel.index, stage.last_panel.index, at_once):
-        for window in stage.windows:
-            build.add(loops.Window(window.buffer, window.memory, window.start))
-            for _ in build.loop(stage.panel, group.index, group.index + at_once):
-                lower_nests(cpu, stage.pack_panel)
-        for _ in build.loop(start, 0, start.extent, stage.blocking.depth):
-            first = ZERO if at_least(stage.blocking.depth, depth) else start.index
-            k_block, done = (first, least(first + stage.blocking.depth, depth)), ZERO
-            stop = group.index + 1 if at_once == 1 else least(group.index + at_once, stage.last_panel.index)
-            for tile in stage.tiles:
-                end = done + (rows - done) // tile.rows * tile.rows
-                for _ in build.loop(stage.panel, group.index, stop, tile.panels):
-                    for _ in build.when_below(done, end) if tile is stage.tiles[0] else ():
-                        for _ in build.loop(stage.products[0].chunk, *k_block) if stage.widen else ():
-                            lower_nests(cpu, stage.widen)
-                    for _ in build.loop(stage.slot, done, end, tile.rows):
-                        lower_tile(cpu, stage, tile, k_block)
-                done = end
+    with in_mode(build, stage):
+        for _ in build.loop(group, stage.first_panel.index, stage.last_panel.index, at_once):
+            for window in stage.windows:
+                build.add(loops.Window(window.buffer, window.memory, window.start))
+                for _ in build.loop(stage.panel, group.index, group.index + at_once):
+                    lower_nests(cpu, stage.pack_panel)
+            if stage.blocking.depth == sys.maxsize or at_least(stage.blocking.depth, depth):
+                build.let(start, 0)
+                _multiply_k_block(cpu, stage, rows, (ZERO, depth))
+                continue
+            for _ in build.loop(start, 0, start.extent, stage.blocking.depth):
+                _multiply_k_block(
+                    cpu, stage, rows, (start.index, least(start.index + stage.blocking.depth, depth))
+                )
+
+
+def _multiply_k_block(cpu: Cpu, stage: Contraction, rows: Index, k_block: tuple[Index, Index]) -> None:
+    build, first, at_once, done = cpu.builder, stage.group.index, stage.panels_at_once, ZERO
+    if stage.grid:
+        build.let(stage.panel, first)
+        _widen(cpu, stage, k_block)
+        lower_grids(cpu, stage, stage.grid, rows, k_block)
+        return
+    stop = first + 1 if at_once == 1 else least(first + at_once, stage.last_panel.index)
+    for tile in stage.tiles:
+        end = done + (rows - done) // tile.rows * tile.rows
+        for _ in build.loop(stage.panel, first, stop, tile.panels):
+            for _ in build.when_below(done, end) if tile is stage.tiles[0] else ():
+                _widen(cpu, stage, k_block)
+            for _ in build.loop(stage.slot, done, end, tile.rows):
+                lower_tile(cpu, stage, tile, k_block)
+        done = end
+
+
+def _widen(cpu: Cpu, stage: Contraction, k_block: tuple[Index, Index]) -> None:
+    for each in (each for each in stage.products if each.widen):
+        for _ in cpu.builder.loop(stage.block, *k_block) if stage.in_blocks else [None]:
+            for _ in cpu.builder.loop(
+                each.chunk, *((ZERO, each.chunk.extent) if stage.in_blocks else k_block)
+            ):
+                lower_nests(cpu, each.widen)

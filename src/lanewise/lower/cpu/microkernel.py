@@ -8,7 +8,7 @@ from lanewise.costs.cpu import CACHE_LINE
 from lanewise.frozen import frozen
 from lanewise.ir import loops
 from lanewise.ir.expr import Read
-from lanewise.ir.index import Axis, Index, as_index, least
+from lanewise.ir.index import Axis, Index, as_index, least, shortest
 from lanewise.ir.loops import Address, Type, Value, Variable
 from lanewise.ir.types import DType, bits, int16, int32, int64, integer
 from lanewise.ir.walk import move, reads, substitute
@@ -41,21 +41,31 @@ class Microkernel:
 
     @property
     def _together(self) -> int:
-        """Rows in one register. A vector's columns then fill that many registers."""
+        """Rows in one register."""
         row = self.product.instruction
         return 1 if row is None else nominal(row.rows)
+
+    @property
+    def _parts(self) -> int:
+        """The registers that a vector's columns fill, in a step."""
+        row = self.product.instruction
+        return (
+            1
+            if row is None
+            else shortest(self.stage.lanes) * self.product.group // shortest(row.operand_lanes)
+        )
 
     @property
     def _widened(self) -> tuple[Read, ...]:
         return self.product.widened if self.tile.rows == self.stage.tiles[0].rows else ()
 
     def _zeros(self, dtype: DType, lanes: Index) -> dict[Place, Variable]:
-        build, together = self.cpu.builder, self._together
+        build, together, parts = self.cpu.builder, self._together, self._parts
         zero = build.literal(0, Type(dtype, lanes))
         registers = [
-            Column(column.panel, column.vector * together + part)
+            Column(column.panel, column.vector * parts + part)
             for column in self.columns
-            for part in range(together)
+            for part in range(parts)
         ]
         return {place: build.variable(zero) for place in every(range(0, self.tile.rows, together), registers)}
 
@@ -63,16 +73,19 @@ class Microkernel:
         deferred = None if self._widened else self.product.deferred
         totals = self._scaled_afterwards(deferred, first, last) if deferred else self._totals(first, last)
         values = {place: self.cpu.builder.get(total) for place, total in totals.items()}
-        if self._together == 1:
+        if self._parts == 1:
             return values
         return {place: self._unzipped(values, *place) for place in every(range(self.tile.rows), self.columns)}
 
     def _unzipped(self, squares: dict[Place, Value], row: int, column: Column) -> Value:
-        """One row's sums, from two registers that hold a 2 x 2 square in each 128 bits."""
+        """One row's sums, from two registers with a 2 x 2 square, or two sums' halves, in each 128 bits."""
         build = self.cpu.builder
         low, high = (
-            squares[row - row % 2, Column(column.panel, 2 * column.vector + part)] for part in (0, 1)
+            squares[row - row % self._together, Column(column.panel, 2 * column.vector + part)]
+            for part in (0, 1)
         )
+        if self._together == 1:
+            return build.apply("add", build.unzip(low, high, 0), build.unzip(low, high, 1))
         unit = low.type.dtype if self.product.columns_first else int64
         return build.bitcast(
             build.unzip(build.bitcast(low, unit), build.bitcast(high, unit), row % 2), low.type.dtype
@@ -119,7 +132,7 @@ class Microkernel:
 
     def _chunks(self, totals: dict[Place, Variable], first: Index, last: Index) -> None:
         build, stage, product = self.cpu.builder, self.stage, self.product
-        count = stage.lanes * product.group // self._together
+        count = stage.lanes * product.group // self._parts
         unpacked = [self.cpu.legal(column) for column in self._widened or product.columns]
         # What the outer loop picks is loaded once, and what the inner ones pick stays in registers.
         order = [(step, *place) for step in range(len(unpacked)) for place in totals]
@@ -130,7 +143,7 @@ class Microkernel:
             self._prefetch()
             scopes = [
                 self.cpu.scope(Lanes(product.element, count, count * at))
-                for at in range(stage.vectors * self._together)
+                for at in range(stage.vectors * self._parts)
             ]
             loaded: dict[tuple[int, int], Value] = {}
             for step, row, column in order:
@@ -186,7 +199,7 @@ class Microkernel:
         word = first.dtype if group == 1 else integer(bits(first.dtype) * group, signed=True)
         at_once = (
             min(row.width // bits(word), len(self.product.columns))
-            if row is not None and row.by_element
+            if row is not None and row.by_element and self._parts == 1
             else 1
         )
         part, lane = divmod(step, at_once)
@@ -195,4 +208,4 @@ class Microkernel:
             address = Address(first.buffer, offset + self.product.row_step * (part * at_once))
             loaded[slot, part] = build.fetch(Type(word, as_index(at_once * self._together)), address)
         piece = build.extract(loaded[slot, part], lane) if at_once > 1 else loaded[slot, part]
-        return build.bitcast(build.splat(piece, self.stage.lanes // self._together), first.dtype)
+        return build.bitcast(build.splat(piece, self.stage.lanes // self._parts), first.dtype)

@@ -12,7 +12,7 @@ from lanewise.plan.stages import Contraction, Routing
 
 def lower_routed(cpu: Cpu, stage: Contraction, routing: Routing) -> None:
     """A unit of work is all the rows of one slice, by a span of panels."""
-    build, at_once = cpu.builder, stage.panels_at_once
+    build, at_once = cpu.builder, max(form.panels_at_once for form in stage.forms)
     panels = ceil_div(stage.width, stage.lane.extent)
     groups, tasks = ceil_div(panels, at_once), stage.tasks.count
     turn = Axis("turn", least(stage.height, routing.slice.extent))

@@ -126,9 +126,21 @@ class _Sums:
         scope.known.update(
             {result: build.cast(sums[place], result.dtype) for result, sums in results.items()}
         )
-        sides = term.operands if isinstance(term, Op) and term.name == "mul" else (term,)
-        first, *others = (scope.value(self._at(place, self.cpu.legal(side))) for side in sides)
-        return build.multiply_add(total, first, *others) if others else build.apply("add", first, total)
+        return plus(scope, [self._at(place, side) for side in factors_of(self.cpu, term)], total)
+
+
+def factors_of(cpu: Cpu, term: Expr) -> list[Expr]:
+    return list(map(cpu.legal, term.operands if isinstance(term, Op) and term.name == "mul" else [term]))
+
+
+def plus(scope: Scope, factors: list[Expr], total: Value) -> Value:
+    """A term's last product is fused into the sum."""
+    first, *others = map(scope.value, factors)
+    return (
+        scope.builder.multiply_add(total, first, *others)
+        if others
+        else scope.builder.apply("add", first, total)
+    )
 
 
 def _products(microkernels: list[Microkernel]) -> Results:

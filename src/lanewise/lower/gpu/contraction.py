@@ -9,7 +9,7 @@ from lanewise.ir.index import Axis, Index, IndexLike, as_index, ceil_div, greate
 from lanewise.ir.loops import Address, Value
 from lanewise.ir.walk import move, substitute
 from lanewise.ir.walk import replace as replace_nodes
-from lanewise.isa.matrix import MatrixInstruction, TileInstruction
+from lanewise.isa.matrix import MatrixInstruction
 from lanewise.lower.gpu.rows import store_spread
 from lanewise.lower.gpu.workers import SubgroupWorker, ThreadWorker, WarpgroupWorker, Worker
 from lanewise.lower.gpu.workgroup import Team, Workgroup, aligned
@@ -34,7 +34,7 @@ def lower_contraction(workgroup: Workgroup, stage: Contraction) -> Axis:
 
 def _worker(workgroup: Workgroup, stage: Contraction) -> Worker:
     match stage.instruction:
-        case TileInstruction():
+        case MatrixInstruction(file=file) if file.reads_memory:
             return WarpgroupWorker(workgroup, stage)
         case MatrixInstruction():
             return SubgroupWorker(workgroup, stage)

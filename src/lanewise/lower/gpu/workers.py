@@ -11,10 +11,12 @@ from lanewise.ir.index import ZERO, Index, as_index
 from lanewise.ir.loops import Address, Type, Value, Variable
 from lanewise.ir.types import uint32
 from lanewise.isa import Instruction
-from lanewise.isa.matrix import COLUMNS, FRAGMENT_ROWS, MatrixInstruction, TileInstruction
+from lanewise.isa.matrix import FRAGMENT_ROWS, MatrixInstruction
 from lanewise.lower.gpu.reductions import dot_vectors
 from lanewise.lower.gpu.workgroup import Workgroup
 from lanewise.plan.gpu.stages import Contraction
+
+COLUMNS = 8  # of the sums, of which each thread holds a pair
 
 Locate: TypeAlias = Callable[[int, Index, Index], Address]  # an operand (0 or 1), its row, and a chunk of it
 Operands: TypeAlias = list[list[Value]]  # for each band of `a`, and then of `b`
@@ -145,7 +147,7 @@ class WarpgroupWorker(Worker):
 
     def start(self, locate: Locate) -> None:
         row = self.stage.instruction
-        assert isinstance(row, TileInstruction)
+        assert isinstance(row, MatrixInstruction)
         a, b = locate(0, self._first(0, 0), ZERO), locate(1, ZERO, ZERO)
         self.build.add(gpu.MultiplyTiles(row, tuple(self.sums.values()), a, b))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -9,19 +10,20 @@ from functools import cached_property
 from lanewise.costs.cpu import USUAL
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Computed, Expr, PartialReduce, Read, position, unravel
-from lanewise.ir.index import Axis, Index, as_index, least, product
+from lanewise.ir.index import ONE, Axis, Index, as_index, at_least, interval, least, product
 from lanewise.ir.types import int64
 from lanewise.ir.walk import substitute
-from lanewise.isa import sme
+from lanewise.isa.matrix import Mode
 from lanewise.plan.cpu.factors import Factors
+from lanewise.plan.cpu.formats import operands_of
 from lanewise.plan.cpu.layout import PanelLayout, RowLayout
 from lanewise.plan.cpu.packing import Operands
-from lanewise.plan.cpu.products import operands_of
+from lanewise.plan.cpu.products import FewRows, few_rows
 from lanewise.plan.cpu.storage import Storage
-from lanewise.plan.cpu.tiles import ZA_SIDE
-from lanewise.plan.cpu.tiling import Tiling, tiling
+from lanewise.plan.cpu.tiling import Tiling, panels_for, tiling
 from lanewise.plan.definitions import Definition
 from lanewise.plan.machine import Machine
+from lanewise.plan.rates import usual
 from lanewise.plan.sizes import nominal, positions
 from lanewise.plan.stages import Blocking, Routing
 from lanewise.plan.structure import Structure, sides
@@ -59,6 +61,8 @@ class Arrangement:
     lane: Axis
     first_row: Axis
     first_panel: Axis
+    listed: Buffer  # the rows that picked one slice
+    few: Arrangement | None = None  # as in a `Contraction`
 
     @property
     def height(self) -> Index:
@@ -68,6 +72,21 @@ class Arrangement:
     def panel(self) -> Axis:
         return self.panels.outer[-1]
 
+    @property
+    def mode(self) -> Mode | None:
+        return self.tiling.grid.instruction.file.mode if self.tiling.grid else None
+
+    @property
+    def spills(self) -> bool:
+        """Whether what a matrix unit's tiles hold is only a part of the sums, or of another type."""
+        cuts = self.tiling
+        if cuts.grid is None:
+            return False
+        is_whole = not cuts.in_blocks and (
+            cuts.blocking.depth == sys.maxsize or at_least(cuts.blocking.depth, cuts.depth)
+        )
+        return not (is_whole and cuts.grid.instruction.accumulator == self.structure.reduction.dtype)
+
     @cached_property
     def slot(self) -> Axis:
         return Axis("slot", least(self.blocking.rows, self.height))
@@ -76,10 +95,12 @@ class Arrangement:
     def rows(self) -> RowLayout:
         sizes = [each.row_bytes for each in self.operands]
         sizes += [as_index(factor.dtype.itemsize) for factor in self.factors.of_rows]
-        together, slack = self.tiling.together, 0
-        if self.tiling.is_streaming:
-            together, slack = self.slot.extent, ZA_SIDE * sme.LONGEST_VECTOR // 8
-        return RowLayout(self.slot, self.panels.block, self.structure.blocks, tuple(sizes), together, slack)
+        own, grid = self.tiling.instructions[0], self.tiling.grid
+        together, spare = own.rows if own else ONE, 0
+        if grid:
+            together = self.slot.extent if grid.instruction.layouts[0] == "words" else ONE
+            spare = usual(grid.instruction.rows) - 1
+        return RowLayout(self.slot, self.panels.block, self.structure.blocks, tuple(sizes), together, spare)
 
     def at_row(self, expr: Expr) -> Expr:
         """In terms of `first_row` and `slot`."""
@@ -97,8 +118,7 @@ class Arrangement:
         pick, row = self.structure.pick, Axis("row", self.height)
         if pick is None or not self.structure.is_routed:
             return None
-        listed = Buffer("listed", self.height * int64.itemsize)
-        return Routing(pick.axis, row, self._at(position(pick.index), row.index), listed)
+        return Routing(pick.axis, row, self._at(position(pick.index), row.index), self.listed)
 
 
 def _for_each_slice(step: Contracting, is_constant: Callable[[Expr], bool]) -> Contracting:
@@ -137,34 +157,47 @@ def arrange(step: Contracting, machine: Machine, is_constant: Callable[[Expr], b
     structure, factors = step.structure, Factors.of(step.structure, is_constant)
     of_columns = [*step.column_sides, *factors.of_columns]
     constant = all(map(is_constant, of_columns))
-    operands = tuple(
-        operands_of(found, structure.column, machine, constant=constant) for found in structure.products
-    )
+    few = few_rows(structure, machine) if constant else None
+    operands = operands_of(structure, few, machine, constant=constant)
     inside = (factor for each in operands if each.column.scaled for factor in each.column.scaled.factors)
     factors.of_columns = list(dict.fromkeys([*factors.of_columns, *inside]))
     column_factors = tuple(Storage.narrow(factor, most_fields=1) for factor in factors.of_columns)
 
     factor_sizes = [storage.value.dtype.itemsize for storage in column_factors]
     factor_bytes = sum(factor.dtype.itemsize for factor in factors.of_rows), sum(factor_sizes)
-    cuts = tiling(structure, operands, factor_bytes, machine, constant=constant)
+    cuts = panels_for(structure, operands, few, machine, constant=constant)
 
     block = Axis("block", product(axis.extent for axis in structure.blocks))
-    panel, first_panel = Axis("panel", cuts.panels), Axis("first_panel", cuts.panels)
+    panel, first_panel = Axis("panel", cuts.count), Axis("first_panel", cuts.count)
     stacked = (structure.pick.axis, *structure.batch) if structure.pick else structure.batch
     outer = (*(axis for axis in stacked if any(axis in expr.axes for expr in of_columns)), panel)
-    sizes = [cuts.panel_width * each.column_bytes for each in operands]
-    sizes += [cuts.panel_width * size for size in factor_sizes]
-    return Arrangement(
+    sizes = [cuts.width * each.column_bytes for each in operands]
+    sizes += [cuts.width * size for size in factor_sizes]
+    height = product(axis.extent for axis in structure.rows)
+    lowest, highest = interval(height)
+
+    def tiled(few: FewRows | None) -> Tiling:
+        return tiling(structure, operands, factor_bytes, cuts, few, machine, constant=constant)
+
+    own = tiled(few if few and highest <= few.most else None)
+    arranged = Arrangement(
         definition=step.definition,
         structure=structure,
         machine=machine,
         operands=operands,
         factors=factors,
         column_factors=column_factors,
-        tiling=cuts,
-        blocking=cuts.blocking,
+        tiling=own,
+        blocking=own.blocking,
         panels=PanelLayout(outer, block, structure.blocks, tuple(sizes), constant),
-        lane=Axis("lane", cuts.panel_width),
-        first_row=Axis("first_row", product(axis.extent for axis in structure.rows)),
+        lane=Axis("lane", cuts.width),
+        first_row=Axis("first_row", height),
         first_panel=first_panel,
+        listed=Buffer("listed", height * int64.itemsize),
+    )
+    if few is None or highest <= few.most or (lowest > few.most and not structure.is_routed):
+        return arranged
+    short = tiled(few)
+    return replace(
+        arranged, few=replace(arranged, tiling=short, blocking=replace(short.blocking, rows=few.most))
     )

@@ -9,14 +9,16 @@ from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, PartialReduce, Read
 from lanewise.ir.index import Axis
 from lanewise.ir.walk import reads
+from lanewise.isa import MatrixInstruction
 from lanewise.plan.access import in_memory_order, is_contiguous
 from lanewise.plan.cpu.candidates import candidates
 from lanewise.plan.cpu.operands import with_operands_along
-from lanewise.plan.cpu.products import choose_instructions, lanes_of
+from lanewise.plan.cpu.products import instruction_of, lanes_of, selections
 from lanewise.plan.cpu.variants import Packing, cheapest
 from lanewise.plan.cpu.ways import Way, estimate
 from lanewise.plan.definitions import define
 from lanewise.plan.machine import Machine
+from lanewise.plan.rates import Extents, usual
 from lanewise.plan.select import Dot
 from lanewise.plan.sizes import is_open, nominal, positions, span, typical
 from lanewise.plan.splits import tidied
@@ -127,7 +129,9 @@ class Pricer:
 
     def _priced(self, option: Structure, axes: tuple[Axis, ...]) -> Choice:
         machine, column = self.machine, option.column
-        products = choose_instructions(option, machine, option.packs_once(self.is_constant))[0].products
+        products = min(
+            selections(option, machine, option.packs_once(self.is_constant)), key=attrgetter("cycles")
+        ).structure.products
         each_product = [self._multiplying(option, each) for each in products]
         useful, cycles = (sum(each) for each in zip(*each_product, strict=True))
         cycles += sum(self._packing(option, each) for each in products) + 2 * machine.costs.stall * positions(
@@ -153,14 +157,15 @@ class Pricer:
     def _multiplying(self, option: Structure, product: PartialReduce) -> tuple[float, float]:
         """The cycles of its useful products, and of all its tiles."""
         machine, (lanes, group) = self.machine, lanes_of(product, self.machine)
+        if isinstance(unit := instruction_of(product), MatrixInstruction):
+            sizes = positions(option.rows), nominal(option.column.extent), positions(product.over)
+            products = math.prod(sizes) * positions((*option.batch, *option.blocks))
+            fastest = unit.cost / (usual(unit.rows) * usual(unit.columns) * unit.shape.k)
+            return products * fastest, products * Extents(*sizes, positions(option.blocks)).cycles(unit)
         count, together, step = typical(lanes) * machine.vscale, 1, machine.pipes
         if isinstance(product, Dot):
             own = product.instruction
-            count = machine.costs.streaming_bits // 32 if own.is_streaming else count
-            together, step = (
-                count if own.is_streaming else nominal(own.rows),
-                step * own.cost / min(own.speed, 1),
-            )
+            together, step = nominal(own.rows), step * own.cost / min(own.speed, 1)
         height, vectors, steps = (
             positions(option.rows),
             nominal(option.column.extent) / count,

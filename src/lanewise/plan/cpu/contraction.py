@@ -8,20 +8,44 @@ from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.combine.magnitudes import exponents
 from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Buffer, Expr, Guard, Op, Read, const, flat, position
-from lanewise.ir.index import ZERO, Axis, Index, at_least, greatest, least, round_up, shortest, total
+from lanewise.ir.index import (
+    ZERO,
+    Axis,
+    Index,
+    as_index,
+    at_least,
+    greatest,
+    least,
+    round_up,
+    shortest,
+    total,
+)
 from lanewise.ir.types import boolean
 from lanewise.ir.walk import move, moved_read, nodes, reads, substitute
 from lanewise.ir.walk import replace as replace_nodes
-from lanewise.isa import Instruction, sme
+from lanewise.isa import Instruction, sibling
 from lanewise.plan.access import is_contiguous
 from lanewise.plan.cpu.arrangement import Arrangement
 from lanewise.plan.cpu.epilogue import Epilogue, plan_epilogue
 from lanewise.plan.cpu.nests import plan_nests
-from lanewise.plan.cpu.packing import Panel, fill
+from lanewise.plan.cpu.packing import Operands, Panel, fill
+from lanewise.plan.cpu.products import instruction_of
 from lanewise.plan.cpu.upcoming import upcoming
 from lanewise.plan.select import Dot
-from lanewise.plan.sizes import positions, span
-from lanewise.plan.stages import Contraction, DeferredScale, LoopNest, Nest, Product, Stage, Subtotal, Window
+from lanewise.plan.sizes import nominal, positions, span
+from lanewise.plan.stages import (
+    SPILLED_BYTES,
+    Contraction,
+    DeferredScale,
+    Grid,
+    LoopNest,
+    Nest,
+    Nibbles,
+    Product,
+    Stage,
+    Subtotal,
+    Window,
+)
 
 FINEST_LEVEL = 40  # bits after the point, in a level whose scale may be deferred
 
@@ -31,7 +55,7 @@ def contraction_stages(arranged: Arrangement) -> list[Stage]:
     pack, stage, panels = pack_columns(arranged), multiply(arranged), arranged.panels
     cheap = all(cost(nest.value) < WORTH_STORING and not has_reduction(nest.value) for nest in pack.nests)
     is_one_block = at_least(arranged.blocking.rows, arranged.height)
-    if panels.constant or arranged.tiling.is_streaming or not (cheap or is_one_block):
+    if panels.constant or (arranged.mode and arranged.mode.is_exclusive) or not (cheap or is_one_block):
         return [pack, stage]
     size = total(panels.sizes) * panels.block.extent
     start = move(flat(panels.outer), {arranged.panel: stage.group.index}) * size
@@ -81,6 +105,10 @@ def multiply(arranged: Arrangement) -> Contraction:
     block = _pack_block(arranged, filled) if in_place is None else []
     pick, routing = structure.pick, arranged.routing
     private += [routing.listed] if routing else []
+    grid = cuts.grid and (_with_spill(arranged, cuts.grid, len(subtotals)) if arranged.spills else cuts.grid)
+    private += [epilogue.sums.buffer, *([grid.spill] if grid and grid.spill else [])]
+    private += [read.buffer for each in products for read in each.widened[:1]]
+    few = multiply(arranged.few) if arranged.few else None
     return Contraction(
         source=arranged.definition.source,
         batch=structure.batch,
@@ -98,33 +126,38 @@ def multiply(arranged: Arrangement) -> Contraction:
         width=structure.column.extent,
         depth=cuts.depth,
         lanes=cuts.lanes,
-        vectors=cuts.vectors,
+        vectors=shortest(arranged.lane.extent) // shortest(cuts.lanes),
         tiles=cuts.tiles,
         blocking=arranged.blocking,
-        in_blocks=bool(structure.blocks),
+        in_blocks=cuts.in_blocks,
         products=tuple(products),
         term=replace_nodes(structure.term, factors | results),
         subtotals=tuple(subtotals.values()),
         sub_blocks=positions(structure.sub_blocks),
-        addends=tuple(_addend(each, arranged.lane) for each in factors.values() if cuts.is_streaming),
+        addends=_addends(arranged, factors) if structure.is_gathered and not cuts.in_blocks else (),
         sums=epilogue.sums,
-        private=(*private, epilogue.sums.buffer, *(read.buffer for read in products[0].widened[:1])),
+        private=tuple(dict.fromkeys([*private, *(few.private if few else ())])),
         windows=(),
         pack_panel=(),
         pack=tuple(block or pack),
         packs_block=bool(block),
-        clear=_cleared(arranged, epilogue.sums, last_panel) if structure.blocks else (),
-        widen=tuple(
-            nest
-            for pair in zip(products[0].widened, products[0].columns, strict=False)
-            for nest in plan_nests(*pair, [products[0].element], arranged.machine)
-        ),
+        clear=_cleared(arranged, epilogue.sums, last_panel) if cuts.in_blocks or arranged.spills else (),
         results=_far_results(arranged, epilogue) if epilogue.unit == "tile" else (),
         finish=epilogue.nests,
         finishes=epilogue.unit,
         picks=((pick.axis, position(pick.index)),) if pick and not routing else (),
         routing=routing,
+        grid=grid,
+        few=few,
     )
+
+
+def _with_spill(arranged: Arrangement, grid: Grid, subtotals: int) -> Grid:
+    """It has room for two blocks' products, since one is scaled while the next is multiplied."""
+    rows = grid.instruction.rows.value
+    rows = rows * grid.heights[0] if rows else nominal(arranged.slot.extent)
+    size = (2 * len(arranged.operands) + subtotals) * rows * arranged.lane.extent * SPILLED_BYTES
+    return replace(grid, spill=Buffer("spill", size), spill_rows=rows)
 
 
 def _cleared(arranged: Arrangement, sums: Read, last_panel: Axis) -> tuple[Nest, ...]:
@@ -176,7 +209,7 @@ def _stand_in(name: str, total: Expr, arranged: Arrangement) -> Read:
 def _row_in_place(arranged: Arrangement) -> Read | None:
     """A row's first element, if it lies as packing would leave it and few panels would repay a copy."""
     (operands, *others), structure = arranged.operands, arranged.structure
-    if others or structure.blocks or arranged.rows.together != 1 or arranged.tiling.is_streaming:
+    if others or structure.blocks or arranged.rows.together != 1 or arranged.rows.spare:
         return None
     if not at_least(
         shortest(arranged.lane.extent) * arranged.machine.costs.few_panels, structure.column.extent
@@ -204,37 +237,32 @@ def _pack_rows(arranged: Arrangement, *, with_operands: bool) -> tuple[list[Nest
 
 
 def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | None) -> Product:
-    structure, rows, panels = arranged.structure, arranged.rows, arranged.panels
+    structure, rows = arranged.structure, arranged.rows
     found, operands = structure.products[part], arranged.operands[part]
     storage, steps, width = operands.column, operands.steps, arranged.lane.extent * operands.group
     chunk, element = Axis("chunk", operands.chunks), Axis("element", width)
-    columns, dtype = [], storage.value.dtype
     factors = _packed_factors(arranged, element) if storage.scaled else {}
-    for step in range(steps):
-        first = (chunk.index * (steps // storage.fields) + step // storage.fields) * storage.units
-        places = [(first + unit) * width + element.index for unit in range(storage.units)]
-        units = [Read(panels.buffer, panels.start(part) + at * dtype.itemsize, dtype) for at in places]
-        columns.append(replace_nodes(storage.unpack(units, step % storage.fields), factors))
-    widened = []
-    if arranged.tiling.widens:
-        size = storage.unpacked.itemsize
-        k_block = Buffer("widened", width * (arranged.blocking.depth * steps * size))
-        places = [
-            ((chunk.index - start.index) * steps + step) * width + element.index for step in range(steps)
-        ]
-        widened = [Read(k_block, place * size, storage.unpacked) for place in places]
+    columns, nibbles = _unpacked(arranged, part, chunk, element)
+    columns = [replace_nodes(each, factors) for each in columns]
+    widened = (
+        _widened(arranged, operands, chunk, element, start)
+        if arranged.tiling.widens and storage.is_narrower
+        else []
+    )
     step_bytes = operands.group * operands.row.dtype.itemsize
     row_step = rows.together * step_bytes
     row = in_place or Read(rows.buffer, rows.start(part, step_bytes), operands.row.dtype)
-    instruction, run, rivals = (
-        (found.instruction, found.run, found.rivals) if isinstance(found, Dot) else (None, None, ())
-    )
-    if instruction is not None and found in structure.subtracted:
-        instruction = sme.subtracting(instruction)
+    instruction, columns_first = arranged.tiling.instructions[part], structure.column in found.a.axes
+    run, rivals = (found.run, found.rivals) if isinstance(found, Dot) else (None, ())
+    if instruction is not None and instruction != instruction_of(found):
+        columns_first, rivals = instruction.operands[0] == storage.unpacked, ()
+    elif instruction is not None and found in structure.subtracted:
+        instruction = sibling(instruction, "negated product")
+    can_defer = storage.scaled and not arranged.tiling.grid
     return Product(
         result=_stand_in("product", found, arranged),
         instruction=instruction,
-        columns_first=structure.column in found.a.axes,
+        columns_first=columns_first,
         rivals=rivals,
         run=run,
         group=operands.group,
@@ -242,11 +270,63 @@ def _product(arranged: Arrangement, part: int, start: Axis, in_place: Read | Non
         element=element,
         columns=tuple(columns),
         widened=tuple(widened),
+        widen=tuple(
+            nest
+            for pair in zip(widened, columns, strict=False)
+            for nest in plan_nests(*pair, [element], arranged.machine)
+        ),
         row=Read(row.buffer, row.offset + chunk.index * steps * row_step, row.dtype),
         row_step=row_step,
         stored_bits=storage.bits,
-        deferred=_deferred_scale(columns, chunk, {element: arranged.lane.index}) if storage.scaled else None,
+        deferred=_deferred_scale(columns, chunk, {element: arranged.lane.index}) if can_defer else None,
+        nibbles=nibbles,
     )
+
+
+def _unpacked(
+    arranged: Arrangement, part: int, chunk: Axis, element: Axis
+) -> tuple[list[Expr], Nibbles | None]:
+    """The columns for each step of a chunk."""
+    panels, storage, steps = (
+        arranged.panels,
+        arranged.operands[part].column,
+        range(arranged.operands[part].steps),
+    )
+    width, dtype = element.extent, storage.value.dtype
+    if storage.table:
+        levels = (storage.scaled.storage if storage.scaled else storage).unpacked
+        starts = (panels.start(part) + (chunk.index * len(steps) + step) * width // 2 for step in steps)
+        values = tuple(Read(Buffer("entry"), element.index, levels) for _ in steps)
+        nibbles = Nibbles(storage.table, tuple(Read(panels.buffer, start, dtype) for start in starts), values)
+        return [storage.unpack([value]) for value in values], nibbles
+    columns = []
+    for step in steps:
+        first = (chunk.index * (len(steps) // storage.fields) + step // storage.fields) * storage.units
+        places = [(first + unit) * width + element.index for unit in range(storage.units)]
+        units = [Read(panels.buffer, panels.start(part) + at * dtype.itemsize, dtype) for at in places]
+        columns.append(storage.unpack(units, step % storage.fields))
+    return columns, None
+
+
+def _widened(
+    arranged: Arrangement, operands: Operands, chunk: Axis, element: Axis, start: Axis
+) -> list[Read]:
+    """Where a K block's columns are unpacked to, for each step of a chunk."""
+    dtype, count, before = (
+        operands.column.unpacked,
+        as_index(arranged.blocking.depth),
+        chunk.index - start.index,
+    )
+    if arranged.tiling.in_blocks:
+        count, before = (
+            count * chunk.extent,
+            (arranged.panels.block.index - start.index) * chunk.extent + chunk.index,
+        )
+    k_block = Buffer("widened", element.extent * count * (operands.steps * dtype.itemsize))
+    places = (
+        (before * operands.steps + step) * element.extent + element.index for step in range(operands.steps)
+    )
+    return [Read(k_block, place * dtype.itemsize, dtype) for place in places]
 
 
 def _deferred_scale(columns: list[Expr], chunk: Axis, by_lane: dict[Axis, Index]) -> DeferredScale | None:
@@ -279,5 +359,10 @@ def _packed_factors(arranged: Arrangement, lane: Axis) -> dict[Expr, Expr]:
     return packed
 
 
-def _addend(factor: Expr, lane: Axis) -> tuple[Instruction, Expr]:
-    return sme.ADDERS["second" if lane in factor.axes else "first", factor.dtype], factor
+def _addends(arranged: Arrangement, factors: dict[Expr, Expr]) -> tuple[tuple[Instruction, Expr], ...]:
+    """With the instruction that adds each. The other factors are scales inside a product."""
+    grid, terms = arranged.tiling.grid, nodes(arranged.structure.term, into=lambda part: isinstance(part, Op))
+    assert grid is not None
+    own = [packed for factor, packed in factors.items() if factor in terms]
+    adders = (sibling(grid.instruction, "second" if arranged.lane in each.axes else "first") for each in own)
+    return tuple(zip(filter(None, adders), own, strict=True))

@@ -3,12 +3,13 @@
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Const, Guard, Op, Read
-from lanewise.ir.index import Axis, Index, least
-from lanewise.ir.walk import nodes, replace, substitute
+from lanewise.ir.index import Axis, Index, at_least, greatest, least, round_up
+from lanewise.ir.walk import moved_read, nodes, replace, substitute
 from lanewise.plan.access import is_contiguous
 from lanewise.plan.cpu.arrangement import Arrangement
-from lanewise.plan.cpu.nests import Draft, drafted
+from lanewise.plan.cpu.nests import Draft, drafted, plan_nests
 from lanewise.plan.cpu.packing import skewed
+from lanewise.plan.sizes import nominal
 from lanewise.plan.splits import moved
 from lanewise.plan.stages import Finishing, Nest
 
@@ -23,13 +24,15 @@ class Epilogue:
 def plan_epilogue(arranged: Arrangement, last_panel: Axis, filled: Axis) -> Epilogue:
     lane, column, dtype = arranged.lane, arranged.structure.column, arranged.structure.reduction.dtype
     stride = skewed(least(arranged.blocking.panels, arranged.panel.extent) * lane.extent * dtype.itemsize)
-    buffer, first = Buffer("sums", arranged.slot.extent * stride), arranged.first_panel.index * lane.extent
+    grid, first = arranged.tiling.grid, arranged.first_panel.index * lane.extent
+    whole = (grid.instruction.rows.value or 1) if grid else 1  # a tile of fixed size is stored whole
+    buffer = Buffer("sums", round_up(arranged.slot.extent, whole) * stride)
 
     def sum_at(place: Index) -> Read:
         return Read(buffer, arranged.slot.index * stride + (place - first) * dtype.itemsize, dtype)
 
-    def finishing(place: Index, along: Axis) -> Nest:
-        epilogue = replace(arranged.definition.value, {arranged.structure.reduction: sum_at(place)})
+    def finishing(place: Index, along: Axis, total: Read | None = None) -> Nest:
+        epilogue = replace(arranged.definition.value, {arranged.structure.reduction: total or sum_at(place)})
         element, value = (
             arranged.at_row(substitute(expr, {column: place}))
             for expr in (arranged.definition.element, epilogue)
@@ -40,6 +43,21 @@ def plan_epilogue(arranged: Arrangement, last_panel: Axis, filled: Axis) -> Epil
     in_panel = arranged.panel.index * lane.extent + lane.index
     if _suits_the_tile(arranged, nest := finishing(in_panel, lane)):
         return Epilogue(sum_at(in_panel), (nest,), "tile")
+    if _can_lag(arranged) and is_contiguous(nest.destination, lane):
+        held, row_bytes = 2 * arranged.tiling.tallest, lane.extent * dtype.itemsize
+        ring = Read(
+            Buffer("sums", held * row_bytes),
+            arranged.slot.index % held * row_bytes + lane.index * dtype.itemsize,
+            dtype,
+        )
+        start, is_even = arranged.panel.index * lane.extent, column.extent % lane.extent == 0
+        along = Axis(
+            column.name, lane.extent if is_even else greatest(0, least(lane.extent, column.extent - start))
+        )
+        own = finishing(start + along.index, along, moved_read(ring, {lane: along.index}))
+        return Epilogue(
+            ring, tuple(plan_nests(own.destination, own.value, own.axes, arranged.machine)), "behind"
+        )
     within = Axis(column.name, least(last_panel.index * lane.extent, column.extent) - first)
     nest = finishing(first + within.index, within)
     row = Axis("row", filled.index)
@@ -53,12 +71,20 @@ def plan_epilogue(arranged: Arrangement, last_panel: Axis, filled: Axis) -> Epil
     )
 
 
+def _can_lag(arranged: Arrangement) -> bool:
+    """Whether vector code can finish one grid's rows while a matrix unit multiplies the next."""
+    grid, mode = arranged.tiling.grid, arranged.mode
+    if grid is None or (mode and mode.is_exclusive) or arranged.spills:
+        return False
+    return at_least(arranged.tiling.depth, 1) and nominal(arranged.height) > arranged.tiling.tallest
+
+
 def _suits_the_tile(arranged: Arrangement, epilogue: Nest) -> bool:
     """It is written out for each accumulator, so it must be short, and need no mask and no gather."""
     lane, parts = arranged.lane, nodes(epilogue.destination, epilogue.value)
     varying = [part for part in parts if lane in part.axes]
     return (
-        not (arranged.structure.blocks or arranged.tiling.is_streaming)
+        not (arranged.tiling.in_blocks or arranged.tiling.grid)
         and arranged.panel.extent * lane.extent == arranged.structure.column.extent
         and all(isinstance(part, Read | Op | Const) for part in parts)
         and all(is_contiguous(part, lane) for part in varying if isinstance(part, Read))

@@ -38,7 +38,6 @@ class LaneDot(Expr):
 
 
 def _rows(machine: Machine) -> list[Instruction]:
-    """Scalable registers are left out: LLVM can't interleave a vector that fills part of one."""
     return [
         instruction
         for instruction in machine.instructions
@@ -46,7 +45,6 @@ def _rows(machine: Machine) -> list[Instruction]:
         == ("product", "neighbours", int32)
         and instruction.depth * bits(instruction.operands[0]) == bits(int32)
         and instruction.lanes == machine.registers.lanes(int32)
-        and not instruction.scalable
     ]
 
 

@@ -48,7 +48,7 @@ class RowLayout:
     blocks: tuple[Axis, ...]
     sizes: tuple[Index, ...]
     together: Index
-    slack: int  # bytes that may be read, and ignored, past the last row
+    spare: int  # rows that may be read, and ignored, past the last
 
     @cached_property
     def stride(self) -> Index:
@@ -61,7 +61,7 @@ class RowLayout:
             if self.together == self.slot.extent
             else round_up(self.slot.extent, self.together)
         )
-        return Buffer("rows", rows * self.stride + self.slack)
+        return Buffer("rows", (rows + self.spare) * self.stride)
 
     def start(self, part: int, step_bytes: int) -> Index:
         within = self.slot.index % self.together

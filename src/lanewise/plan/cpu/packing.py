@@ -26,13 +26,14 @@ from lanewise.plan.stages import Nest
 
 @frozen
 class Operands:
-    """One product's two sides. Its sum runs over `over`, padded with zeros to whole chunks."""
+    """One product's two sides. Its sum runs over `over`, padded with zeros to whole spans."""
 
     over: tuple[Axis, ...]
     row: Expr
     column: Storage
     group: int
     steps: int  # in a chunk
+    span: int = 1  # chunks that one instruction takes
 
     @property
     def depth(self) -> Index:
@@ -40,7 +41,7 @@ class Operands:
 
     @property
     def padded(self) -> Index:
-        return round_up(self.depth, self.group * self.steps)
+        return round_up(self.depth, self.group * self.steps * self.span)
 
     @property
     def is_padded(self) -> bool:
@@ -137,7 +138,12 @@ class Panel:
                 return staged_at(lane, step * group, word)
             return joined([staged_at(lane, step * group + member, piece) for member in range(group)], group)
 
-        planes = (self._interleave(operands, plane, word_at, start) for plane in storage.planes)
+        planes = (
+            self._in_order(operands, word_at, start)
+            if storage.table
+            else self._interleave(operands, plane, word_at, start)
+            for plane in storage.planes
+        )
         return [
             *nests,
             *(
@@ -163,6 +169,16 @@ class Panel:
         place = (run.index * storage.units + plane.first + unit.index) * self.width + lane.index
         element = Read(self.buffer, start + place * packed.dtype.itemsize, packed.dtype)
         return Nest(element, packed, (*self.blocks, run, unit, lane))
+
+    def _in_order(self, operands: Operands, word_at: Callable[[Axis, Index], Expr], start: Index) -> Nest:
+        """A step's elements go two to a byte, as a unit's table takes them."""
+        group, lane = operands.group, Axis("lane", self.width)
+        step, pair = Axis("step", operands.padded // group), Axis("pair", self.width // 2)
+        words = (substitute(word_at(lane, step.index), {lane: 2 * pair.index + half}) for half in (0, 1))
+        nibbles = (word >> 8 * member & 15 for word in words for member in range(group))
+        packed = simplify(reduce(or_, (nibble << 4 * place for place, nibble in enumerate(nibbles))))
+        element = Read(self.buffer, start + flat((step, pair)) * group, packed.dtype)
+        return Nest(element, packed, (*self.blocks, step, pair))
 
     def _copied(
         self, element: Read, value: Expr, over: tuple[Axis, ...], present: Axis, machine: Machine

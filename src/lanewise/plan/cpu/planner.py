@@ -19,11 +19,11 @@ from lanewise.plan.cpu.choice import Pricer
 from lanewise.plan.cpu.copies import without_copies
 from lanewise.plan.cpu.groups import Step, plan_contractions
 from lanewise.plan.cpu.operands import with_operands_along, with_shared_operands
-from lanewise.plan.cpu.products import choose_instructions
+from lanewise.plan.cpu.products import selections
 from lanewise.plan.cpu.rows import plan_rows
-from lanewise.plan.cpu.streaming import gather_terms
 from lanewise.plan.cpu.taps import join_taps
 from lanewise.plan.cpu.tasks import with_tasks
+from lanewise.plan.cpu.terms import gather_terms
 from lanewise.plan.definitions import Definition, define, definitions, is_constant
 from lanewise.plan.machine import Machine
 from lanewise.plan.outline import Store, by_slice, in_parts, is_repeated, outline, without_repeats
@@ -208,9 +208,11 @@ class _Planner:
 
     def _add_contraction(self, definition: Definition, found: Structure) -> None:
         packs_once = found.packs_once(self.is_constant)
-        structure, corrected = choose_instructions(found, self.machine, packs_once)
-        epilogue = replace_nodes(definition.value, {found.reduction: corrected})
-        structure, epilogue = gather_terms(structure, epilogue, definition.axes, self.machine, packs_once)
+        chosen = self.machine.choose(selections(found, self.machine, packs_once))
+        epilogue = replace_nodes(definition.value, {found.reduction: chosen.corrected})
+        structure, epilogue = gather_terms(
+            chosen.structure, epilogue, definition.axes, self.machine, packs_once
+        )
         if structure.pick:
             epilogue = self._with_stacked_sums(replace(definition, value=epilogue), structure, structure.pick)
 

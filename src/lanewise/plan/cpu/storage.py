@@ -8,20 +8,37 @@ from functools import reduce
 from itertools import accumulate
 from operator import or_
 
+import numpy as np
+
 from lanewise.combine import simplify
 from lanewise.combine.arithmetic import unwidened
 from lanewise.combine.ranges import fits, narrowest, value_range
 from lanewise.combine.reductions import as_integer
 from lanewise.costs.cpu import USUAL
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Computed, Const, Expr, Op, Read, const
+from lanewise.ir.expr import Buffer, Computed, Const, Expr, Op, Read, const
 from lanewise.ir.index import Axis, as_index
 from lanewise.ir.loops import TABLE_ENTRIES
-from lanewise.ir.types import DType, bits, boolean, int8, int32, int64, is_float, uint8
+from lanewise.ir.types import (
+    HALVES,
+    DType,
+    bfloat16,
+    bits,
+    boolean,
+    float32,
+    int8,
+    int32,
+    int64,
+    integer,
+    is_float,
+    uint8,
+    uint16,
+    uint32,
+)
 from lanewise.ir.walk import nodes, replace
 from lanewise.isa.shuffles import index_type, table_index
 
-BYTE = 8
+BYTE, NIBBLE = 8, 4
 SCALING = {"add", "sub", "mul", "div", "cast", "narrow"}  # cheap enough to repeat at each call
 
 
@@ -58,10 +75,15 @@ class Storage:
     low: int = 0
     looked_up: tuple[Expr, Read] | None = None  # the operand, and the look-up in it whose index `value` is
     scaled: Scaled | None = None
+    table: Buffer | None = None  # by which a matrix unit unpacks it as it loads
 
     @property
     def bits(self) -> int:
         return self.width * self.value.dtype.itemsize
+
+    @property
+    def is_narrower(self) -> bool:
+        return self.bits < bits(self.unpacked)
 
     @property
     def fields(self) -> int:
@@ -101,9 +123,26 @@ class Storage:
             case [Read() as read] if (index := table_index(read, types)) is not None:
                 indices = Storage.narrow(simplify(index), most_fields=most_fields)
                 is_narrower = indices.bits < Storage.narrow(operand, most_fields=most_fields).bits
-                if is_narrower and _is_always_finite(operand, read):
+                # Padding is an index too, and what it stands for is multiplied by zero.
+                if is_narrower and all(map(math.isfinite, _entries(operand, read))):
                     return Storage(indices.value, operand.dtype, indices.width, indices.low, (operand, read))
         return None
+
+    @staticmethod
+    def of_table(operand: Expr) -> Storage | None:
+        """For an operand that takes 4 bits, as an integer or as a look-up's index."""
+        own = Storage.of_indices(operand, (int8, uint8, float32, *HALVES), most_fields=BYTE)
+        own = own or Storage.narrow(operand, most_fields=BYTE)
+        if own.width != NIBBLE or operand.dtype.itemsize > uint32.itemsize:
+            return None
+        numbers = (
+            _entries(*own.looked_up)[own.low :] if own.looked_up else range(own.low, own.low + TABLE_ENTRIES)
+        )
+        entries = np.resize(numbers, TABLE_ENTRIES).astype(operand.dtype)
+        words = entries.view(integer(bits(operand.dtype), signed=False)).astype(uint32)
+        return Storage(
+            own.value, operand.dtype, NIBBLE, table=Buffer("table", as_index(words.nbytes), data=words)
+        )
 
     @staticmethod
     def of_levels(operand: Expr, over: Sequence[Axis], store: Callable[[Expr], Storage]) -> Storage:
@@ -119,7 +158,7 @@ class Storage:
             levels = varying[0]
             if (own := store(levels)).bits < best.bits:
                 scaled = Scaled(operand, levels, own, tuple(factors))
-                best = Storage(own.value, operand.dtype, own.width, own.low, scaled=scaled)
+                best = Storage(own.value, operand.dtype, own.width, own.low, scaled=scaled, table=own.table)
         return best
 
     def unpack(self, units: Sequence[Expr], field: int = 0) -> Expr:
@@ -133,14 +172,21 @@ class Storage:
             index = Storage(self.value, index_type(read.dtype), self.width, self.low).unpack(units, field)
             offset = Computed(index.cast(int64), as_index(TABLE_ENTRIES)).index * read.dtype.itemsize
             return replace(operand, {read: Read(read.buffer, offset, read.dtype)})
-        if self.width == BYTE:
-            return units[0].cast(self.unpacked)
+        if self.width == BYTE or self.table:
+            return _exactly(units[0], self.unpacked)
         if is_float(self.unpacked) or self.unpacked == int32:
             units = [unit.cast(int32) for unit in units]  # lanes get this wide anyway, and shifts are cheaper
         stored = reduce(or_, (_bits_of(plane, units, field) for plane in self.planes))
         if self.low:
             stored = (stored if stored.dtype == int32 else stored.cast(int8)) + self.low
-        return stored.cast(self.unpacked)
+        return _exactly(stored, self.unpacked)
+
+
+def _exactly(stored: Expr, dtype: DType) -> Expr:
+    """The type holds it, so nothing needs rounding."""
+    if dtype == bfloat16 and stored.dtype != dtype:
+        return (stored.cast(float32).bitcast(uint32) >> 16).cast(uint16).bitcast(dtype)
+    return stored.cast(dtype)
 
 
 def _fields(width: int) -> int:
@@ -155,9 +201,9 @@ def _bits_of(plane: Plane, units: Sequence[Expr], field: int) -> Expr:
     return moved if down + plane.width == BYTE else moved & (1 << plane.width) - 1 << plane.shift
 
 
-def _is_always_finite(operand: Expr, entry: Read) -> bool:
-    """Padding is an index too, and what it stands for is multiplied by zero."""
+def _entries(operand: Expr, entry: Read) -> list[float]:
+    """The operand's value for each of its look-up's, or NaN where that isn't known."""
     assert entry.buffer.data is not None
     numbers = entry.buffer.data.ravel().view(entry.dtype).tolist()
     values = (simplify(replace(operand, {entry: const(number, entry.dtype)})) for number in numbers)
-    return all(isinstance(value, Const) and math.isfinite(value.value) for value in values)
+    return [value.value if isinstance(value, Const) else math.nan for value in values]

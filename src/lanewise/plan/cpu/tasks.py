@@ -51,7 +51,8 @@ def _work(stage: Stage, costs: Costs) -> Index:
                 greatest(stage.height, costs.memory_bound_rows) * stage.width * stage.block.extent * steps
             )
             return product(axis.extent for axis in stage.batch) * (
-                products // 3 + stage.height * (packing + stage.width * 8)
+                products // (3 * (costs.matrix_work if stage.grid else 1))
+                + stage.height * (packing + stage.width * 8)
             )
     return ONE
 

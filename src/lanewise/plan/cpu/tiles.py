@@ -1,11 +1,9 @@
 """The register tile and the cache blocks, from the instruction and the machine's budgets."""
 
-from lanewise.costs.cpu import Costs
+from lanewise.costs.cpu import OPEN_SIZE, Costs
 from lanewise.frozen import frozen
 from lanewise.plan.machine import Machine
 from lanewise.plan.stages import Blocking, Tile
-
-ZA_SIDE = 2  # ZA's tiles are used as a square with this many on a side
 
 
 @frozen
@@ -18,6 +16,10 @@ class Demands:
     together: int  # rows that share a register; a vector's columns then fill that many
     widest: int  # vectors, in all the columns
     knows_stride: bool
+
+    def fits(self, rows: int, vectors: int, machine: Machine) -> bool:
+        operands = vectors * self.together + (rows + 1 if self.by_element else self.together)
+        return rows * vectors * self.each + operands + self.reserved <= machine.registers.count
 
 
 @frozen
@@ -36,10 +38,6 @@ def register_tile(machine: Machine, needs: Demands) -> tuple[int, int]:
     together = needs.together
     if machine.tile is not None:
         return -(-machine.tile[0] // together) * together, machine.tile[1]
-
-    def fits(rows: int, vectors: int) -> bool:
-        operands = vectors * together + (rows + 1 if needs.by_element else together)
-        return rows * vectors * needs.each + operands + needs.reserved <= machine.registers.count
 
     def priced(rows: int, vectors: int) -> Shape:
         step = (
@@ -60,7 +58,9 @@ def register_tile(machine: Machine, needs: Demands) -> tuple[int, int]:
         else min(costs.address_registers * together, costs.tallest_tile)
     )
     heights = {
-        vectors: [rows for rows in range(together, tallest + 1, together) if fits(rows, vectors)]
+        vectors: [
+            rows for rows in range(together, tallest + 1, together) if needs.fits(rows, vectors, machine)
+        ]
         for vectors in range(1, min(costs.widest_tile, needs.widest) + 1)
     }
     best = machine.choose(
@@ -104,14 +104,19 @@ def blocking(
     row_bytes: int,
     panel_bytes: int,
     constant: bool,
+    on_unit: bool,
 ) -> Blocking:
-    """`depth` is the whole sum's, and `longest` what an accumulator holds. Bytes are for a unit of depth."""
-    k_block = max(min(machine.caches.l1 // 2 // panel_bytes, longest), 1)
+    """`depth` is the whole sum's, and `longest` what an accumulator holds. Bytes are for a unit of depth.
+
+    With no `panel_bytes`, a K block needn't stay in L1.
+    """
+    k_block = max(min(machine.caches.l1 // 2 // panel_bytes, longest), 1) if panel_bytes else longest
     if depth is not None:
         k_block = depth if depth <= min(2 * k_block, longest) else k_block  # one is less code and less adding
         k_block = -(-depth // -(-depth // k_block)) if depth else 1
     costs, (fewest, most) = machine.costs, machine.costs.block_rows
-    rows = min(max(machine.caches.l2 // 2 // ((depth or k_block) * row_bytes), fewest), most)
+    most = costs.repacking_rows if on_unit else most
+    rows = min(max(machine.caches.l2 // 2 // ((depth or min(k_block, OPEN_SIZE)) * row_bytes), fewest), most)
     rows = rows if constant else costs.repacking_rows
     panels = max(costs.block_columns // panel_columns // costs.most_panels, 1) * costs.most_panels
     return Blocking(max(rows // tile_rows, 1) * tile_rows, panels, k_block)

@@ -5,112 +5,159 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.frozen import frozen
-from lanewise.ir.index import ONE, Index, as_index, at_least, ceil_div, product, round_up, shortest, total
-from lanewise.ir.types import bits, int16
-from lanewise.isa import Instruction, sme
-from lanewise.plan.cpu.packing import Operands
-from lanewise.plan.cpu.products import lanes_of
-from lanewise.plan.cpu.tiles import (
-    ZA_SIDE,
-    Demands,
-    blocking,
-    panels_at_once,
-    register_tile,
-    tiles_for,
+from lanewise.ir.index import (
+    Index,
+    as_index,
+    at_least,
+    ceil_div,
+    interval,
+    product,
+    round_up,
+    shortest,
+    total,
 )
+from lanewise.ir.types import bits, int16, is_float
+from lanewise.isa import Instruction, MatrixInstruction
+from lanewise.plan.cpu.packing import Operands
+from lanewise.plan.cpu.products import FewRows, instruction_of, lanes_of
+from lanewise.plan.cpu.tiles import Demands, blocking, panels_at_once, register_tile, tiles_for
 from lanewise.plan.machine import Machine
+from lanewise.plan.rates import usual
 from lanewise.plan.select import Dot
 from lanewise.plan.sizes import nominal, positions
-from lanewise.plan.stages import Blocking, Tile
+from lanewise.plan.stages import Blocking, Grid, Tile
 from lanewise.plan.structure import Structure
 
 
 @frozen
-class Tiling:
-    lanes: Index
+class Panels:
+    """What every count of rows shares."""
+
+    width: Index
+    count: Index
+    tallest: int  # rows of a tile in vector registers, and its vectors
     vectors: int
+    useful: int  # of the panels
+
+
+@frozen
+class Tiling:
+    instructions: tuple[Instruction | None, ...]  # for each product
+    lanes: Index
     tallest: int
     tiles: tuple[Tile, ...]
-    panel_width: Index
-    panels: Index
+    grid: Grid | None
+    in_blocks: bool  # the term is worked out for each block, if there is only one too
     depth: Index
     blocking: Blocking
-    together: Index  # rows that one instruction takes
-    is_streaming: bool = False
-    widens: bool = False  # each K block of a panel is unpacked into L1, once for all the tallest tiles
+    widens: bool  # each K block of a panel is unpacked into L1, once for all the tallest tiles
+
+
+def panels_for(
+    structure: Structure,
+    operands: Sequence[Operands],
+    few: FewRows | None,
+    machine: Machine,
+    *,
+    constant: bool,
+) -> Panels:
+    first, width, costs = structure.products[0], structure.column.extent, machine.costs
+    lead, lanes = instruction_of(first), lanes_of(first, machine)[0]
+    needs = _demands(structure, operands, lanes, nominal(lead.rows) if lead else 1)
+    if not isinstance(lead, MatrixInstruction):
+        tallest, vectors = register_tile(machine, needs)
+        panel_width = lanes * vectors
+    else:
+        panel_width = as_index(lead.file.panel_bytes // lead.accumulator.itemsize)
+        tallest, vectors = 1, shortest(panel_width) // shortest(lanes)
+        needs = replace(needs, together=1, by_element=bool(few and few.instructions[0].by_element))
+        while tallest < costs.short_tile and needs.fits(tallest + 1, vectors, machine):
+            tallest += 1
+    useful, height = -(-nominal(width) // shortest(panel_width)), _height(structure).value
+    # Every batch size shares one packing of a constant, so it is padded for the shortest tile.
+    shortest_tile = 1 if constant or not height else height % tallest or tallest
+    is_alone = isinstance(lead, MatrixInstruction) and not few
+    at_once = 1 if is_alone else panels_at_once(shortest_tile, tallest, vectors, useful, costs)
+    return Panels(panel_width, round_up(ceil_div(width, panel_width), at_once), tallest, vectors, useful)
 
 
 def tiling(
     structure: Structure,
     operands: Sequence[Operands],
     factor_bytes: tuple[int, int],
+    panels: Panels,
+    few: FewRows | None,
     machine: Machine,
     *,
     constant: bool,
 ) -> Tiling:
-    """`factor_bytes` are those of a block's other factors, for one row and for one column."""
-    first, width = structure.products[0], structure.column.extent
-    lead, lanes = first.instruction if isinstance(first, Dot) else None, lanes_of(first, machine)[0]
-    if lead is not None and lead.is_streaming:
-        return _streaming(lead, width, operands[0].chunks, machine.costs.streaming_rows)
-    together, height = ONE if lead is None else lead.rows, product(axis.extent for axis in structure.rows)
-    tallest, vectors = register_tile(machine, _demands(structure, operands, lanes, nominal(together)))
-    panel_width = lanes * vectors
-    most = -(-nominal(width) // shortest(panel_width))
-    tiles = tiles_for(
-        None if structure.is_routed else height.value, tallest, vectors, most, len(operands), machine
-    )
-    # Every batch size shares one packing of a constant, so it is padded for the shortest tile.
-    at_once = panels_at_once(
-        1 if constant or not tiles else tiles[-1].rows, tallest, vectors, most, machine.costs
-    )
-
-    column = operands[0].column
-    many_tiles = nominal(height) >= machine.costs.tiles_to_widen_for * tallest and tiles[0].panels == 1
-    widens = many_tiles and not structure.blocks and column.bits < bits(column.unpacked)
-    if structure.blocks:
-        depth, longest = product(axis.extent for axis in structure.blocks), sys.maxsize
-        row_bytes = shortest(total(each.row_bytes for each in operands)) + factor_bytes[0]
-        column_bits = 8 * (shortest(total(each.column_bytes for each in operands)) + factor_bytes[1])
+    """For `few` rows, if that is given. `factor_bytes` are a block's, for one row and for one column."""
+    first, costs, height = structure.products[0], machine.costs, _height(structure)
+    instructions = few.instructions if few else tuple(map(instruction_of, structure.products))
+    own, column, span = instructions[0], operands[0].column, operands[0].span
+    most = min(interval(height)[1], few.most if few else sys.maxsize)
+    known = height.value if height.value == most and not structure.is_routed else None
+    if isinstance(own, MatrixInstruction):
+        grid = Grid(own, _heights(own, known, most), span)
+        tallest = usual(own.rows) * grid.heights[0]
+        tiles: tuple[Tile, ...] = (Tile(tallest, 1),)
+        widens = own.file.reads_memory and any(each.column.is_narrower for each in operands)
     else:
-        chunk = operands[0].group * operands[0].steps
-        depth, longest = operands[0].chunks, sys.maxsize
+        grid, tallest = None, panels.tallest
+        registers = panels.vectors * (operands[0].group // own.depth if few and own else 1)
+        tiles = tiles_for(known, tallest, registers, panels.useful, len(operands), machine)
+        tiles = tuple(tile for tile in tiles if not few or tile.rows <= most)
+        many_tiles = (
+            not few and nominal(height) >= costs.tiles_to_widen_for * tallest and tiles[0].panels == 1
+        )
+        widens = many_tiles and not structure.blocks and column.is_narrower
+
+    in_blocks, longest = bool(structure.blocks or (few and structure.is_gathered)), sys.maxsize
+    each_column = [
+        each.padded * bits(each.column.unpacked) // 8 if widens else each.column_bytes for each in operands
+    ]
+    if structure.blocks or structure.is_gathered:
+        depth, whole = product(axis.extent for axis in structure.blocks), positions(structure.sub_blocks)
+        row_bytes = nominal(total(each.row_bytes for each in operands)) + factor_bytes[0]
+        column_bits = 8 * (nominal(total(each_column)) + factor_bytes[1])
+    else:
+        chunk, depth, whole = operands[0].group * operands[0].steps, operands[0].chunks, span if grid else 1
         if isinstance(first, Dot) and first.run and first.instruction.accumulator != int16:
-            longest = first.run // operands[0].steps
+            longest = first.run // operands[0].steps // whole * whole
+        elif grid and is_float(first.dtype):
+            longest = costs.longest_float_run // operands[0].steps
         row_bytes = chunk * operands[0].row.dtype.itemsize
         column_bits = chunk * (bits(column.unpacked) if widens else column.bits)
     blocks = blocking(
         machine,
         tile_rows=tallest,
-        panel_columns=shortest(panel_width),
+        panel_columns=shortest(panels.width),
         depth=depth.value,
         longest=longest,
-        row_bytes=row_bytes,
-        panel_bytes=column_bits * shortest(panel_width) // 8,
+        row_bytes=max(row_bytes, 1),
+        panel_bytes=0 if grid and not widens else column_bits * shortest(panels.width) // 8,
         constant=constant,
+        on_unit=grid is not None,
     )
-    whole = positions(structure.sub_blocks)  # a K block takes whole super-blocks
-    blocks = replace(blocks, depth=max(blocks.depth // whole, 1) * whole)
-    panels = round_up(ceil_div(width, panel_width), at_once)
-    return Tiling(lanes, vectors, tallest, tiles, panel_width, panels, depth, blocks, together, widens=widens)
+    # A K block takes whole super-blocks, and whole instructions.
+    if blocks.depth < sys.maxsize:
+        blocks = replace(blocks, depth=max(blocks.depth // whole, 1) * whole)
+    lanes = own.lanes if few and own else lanes_of(first, machine)[0]
+    return Tiling(instructions, lanes, tallest, tiles, grid, in_blocks, depth, blocks, widens)
 
 
-def _streaming(row: Instruction, width: Index, depth: Index, rows: int) -> Tiling:
-    # The streaming length is unknown outside streaming mode, so a panel serves the longest.
-    panel_width = as_index(ZA_SIDE * sme.LONGEST_VECTOR // bits(row.accumulator))
-    tiles, panels = (Tile(rows, 1),), ceil_div(width, panel_width)
-    return Tiling(
-        row.lanes,
-        ZA_SIDE,
-        rows,
-        tiles,
-        panel_width,
-        panels,
-        depth,
-        Blocking(4 * rows, panels=2, depth=sys.maxsize),
-        row.rows,
-        True,
-    )
+def _height(structure: Structure) -> Index:
+    return product(axis.extent for axis in structure.rows)
+
+
+def _heights(instruction: MatrixInstruction, known: int | None, most: float) -> tuple[int, ...]:
+    """Of a grid, in tiles."""
+    down, rows = instruction.file.grid[0], instruction.rows.value
+    if known and rows:
+        count = -(-known // rows)
+        return tuple(each for each in (down, count % down) if 0 < each <= count)
+    halved = (down >> times for times in range(down.bit_length()))
+    return tuple(each for each in halved if each == 1 or (each - 1) * shortest(instruction.rows) < most)
 
 
 def _demands(structure: Structure, operands: Sequence[Operands], lanes: Index, together: int) -> Demands:

@@ -20,7 +20,7 @@ from lanewise.plan.access import in_memory_order, is_contiguous
 from lanewise.plan.definitions import Definition
 from lanewise.plan.gpu.access import row_alignment
 from lanewise.plan.gpu.device import Device
-from lanewise.plan.gpu.stages import Contraction, Microkernel
+from lanewise.plan.gpu.stages import Contraction
 from lanewise.plan.gpu.variants import ALWAYS, Condition, between
 from lanewise.plan.reductions import over_axes
 from lanewise.plan.select import Dot, select
@@ -35,7 +35,7 @@ Pack: TypeAlias = Callable[[Sequence[Axis], Expr], Read]  # stores a value dense
 class Choice:
     """`corrected` stands for the structure's reduction. It holds `product`, which sums `a * b`."""
 
-    instruction: MatrixInstruction | Instruction | None
+    instruction: Instruction | None
     product: PartialReduce
     a: Expr
     b: Expr
@@ -55,7 +55,7 @@ def tiled_structure(expr: Expr, loops: Sequence[Axis]) -> Structure | None:
 def choose_instruction(structure: Structure, device: Device, is_constant: Callable[[Expr], bool]) -> Choice:
     found = _with_merged_depth(structure)
     even = [row for row in device.instructions if row.operands[0].itemsize == row.operands[1].itemsize]
-    corrected = select(found, even, longest_int16_run=1, sum_is_free=is_constant, whole_lanes=True)
+    corrected = select(found, even, sum_is_free=is_constant, whole_lanes=True)
     dots = [part for part in nodes(corrected, into=lambda part: not part.binds) if isinstance(part, Dot)]
     if not dots or dots[0].run is not None:
         corrected, dots = found, []
@@ -63,7 +63,7 @@ def choose_instruction(structure: Structure, device: Device, is_constant: Callab
     a, b = sides(chosen, structure.column)
     if a.dtype.itemsize != b.dtype.itemsize or boolean in (a.dtype, b.dtype):
         a, b = (simplify(side.cast(found.dtype)) for side in (a, b))
-    rows: list[MatrixInstruction | Instruction] = [*device.matrices, *even]
+    rows: list[Instruction] = [*device.matrices, *even]
     fitting = (row for row in rows if row.operands == (a.dtype, b.dtype) and row.accumulator == found.dtype)
     return Choice(next(fitting, None), chosen, a, b, corrected)
 
@@ -97,7 +97,7 @@ def plan_contraction(
 
 def _by_height(
     structure: Structure, choice: Choice, device: Device
-) -> Iterator[tuple[Condition, tuple[Microkernel | None, Tile]]]:
+) -> Iterator[tuple[Condition, tuple[Instruction | None, Tile]]]:
     height = product(axis.extent for axis in structure.rows)
     if height.value is not None:
         yield ALWAYS, _tile(structure, height.value, choice, device)
@@ -126,7 +126,7 @@ def _operand(side: Expr, loops: Sequence[Axis], over: tuple[Axis, ...], depth: A
 
 def _tile(
     structure: Structure, height: int, choice: Choice, device: Device
-) -> tuple[Microkernel | None, Tile]:
+) -> tuple[Instruction | None, Tile]:
     width = nominal(structure.column.extent)
 
     def suits(tile: Tile) -> bool:
@@ -143,11 +143,11 @@ def _tile(
     return next((option for option in options if suits(option[1])), options[-1])
 
 
-def _tiles(choice: Choice, device: Device) -> Iterator[tuple[Microkernel | None, Tile]]:
+def _tiles(choice: Choice, device: Device) -> Iterator[tuple[Instruction | None, Tile]]:
     row = choice.instruction
     tiles = MATRIX_TILES if isinstance(row, MatrixInstruction) else device.thread_tiles
     if isinstance(row, MatrixInstruction):
-        alike = {each.columns: each for each in device.tile_instructions if each.operands == row.operands}
+        alike = {each.shape.n: each for each in device.tile_instructions if each.operands == row.operands}
         yield from ((alike[tile.columns], tile) for tile in WARPGROUP_TILES if alike)
     if choice.product.dtype.itemsize > 4:
         tiles = tiles[-1:]  # the sums take two registers each

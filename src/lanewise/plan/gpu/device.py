@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lanewise.costs.gpu import Tile
 from lanewise.isa import Instruction
-from lanewise.isa.matrix import MatrixInstruction, TileInstruction
+from lanewise.isa.matrix import MatrixInstruction
 from lanewise.isa.nvidia import Paired
 from lanewise.targets import Target
 
@@ -17,6 +17,6 @@ class Device:
     shared_bytes: int
     tile: tuple[int, int] | None  # that a test forces
     matrices: tuple[MatrixInstruction, ...] = ()
-    tile_instructions: tuple[TileInstruction, ...] = ()
+    tile_instructions: tuple[MatrixInstruction, ...] = ()
     paired: tuple[Paired, ...] = ()
     copies_asynchronously: bool = False

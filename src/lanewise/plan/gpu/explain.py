@@ -8,11 +8,11 @@ from lanewise.ir.index import product
 from lanewise.ir.printer import format_index
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import nodes, reads
-from lanewise.isa.matrix import MatrixInstruction, TileInstruction
+from lanewise.isa import Instruction, MatrixInstruction
 from lanewise.plan.explain import is_missed_dot, operations_in, too_wide
 from lanewise.plan.gpu.device import Device
 from lanewise.plan.gpu.halves import paired_instructions
-from lanewise.plan.gpu.stages import Contraction, LoopNest, Microkernel, Plan, Stage, values_of
+from lanewise.plan.gpu.stages import Contraction, LoopNest, Plan, Stage, values_of
 from lanewise.plan.select import Dot
 from lanewise.plan.stages import Verify
 
@@ -48,7 +48,7 @@ def _place(stage: Stage) -> str:
     return "index check" if isinstance(stage, Verify) else stage.source.partition("\n")[0]
 
 
-def _rows(stage: Stage) -> list[Microkernel]:
+def _rows(stage: Stage) -> list[Instruction]:
     own = [stage.instruction] if isinstance(stage, Contraction) and stage.instruction else []
     return [*own, *(part.instruction for part in nodes(*values_of(stage)) if isinstance(part, Dot))]
 
@@ -91,9 +91,7 @@ def _why_missed(result: Expr, device: Device) -> str:
 
 def _slow(stage: Stage, device: Device) -> Iterator[str]:
     values = values_of(stage)
-    if isinstance(stage, Contraction) and not isinstance(
-        stage.instruction, MatrixInstruction | TileInstruction
-    ):
+    if isinstance(stage, Contraction) and not isinstance(stage.instruction, MatrixInstruction):
         units = "tensor-core" if device.target.arch == "nvptx" else "matrix"
         operands = f"{stage.a.dtype} x {stage.b.dtype} into {stage.total.dtype}"
         yield f"{device.target} has no {units} instruction that lanewise uses for {operands}."

@@ -5,14 +5,10 @@ from typing import TypeAlias
 
 from lanewise.costs.gpu import Tile
 from lanewise.ir.expr import Expr, Read
-from lanewise.ir.gpu import SUBGROUP, WARPGROUP
 from lanewise.ir.index import Axis
-from lanewise.isa import Instruction
-from lanewise.isa.matrix import MatrixInstruction, TileInstruction
+from lanewise.isa import Instruction, file_of
 from lanewise.plan.gpu.variants import ALWAYS, Condition
 from lanewise.plan.stages import Nest, PlanOf, Verify
-
-Microkernel: TypeAlias = TileInstruction | MatrixInstruction | Instruction
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Contraction:
     depth: Axis
     a: Read
     b: Read
-    instruction: Microkernel | None  # None: extend, multiply and add
+    instruction: Instruction | None  # None: extend, multiply and add
     tile: Tile
     total: Read  # stands for the sum in `finish`
     finish: Nest
@@ -59,9 +55,8 @@ class Contraction:
 
     @property
     def threads(self) -> int:
-        each = SUBGROUP if isinstance(self.instruction, MatrixInstruction) else 1
-        each = WARPGROUP if isinstance(self.instruction, TileInstruction) else each
-        return self.tile.workers[0] * self.tile.workers[1] * each
+        file = file_of(self.instruction)
+        return self.tile.workers[0] * self.tile.workers[1] * (file.threads if file else 1)
 
 
 Stage: TypeAlias = LoopNest | Contraction | Verify

@@ -16,7 +16,7 @@ def detect() -> Selection:
         raise TargetError("lanewise needs a 64-bit Python on Linux (WSL too) or macOS.")
     match os.uname().machine:
         case "x86_64":
-            return x86.from_cpuid(system.cpuid, system.xcr0)
+            return x86.from_cpuid(system.cpuid, system.xcr0, system.request_tiles)
         case "aarch64":
             return arm_linux()
         case "arm64":

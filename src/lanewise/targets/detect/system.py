@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import sys
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,7 @@ _AFTER = bytes.fromhex("8907 895f04 894f08 89570c 5b c3")  # four stores; pop rb
 CPUID_ROUTINE, XGETBV_ROUTINE = (_BEFORE + bytes.fromhex(code) + _AFTER for code in ("0fa2", "0f01d0"))
 
 PR_SVE_GET_VL, PR_SME_GET_VL = 51, 64
+REQUEST_TILES = 158, 0x1023, 18  # SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA
 
 
 def cpuid(leaf: int, subleaf: int) -> list[int]:
@@ -22,6 +24,11 @@ def cpuid(leaf: int, subleaf: int) -> list[int]:
 
 def xcr0() -> int:
     return _execute(XGETBV_ROUTINE, 0, 0)[0]
+
+
+def request_tiles() -> bool:
+    """Linux gives SIGILL for AMX until a process asks. The grant covers all threads, and outlasts a fork."""
+    return sys.platform == "linux" and int(_libc().syscall(*map(ctypes.c_long, REQUEST_TILES))) == 0
 
 
 def getauxval(kind: int) -> int:

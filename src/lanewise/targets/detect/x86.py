@@ -123,7 +123,11 @@ _SUCCESSORS = {
 }
 
 
-def from_cpuid(cpuid: Callable[[int, int], Sequence[int]], read_xcr0: Callable[[], int]) -> Selection:
+def from_cpuid(
+    cpuid: Callable[[int, int], Sequence[int]],
+    read_xcr0: Callable[[], int],
+    request_tiles: Callable[[], bool],
+) -> Selection:
     # Past its last leaf, a CPU answers with another leaf's bits.
     last_leaf = {first: cpuid(first, 0)[EAX] for first in (0, 0x8000_0000)}
 
@@ -139,6 +143,8 @@ def from_cpuid(cpuid: Callable[[int, int], Sequence[int]], read_xcr0: Callable[[
 
     xcr0 = read_xcr0() if "xsave" in features else 0  # xgetbv faults without it
     features -= {name for name, bits in XCR0_BITS.items() if xcr0 & bits != bits}
+    if "amx-tile" in features and not request_tiles():
+        features.remove("amx-tile")
 
     signature, vendor = read(1, 0, EAX), cpuid(0, 0)
     family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF)

@@ -1,4 +1,4 @@
-"""What ZA can add up beside its own product: other products, a bias, a zero-point correction."""
+"""What a matrix unit can add up beside its own product: other products, a bias, a zero-point correction."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -9,8 +9,8 @@ from lanewise.ir.index import Axis
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import nodes
 from lanewise.ir.walk import replace as replace_nodes
-from lanewise.isa import sme
-from lanewise.plan.cpu.products import choose_instruction
+from lanewise.isa import file_of, sibling
+from lanewise.plan.cpu.products import as_dot, use_of
 from lanewise.plan.machine import Machine
 from lanewise.plan.select import Dot
 from lanewise.plan.structure import Structure, sides, structures
@@ -51,7 +51,9 @@ def gather_terms(
     """Moves terms from the epilogue into the structure, whose reduction then stands for all of them."""
     own, column = structure.reduction, structure.column
     if not (
-        isinstance(own, Dot) and own.instruction.is_streaming and own.instruction.accumulator == own.dtype
+        isinstance(own, Dot)
+        and own.instruction.accumulator == own.dtype
+        and sibling(own.instruction, "negated product")
     ):
         return structure, epilogue
     parts = nodes(epilogue, into=lambda part: isinstance(part, Op))
@@ -65,11 +67,8 @@ def gather_terms(
         return structure, epilogue  # something else needs the product alone
 
     columns = sides(own, column)[1]
-    rows = [
-        row
-        for row in machine.instructions
-        if row.is_streaming and (row.pairing, row.accumulator) == ("product", own.dtype)
-    ]
+    kind = file_of(own.instruction), own.dtype
+    rows = [row for row in machine.matrices if (row.file, row.accumulator) == kind]
 
     def packs_with_columns(expr: Expr) -> bool:
         outside = expr.axes - columns.axes
@@ -80,7 +79,8 @@ def gather_terms(
         if other is None or other.blocks:
             return None
         row, its_columns = sides(other.reduction, column)
-        product, corrected = choose_instruction(other.reduction, column, rows, is_constant)
+        use = use_of(other.reduction, other, is_constant, constant=is_constant(columns))
+        product, corrected = as_dot(use, next(iter(ranked := use.ranked(rows)), None), ranked)
         fits = product is corrected and column not in row.axes and packs_with_columns(its_columns)
         return product if fits and isinstance(product, Dot) else None
 
@@ -88,7 +88,7 @@ def gather_terms(
     of_rows: list[Term] = []
     of_columns: list[Term] = []
     rest: list[Term] = []
-    adds_alone = ("first", own.dtype) in sme.ADDERS
+    adds_alone = sibling(own.instruction, "first") is not None
     for sign, term in terms:
         if term is own:
             products[own] = sign
