@@ -295,7 +295,7 @@ def test_wide_products_neither_overflow_nor_read_past_their_rows(shift, target):
 
 def test_a_deep_product_is_summed_in_parts():
     plan = checked_plan(lambda x: x.T @ x + 1, arrays(np.float32, (140_001, 5)))
-    assert "contraction [part < 17]" in plan
+    assert re.search(r"contraction \[part < \d\d?\]", plan)  # how many depends on this machine's L2
 
 
 @pytest.mark.parametrize("axis", [0, 1])
