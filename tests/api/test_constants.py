@@ -2,6 +2,8 @@
 
 import mmap
 import pickle
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,6 +61,22 @@ def test_only_a_file_mapped_for_reading_is_used_where_it_lies(tmp_path, mode, sh
     np.save(tmp_path / "w.npy", np.ones((4, 8), np.float32))
     mapped = locked(np.load(tmp_path / "w.npy", mmap_mode=mode)[1:].view(np.uint8))
     assert np.shares_memory(lw.constant(mapped), mapped) == shares
+
+
+def resident_kb(path):
+    smaps = Path("/proc/self/smaps").read_text()
+    return int(smaps.partition(str(path))[2].partition("Rss:")[2].split()[0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_mapped_file_leaves_memory_once_it_is_packed_and_can_still_be_read(tmp_path):
+    weights = np.random.default_rng(0).integers(-9, 9, (1024, 1024)).astype(np.float32)
+    np.save(path := tmp_path / "w.npy", weights)
+    w, x = lw.constant(np.load(path, mmap_mode="r")), weights[:16]
+    np.testing.assert_array_equal(lw.jit(lambda x, w: x @ w.T)(x, w), x @ weights.T)
+    assert resident_kb(path) < 256
+    np.testing.assert_array_equal(w, weights)
+    assert resident_kb(path) >= 4096
 
 
 def test_bytes_are_used_where_they_lie():

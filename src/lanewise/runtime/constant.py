@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -59,14 +60,33 @@ class Constant(NDArrayOperatorsMixin):
         return f"constant({self._array!r})"
 
 
-def is_immutable(array: Array) -> bool:
+def _read_only_owner(array: Array) -> bytes | mmap.mmap | None:
     """An array's own flag doesn't say: a view from before it was cleared, or its base, may still write."""
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         if isinstance(owner, np.ndarray) and owner.flags.writeable:
-            return False
+            return None
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return isinstance(owner, bytes | mmap.mmap) and memoryview(owner).readonly
+    return owner if isinstance(owner, bytes | mmap.mmap) and memoryview(owner).readonly else None
+
+
+def is_immutable(array: Array) -> bool:
+    return _read_only_owner(array) is not None
+
+
+def mapping_of(constant: object) -> mmap.mmap | None:
+    owner = _read_only_owner(constant._array) if isinstance(constant, Constant) else None
+    return owner if isinstance(owner, mmap.mmap) else None
+
+
+def drop_pages(constant: object) -> None:
+    """If it lies in a mapped file. Any that are read again come back from the file."""
+    if (mapping := mapping_of(constant)) and np.asarray(constant).size:
+        origin = np.frombuffer(mapping, np.uint8).ctypes.data
+        start, stop = (bound - origin for bound in np.lib.array_utils.byte_bounds(np.asarray(constant)))
+        start -= start % mmap.PAGESIZE
+        with suppress(OSError):  # locked pages stay
+            mapping.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 
 def _unwrapped(value: object) -> object:

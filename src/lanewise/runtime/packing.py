@@ -9,6 +9,7 @@ from typing import Any
 
 from lanewise.ir.node import node
 from lanewise.runtime.code import Call, Code
+from lanewise.runtime.constant import drop_pages, mapping_of
 from lanewise.runtime.llvm import COMPILER_LOCK
 from lanewise.runtime.memory import Array
 from lanewise.runtime.reads import Part, Reads, reads_of
@@ -52,12 +53,16 @@ class Packs:
         ]
         found = {own: shared for own in keys if (known := _shared.get(own)) and (shared := known())}
         missing = {own: part for own, part in zip(keys, self._parts, strict=True) if own not in found}
-        if missing:
-            wanted = {place for part in missing.values() for place in part.places}
+        # A mapped file's pages go as each part is packed, so that a model is never in memory twice.
+        is_mapped = any(mapping_of(call.constants[at]) for at in self.positions)
+        for batch in [{own: part} for own, part in missing.items()] if is_mapped else filter(None, [missing]):
+            wanted = {place for part in batch.values() for place in part.places}
             made = pack(replace(call, packed_already=frozenset(range(self._count)) - wanted))
-            for own, part in missing.items():
+            for own, part in batch.items():
                 found[own] = _Shared(tuple(made[place] for place in part.places))
                 _shared[own] = weakref.ref(found[own], partial(_shared.pop, own))
+                for at in part.reads.positions:
+                    drop_pages(call.constants[at])
         buffers: dict[int, Array] = {}
         for own, part in zip(keys, self._parts, strict=True):
             self._held[own] = found[own], _forgetting(own, [self._held, _shared], part.reads, call)
