@@ -33,6 +33,27 @@ def test_gpt2_decodes_with_its_cache():
     assert_all_ours(compiled, 3)  # the prompt, one token, and then any token
 
 
+def test_generate_with_a_static_cache_compiles_twice_for_any_prompts():
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=99, num_hidden_layers=1, eos_token_id=None, **sizes)
+    model, prompts = (
+        transformers.LlamaForCausalLM(config).eval(),
+        [torch.randint(3, 99, (1, n)) for n in (5, 9, 3)],
+    )
+    options = {"max_new_tokens": 6, "cache_implementation": "static", "output_logits": True}
+
+    def logits():
+        return [
+            torch.stack(model.generate(ids, return_dict_in_generate=True, **options).logits)
+            for ids in prompts
+        ]
+
+    expected = logits()
+    model.forward = compiled = Compiled(model.forward, dynamic=True)
+    assert_like_eager(logits(), expected)
+    assert_all_ours(compiled, 2)
+
+
 def test_resnet():
     config = transformers.ResNetConfig(
         embedding_size=16, hidden_sizes=[32], depths=[1], downsample_in_first_stage=True

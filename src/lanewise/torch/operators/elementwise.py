@@ -11,6 +11,12 @@ from lanewise.torch.operators.table import Function, Kind, Types, maps, require
 from lanewise.trace import erf
 
 
+@maps("prims.convert_element_type.default", Kind.ELEMENTWISE)
+def convert_element_type(x: Any, _: Any, *, dtype: DType) -> Any:
+    """With `dynamic=True`, a model's Python floats come through this."""
+    return converted(x, dtype)
+
+
 @maps("_to_copy", Kind.ELEMENTWISE)
 def converted(x: Any, dtype: DType) -> Any:
     """A float too big for a small integer type wraps in PyTorch, where we would saturate."""

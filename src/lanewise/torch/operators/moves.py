@@ -74,6 +74,12 @@ def select_scatter(x: Any, part: Any, dim: int, index: Any) -> Any:
     return _with(x, along(x, dim, index), part)
 
 
+@maps("index_copy", Kind.ELEMENTWISE)
+def index_copy(x: Any, dim: int, ids: Any, part: Any) -> Any:
+    require(x.ndim == part.ndim > 0, "a tensor has no axes")
+    return _with(x, along(x, dim, checked(np.ravel(ids), x.shape[dim])), part)
+
+
 def _with(x: Any, subscript: Any, part: Any) -> Any:
     result = x.copy()
     result[subscript] = converted(part, x.dtype)

@@ -57,9 +57,8 @@ def maps(names: str, kind: Kind, types: Types = Types.OWN) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         for name in names.split():
-            OPERATORS[f"aten.{name}" if "." in name else f"aten.{name}.default"] = Operator(
-                function, kind, types
-            )
+            whole = name if name.startswith("prims.") else f"aten.{name}" + ".default" * ("." not in name)
+            OPERATORS[whole] = Operator(function, kind, types)
         return function
 
     return register
