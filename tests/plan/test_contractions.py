@@ -316,7 +316,7 @@ def test_repeated_heads_share_one_packing(of_keys, of_values, sharing, rows):
     specs = [lw.Spec((12, "T", 4), np.float32), *arguments[1:]]
     plan = checked_plan(grouped, arguments, specs=specs, workers=5 if rows == 1 else None)
     assert "fusion group, " in plan
-    assert re.findall(r"packing serves (\d)", plan) == [str(sharing)] * (sharing > 1)
+    assert f" {f'{sharing}*' * (sharing > 1)}T rows by 21 columns" in plan
 
 
 def test_block_quantised_layers_are_not_chained_so_that_threads_share_their_columns():

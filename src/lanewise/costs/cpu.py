@@ -25,6 +25,7 @@ class Costs:
 
     # Cycles.
     latency: int = 4  # of a float addition
+    forwarding: int = 8  # from a store to a load of the same bytes
     gather: float = 0.7  # for each lane
     transposed: float = 0.3
     scatter: float = 1.5
@@ -107,6 +108,7 @@ class Costs:
     held_share: int = 4  # scaled sums stay in registers from block to block if they take a quarter at most
     block_rows: tuple[int, int] = 96, 192  # the fewest and the most; each block reads all the columns
     repacking_rows: int = 384  # where each block also packs the columns
+    span_columns: int = 512  # that a task takes if there are enough to go round, as each packs the rows
     block_columns: int = 256  # their sums stay in L2
     memory_bound_rows: int = 6  # reading the columns takes as long as multiplying this many rows by them
     fused_rows: tuple[int, int] = 24, 96  # in a block that goes through two contractions

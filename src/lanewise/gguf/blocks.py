@@ -38,7 +38,8 @@ def fields(x: Array, width: int, count: int | None = None) -> Array:
 def planes(x: Array, width: int, run: int) -> Array:
     """The lowest field of each of `run` bytes, then their next fields, and then the next run."""
     runs = split(x, x.shape[-1] // run, run)
-    return joined(np.concatenate([runs >> shift & (1 << width) - 1 for shift in range(0, 8, width)], axis=-1))
+    shifted = [runs, *(runs >> shift for shift in range(width, 8, width))]
+    return joined(np.concatenate([*(each & (1 << width) - 1 for each in shifted[:-1]), shifted[-1]], axis=-1))
 
 
 def looked_up(table: Array, codes: Array) -> Array:

@@ -13,6 +13,7 @@ from lanewise.ir.index import ZERO, Axis, Index, Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import is_float, is_integer
 from lanewise.ir.walk import nodes, rewrite, substitute, tensors
+from lanewise.plan.masks import Limits
 from lanewise.plan.overwrites import Overwrite
 from lanewise.plan.stages import Verify
 
@@ -26,6 +27,7 @@ class Definition:
     value: Expr
     source: str
     overwrite: Overwrite | None = None  # takes the elements, and then `buffer` is never made
+    limits: Limits | None = None  # of the keys that its product needs, for each row
 
     @property
     def looped(self) -> tuple[Axis, ...]:
@@ -37,7 +39,8 @@ class Definition:
     def over(self, axes: tuple[Axis, ...], old: Mapping[Axis, Index]) -> Definition:
         """The same elements in the same order, on other axes."""
         overwrite = self.overwrite and self.overwrite.moved(old)
-        return replace(self, axes=axes, value=substitute(self.value, old), overwrite=overwrite)
+        limits = self.limits and self.limits.mapped(lambda bound: substitute(bound, old))
+        return replace(self, axes=axes, value=substitute(self.value, old), overwrite=overwrite, limits=limits)
 
     @property
     def element(self) -> Read:
@@ -70,7 +73,10 @@ def define(name: str, axes: Sequence[Axis], value: Expr, source: str, *, constan
 
 
 def definitions(
-    program: Program, buffers: Sequence[Buffer] = (), overwrite: Overwrite | None = None
+    program: Program,
+    buffers: Sequence[Buffer] = (),
+    overwrite: Overwrite | None = None,
+    limits: Mapping[Tensor, Limits] = {},
 ) -> tuple[list[Definition | Verify], list[Buffer]]:
     """The steps in order, and the output buffers, if none are given. `overwrite` takes the last result."""
     steps: list[Definition | Verify] = []
@@ -92,6 +98,8 @@ def definitions(
             value = simplify(value.cast(narrowest(value_range(value))))
         constant = not output and is_constant(value, program.fixed, tensor.axes)
         step = define("out" if output else tensor.name, tensor.axes, value, tensor.source, constant=constant)
+        if tensor in limits:
+            step = replace(step, limits=limits[tensor].mapped(lambda bound: rewrite(bound, after=to_read)))
         if buffers and place is not None:
             step = replace(step, buffer=buffers[place])
         if overwrite and place == len(buffers) - 1:

@@ -80,6 +80,8 @@ def _listed(plan: Plan, target: Target, names: Mapping[Routine, str]) -> list[st
                 lines.append(f"{margin}{next(numbers)}. call {calls}")
                 continue
             summary, *details = _with_warnings(item, target) if stages is plan.run else _describe(item)
+            if isinstance(item, LoopNest | Contraction | FusionGroup) and item.only_if != 1:
+                summary = f"if {format_index(item.only_if)} > 0, {summary}"
             lines += [f"{margin}{next(numbers)}. {summary}", *(f"{margin}   {line}" for line in details)]
     return lines
 
@@ -116,7 +118,8 @@ def _describe(stage: Stage) -> list[str]:
             return ["check that the indices are in range"]
         case FusionGroup():
             return [
-                f"these in turn on {stage.rows} rows at a time, so what passes between them stays in cache"
+                f"these in turn on {stage.rows} rows at a time, so what passes between them stays in cache",
+                *["the keys that a mask hides from all those rows are skipped"] * (stage.seen is not None),
             ]
         case Contraction():
             return list(_describe_contraction(stage))

@@ -1,8 +1,10 @@
 """A plan as text, with all that decides what it computes."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from textwrap import indent
 
+from lanewise.ir.index import ONE
 from lanewise.ir.printer import INDENT, Printer
 from lanewise.ir.steps import Bind, Jump, Update
 from lanewise.plan.stages import (
@@ -10,6 +12,7 @@ from lanewise.plan.stages import (
     Contraction,
     Control,
     FusionGroup,
+    KeyRange,
     LoopNest,
     Nest,
     PlanOf,
@@ -42,6 +45,8 @@ def under(heading: str, parts: Iterable[str]) -> str:
 
 
 def format_stage(printer: Printer, stage: Stage) -> str:
+    if isinstance(stage, LoopNest | Contraction | FusionGroup) and stage.only_if != 1:
+        return f"if {printer.index(stage.only_if)} > 0: {format_stage(printer, replace(stage, only_if=ONE))}"
     match stage:
         case Verify(failed, message):
             return f"fail with {message!r} if {printer.expr(failed)}"
@@ -52,7 +57,7 @@ def format_stage(printer: Printer, stage: Stage) -> str:
                 f"{printer.name(each.buffer)}[{printer.index(each.start)}:] in {printer.buffer(each.memory)}"
                 for each in stage.windows
             ]
-            windows += [f"each packing serves {stage.sharing} in the batch"] if stage.sharing > 1 else []
+            windows += [_seen(printer, stage.seen)] if stage.seen else []
             parts = [format_stage(printer, part) for part in ungrouped([stage])]
             return under(f"fusion group, {stage.rows} rows at a time:", windows + parts)
         case Contraction():
@@ -81,6 +86,14 @@ def format_nest(printer: Printer, nest: Nest) -> str:
     how = nest.schedule.described(printer.name) if nest.schedule.loops or nest.schedule.reductions else ""
     heading = f"for [{printer.axes(nest.axes)}]{how and f' as {how}'}: {printer.expr(nest.destination)} ="
     return under(heading, [printer.expr(nest.value)])
+
+
+def _seen(printer: Printer, seen: KeyRange) -> str:
+    limits = [
+        *(f"from {printer.expr(each)}" for each in seen.firsts),
+        *(f"before {printer.expr(each)}" for each in seen.ends),
+    ]
+    return f"keys [{printer.axes([seen.start, seen.count])}] by {seen.grain}: {', '.join(limits)}"
 
 
 def _routing(printer: Printer, routing: Routing) -> str:

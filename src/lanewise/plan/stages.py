@@ -51,6 +51,7 @@ class Tasks:
     work: Index = ONE  # operations on single elements
     count: Index = ONE  # the most
     packings: Index = ONE  # the most, if each has to pack the same columns
+    spans: Index = ONE  # of a contraction's columns, that are each worth packing its rows for
     inline_below: int = 0  # with less work, the function runs it without a call
     is_counted: bool = False  # by itself, towards the next poll
 
@@ -65,6 +66,7 @@ class LoopNest:
     private: tuple[Buffer, ...]  # they hold one row, so it stays in cache between passes
     purpose: str = "rows"
     tasks: Tasks = Tasks()
+    only_if: Index = ONE  # is positive
 
 
 @frozen
@@ -204,6 +206,7 @@ class Contraction:
     height: Index
     width: Index
     depth: Index  # in blocks if it is `in_blocks`, else in chunks
+    taken: tuple[Index, Index]  # of that depth: all, but for what a mask hides
     lanes: Index
     vectors: int
     tiles: tuple[Tile, ...]  # the tallest first; each takes the rows that the one before left
@@ -232,6 +235,7 @@ class Contraction:
     grid: Grid | None = None  # in place of the `tiles`, which then give its usual height
     few: Contraction | None = None  # takes a block of rows that its slots can hold, over the same panels
     tasks: Tasks = Tasks()
+    only_if: Index = ONE
 
     @property
     def dtype(self) -> DType:
@@ -247,6 +251,24 @@ class Contraction:
 
 
 @frozen
+class KeyRange:
+    """The keys that a mask leaves to a block of rows: at least one, and from a multiple of `grain`."""
+
+    firsts: tuple[
+        Expr, ...
+    ]  # a row of the last contraction sees those from each of these, and before each end
+    ends: tuple[Expr, ...]
+    slot: Axis  # that row, in its block
+    grain: int
+    start: Axis  # in grains
+    count: Axis
+
+    @property
+    def first(self) -> Index:
+        return self.start.index * self.grain
+
+
+@frozen
 class FusionGroup:
     """Takes a block of `rows` rows through each of `stages`, after `packs` for its position in the batch."""
 
@@ -255,8 +277,9 @@ class FusionGroup:
     packs: tuple[LoopNest, ...]
     stages: tuple[LoopNest | Contraction, ...]
     windows: tuple[Window, ...]
-    sharing: int = 1  # neighbours on the batch's last axis that pack the same, as grouped heads do
+    seen: KeyRange | None = None
     tasks: Tasks = Tasks()
+    only_if: Index = ONE
 
     @property
     def first(self) -> Contraction:
@@ -331,7 +354,8 @@ def nests_of(stage: Stage) -> tuple[Nest, ...]:
 def expressions_of(stage: Stage) -> list[Expr]:
     """All that a stage reads, computes and writes."""
     if isinstance(stage, FusionGroup):
-        return [expr for part in ungrouped([stage]) for expr in expressions_of(part)]
+        limits = (*stage.seen.firsts, *stage.seen.ends) if stage.seen else ()
+        return [*limits, *(expr for part in ungrouped([stage]) for expr in expressions_of(part))]
     found = [expr for nest in nests_of(stage) for expr in (nest.destination, nest.value)]
     match stage:
         case Contraction():

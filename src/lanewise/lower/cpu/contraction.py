@@ -3,7 +3,18 @@
 import sys
 
 from lanewise.ir import loops
-from lanewise.ir.index import ZERO, Axis, Index, at_least, ceil_div, least, product
+from lanewise.ir.index import (
+    WORKERS,
+    ZERO,
+    Axis,
+    Index,
+    at_least,
+    ceil_div,
+    greatest,
+    least,
+    product,
+    round_up,
+)
 from lanewise.lower.cpu.grid import in_mode, lower_grids
 from lanewise.lower.cpu.nests import Cpu, lower_nests
 from lanewise.lower.cpu.tile import lower_tile
@@ -18,9 +29,11 @@ def lower_contraction(cpu: Cpu, stage: Contraction) -> None:
     groups = ceil_div(panels, at_once)
     tasks = stage.tasks.count
     tiles = ceil_div(stage.height, tallest)
-    row_block = Axis("row_block", ceil_div(stage.height, stage.blocking.rows))
+    blocks, workers = ceil_div(stage.height, stage.blocking.rows), least(tasks, WORKERS.index)
+    row_block = Axis("row_block", least(round_up(blocks, workers), greatest(2 * blocks - 1, 0), tiles))
     others = product(axis.extent for axis in (*stage.batch, row_block))
-    span = Axis("span", least(ceil_div(tasks, others), groups))
+    worthwhile = greatest(ceil_div(2 * workers, others), stage.tasks.spans)
+    span = Axis("span", least(ceil_div(tasks, others), worthwhile, groups))
     units = (*stage.batch, row_block, span)
     most_tasks = (tasks - 1) * others * span.extent + 1  # one, or one for each unit
     for _ in build.share(units, most_tasks, stage.private):
@@ -68,7 +81,7 @@ def named(cpu: Cpu, name: str, index: Index, most: Index) -> Index:
 
 def _multiply(cpu: Cpu, stage: Contraction, rows: Index) -> None:
     """Each panel is read once, from start to end. A K block of it stays in L1 for all the rows."""
-    build, at_once, depth = cpu.builder, stage.panels_at_once, stage.depth
+    build, at_once, (first, last) = cpu.builder, stage.panels_at_once, stage.taken
     for _ in build.loop(stage.slot, 0, rows) if stage.clear else ():
         lower_nests(cpu, stage.clear)
     if not stage.in_blocks:
@@ -80,13 +93,13 @@ def _multiply(cpu: Cpu, stage: Contraction, rows: Index) -> None:
                 build.add(loops.Window(window.buffer, window.memory, window.start))
                 for _ in build.loop(stage.panel, group.index, group.index + at_once):
                     lower_nests(cpu, stage.pack_panel)
-            if stage.blocking.depth == sys.maxsize or at_least(stage.blocking.depth, depth):
-                build.let(start, 0)
-                _multiply_k_block(cpu, stage, rows, (ZERO, depth))
+            if stage.blocking.depth == sys.maxsize or at_least(stage.blocking.depth, stage.depth):
+                build.let(start, first)
+                _multiply_k_block(cpu, stage, rows, stage.taken)
                 continue
-            for _ in build.loop(start, 0, start.extent, stage.blocking.depth):
+            for _ in build.loop(start, first, greatest(last, first + 1), stage.blocking.depth):
                 _multiply_k_block(
-                    cpu, stage, rows, (start.index, least(start.index + stage.blocking.depth, depth))
+                    cpu, stage, rows, (start.index, least(start.index + stage.blocking.depth, last))
                 )
 
 

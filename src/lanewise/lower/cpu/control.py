@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lanewise.ir import loops
-from lanewise.ir.index import Index, as_index, interval
+from lanewise.ir.index import ONE, ZERO, Index, as_index, interval
 from lanewise.ir.steps import Bind, Calls, Jump, Label, Land, Raise, Reserve
 from lanewise.lower.cpu.calls import Linker
 from lanewise.lower.cpu.nests import Cpu, lower_nests
@@ -32,6 +32,12 @@ class Course:
         ]
 
     def lower(self, cpu: Cpu, at: int, failures: list[str]) -> None:
+        stage = self.stages[at]
+        only_if = stage.only_if if isinstance(stage, LoopNest | Contraction | FusionGroup) else ONE
+        for _ in cpu.builder.when_below(ZERO, only_if):
+            self._lower(cpu, at, failures)
+
+    def _lower(self, cpu: Cpu, at: int, failures: list[str]) -> None:
         stage, build, tasks = self.stages[at], cpu.builder, self.tasks[at]
         if at in self._innermost and tasks.is_counted:
             build.add(loops.Spend(tasks.work))

@@ -137,7 +137,7 @@ class _Tiles:
             for of_rows, of_columns, lane in self.operands.steps(product):
                 self._accumulate(_instruction(product), of_rows, of_columns, lane)
             if stage.finishes == "behind" and self.operands.down == grid.heights[0]:
-                self._finish_a_share(product.chunk.index // grid.span, product.chunk.extent // grid.span)
+                self._finish_a_share((product.chunk.index - first) // grid.span, (last - first) // grid.span)
 
     def _finish_a_share(self, turn: Index, turns: Index) -> None:
         """Of the rows above, which are stored already."""

@@ -57,7 +57,9 @@ class Reducer:
         if by_lane:
             moves = list(_in_each_lane(build, lanes))
             copies = {expr: [substitute(expr, moved) for moved in moves] for expr in by_lane}
-            own = self._totals(scope.inner(Lanes()), [copy for each in copies.values() for copy in each])
+            # What the inner order picks stays in registers, so that is the shorter.
+            orders = zip(*copies.values(), strict=True) if len(copies) < len(moves) else copies.values()
+            own = self._totals(scope.inner(Lanes()), [copy for each in orders for copy in each])
 
         def horizontal(expr: Reduction) -> Value:
             if expr in by_lane:

@@ -1,10 +1,13 @@
 """What becomes of a tile's accumulators: they are scaled, added to the sums, or finished."""
 
+from collections.abc import Iterator
+from itertools import groupby
+
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, Op, Read
 from lanewise.ir.index import ZERO, Axis, Index
 from lanewise.ir.loops import Type, Value, Variable
-from lanewise.ir.walk import substitute
+from lanewise.ir.walk import nodes, substitute
 from lanewise.lower.cpu.microkernel import Column, Microkernel, Place
 from lanewise.lower.cpu.nests import Cpu
 from lanewise.lower.cpu.prefetch import prefetch_lines
@@ -54,12 +57,12 @@ class _Sums:
 
     def add_chunks(self, microkernel: Microkernel, k_block: tuple[Index, Index]) -> None:
         build, stage = self.cpu.builder, self.stage
-        end = microkernel.product.chunk.extent
+        first, end = stage.taken
         for _ in build.when_below(end - 1, k_block[1]) if stage.finishes == "tile" else ():
             self._prefetch_results()
         sums = microkernel.sums(*k_block)
         totals = {place: build.variable(build.cast(sums[place], stage.dtype)) for place in self.places}
-        for _ in build.when_below(ZERO, k_block[0]):
+        for _ in build.when_below(first, k_block[0]):
             for place, total in totals.items():
                 build.set(total, build.apply("add", build.get(total), self._load(place)))
         for _ in build.when_below(k_block[1], end) if stage.finishes == "tile" else [None]:
@@ -97,11 +100,11 @@ class _Sums:
             results = (
                 self._subtotals(microkernels, first.index) if stage.subtotals else _products(microkernels)
             )
-            for place in self.places:
+            for place, scope, factors in self._terms(stage.term, results):
                 if few:
-                    build.set(held[place], self._plus(stage.term, place, results, build.get(held[place])))
+                    build.set(held[place], plus(scope, factors, build.get(held[place])))
                 else:
-                    self._store(place, self._plus(stage.term, place, results, self._load(place)))
+                    self._store(place, plus(scope, factors, self._load(place)))
         for place, total in held.items():
             self._store(place, build.get(total))
 
@@ -114,19 +117,29 @@ class _Sums:
         }
         for _ in build.loop(stage.block, first, first + stage.sub_blocks):
             products = _products(microkernels)
-            for (each, place), total in totals.items():
-                build.set(total, self._plus(each.term, place, products, build.get(total)))
+            for each in stage.subtotals:
+                for place, scope, factors in self._terms(each.term, products):
+                    build.set(totals[each, place], plus(scope, factors, build.get(totals[each, place])))
         build.let(stage.block, first)  # each block has a copy of the super-block's factors
         return {
             each.result: {at: build.get(totals[each, at]) for at in self.places} for each in stage.subtotals
         }
 
-    def _plus(self, term: Expr, place: Place, results: Results, total: Value) -> Value:
-        build, scope = self.cpu.builder, self._scope(place)
-        scope.known.update(
-            {result: build.cast(sums[place], result.dtype) for result, sums in results.items()}
-        )
-        return plus(scope, [self._at(place, side) for side in factors_of(self.cpu, term)], total)
+    def _terms(self, term: Expr, results: Results) -> Iterator[tuple[Place, Scope, list[Expr]]]:
+        """Each place's factors. What a column's rows share is worked out once, as a store would hide it."""
+        build, factors = self.cpu.builder, factors_of(self.cpu, term)
+
+        def varies(part: Expr) -> bool:
+            return self.stage.slot in part.axes or not results.keys().isdisjoint(nodes(part))
+
+        shared = [part for part in nodes(*factors, into=varies) if part.axes and not varies(part)]
+        for column, places in groupby(self.places, lambda place: place[1]):
+            by_column = self._scope((0, column))
+            by_column.compute(*(self._at((0, column), part) for part in shared))
+            for place in places:
+                scope = by_column.inner()
+                scope.known.update({key: build.cast(sums[place], key.dtype) for key, sums in results.items()})
+                yield place, scope, [self._at(place, factor) for factor in factors]
 
 
 def factors_of(cpu: Cpu, term: Expr) -> list[Expr]:

@@ -19,6 +19,7 @@ from lanewise.plan.cpu.formats import operands_of
 from lanewise.plan.cpu.layout import PanelLayout, RowLayout
 from lanewise.plan.cpu.packing import Operands
 from lanewise.plan.cpu.products import FewRows, few_rows
+from lanewise.plan.cpu.seen import Seen
 from lanewise.plan.cpu.storage import Storage
 from lanewise.plan.cpu.tiling import Tiling, panels_for, tiling
 from lanewise.plan.definitions import Definition
@@ -63,6 +64,7 @@ class Arrangement:
     first_panel: Axis
     listed: Buffer  # the rows that picked one slice
     few: Arrangement | None = None  # as in a `Contraction`
+    seen: Seen | None = None  # of its depth
 
     @property
     def height(self) -> Index:
@@ -100,7 +102,9 @@ class Arrangement:
         if grid:
             together = self.slot.extent if grid.instruction.layouts[0] == "words" else ONE
             spare = usual(grid.instruction.rows) - 1
-        return RowLayout(self.slot, self.panels.block, self.structure.blocks, tuple(sizes), together, spare)
+        return RowLayout(
+            self.slot, self.panels.block, self.structure.blocks, tuple(sizes), together, spare, self.seen
+        )
 
     def at_row(self, expr: Expr) -> Expr:
         """In terms of `first_row` and `slot`."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
+from lanewise.costs.cpu import CACHE_LINE
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, PartialReduce, Read
 from lanewise.ir.index import Axis
@@ -97,9 +98,18 @@ class Pricer:
             ):
                 found[found.index(best)] = replace(self, is_careful=True)._priced(best.structure, axes)
         if not is_settled() and not is_passed:
-            nests = candidates(_stored(axes, total), machine, is_stage=True, packing=self.packing(axes))
-            found.append(Choice("loop nest", None, cheapest(nests).cycles * machine.costs.margin))
+            found.append(self._as_loop_nest(total, axes, min(each.cycles for each in found)))
         return machine.choose(found).structure
+
+    def _as_loop_nest(self, total: Expr, axes: tuple[Axis, ...], rival: float) -> Choice:
+        """An estimate flatters copies that transpose, so a winner that packs is priced again."""
+        best = cheapest(
+            candidates(_stored(axes, total), self.machine, is_stage=True, packing=self.packing(axes))
+        )
+        cycles = best.cycles * self.machine.costs.margin
+        if cycles < rival and best.variant.packing and not self.is_careful:
+            return replace(self, is_careful=True)._as_loop_nest(total, axes, rival)
+        return Choice("loop nest", None, cycles)
 
     def is_passed(self, option: Structure) -> bool:
         """Whether its result or its rows outgrow the rest, as scores do. Microkernels hold only a part."""
@@ -193,6 +203,9 @@ class Pricer:
         if not self._packs_once(option):
             own = [axis for axis in (*option.batch, *option.blocks) if axis in columns.axes]
             copies = costs.interleaving if lanes_of(product, self.machine)[1] > 1 else 1
+            for read in reads(columns):  # a narrow panel takes only a part of each line
+                if is_contiguous(read, option.column) and span(read) > self.machine.caches.l2:
+                    copies *= max(CACHE_LINE / (2 * self.machine.lanes * read.dtype.itemsize), 1)
             blocks = math.ceil(positions(option.rows) / costs.repacking_rows)
             cycles += self.copying([*own, *over, option.column], columns) * copies * blocks
         return cycles

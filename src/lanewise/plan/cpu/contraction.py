@@ -85,7 +85,7 @@ def pack_columns(arranged: Arrangement) -> LoopNest:
 
 
 def multiply(arranged: Arrangement) -> Contraction:
-    structure, cuts = arranged.structure, arranged.tiling
+    structure, cuts, first = arranged.structure, arranged.tiling, arranged.operands[0]
     last_panel = Axis("last_panel", arranged.panel.extent + 1)
     filled = Axis("filled", arranged.slot.extent + 1)
     epilogue = plan_epilogue(arranged, last_panel, filled)
@@ -125,6 +125,9 @@ def multiply(arranged: Arrangement) -> Contraction:
         height=arranged.height,
         width=structure.column.extent,
         depth=cuts.depth,
+        taken=arranged.seen.chunks(first.group * first.steps, first.span)
+        if arranged.seen
+        else (ZERO, cuts.depth),
         lanes=cuts.lanes,
         vectors=shortest(arranged.lane.extent) // shortest(cuts.lanes),
         tiles=cuts.tiles,

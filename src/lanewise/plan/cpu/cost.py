@@ -238,6 +238,10 @@ class _Tally:
                 self.add(end, ARITHMETIC, together - 1 + steps)
         spilled, body = max(live + math.sqrt(live) - self.registers.count, 0), self.body(place)
         self.add(place._replace(copies=1), STORES, 2 * spilled * each_register)
+        # Copies hold what they share in registers too, and a sum that loses its own waits for memory.
+        across = end.lanes.width if end.lanes and end.lanes.loop.kind == "horizontal" else 0
+        shared = min(across, end.copies) if across else math.ceil(pipes / each_register)
+        latency += costs.forwarding * (end.copies > 1 and live - 1 + shared > self.registers.count)
         length = positions(_over(group[0])[:-1]) * last.turns * sum(body[:CHAIN]) / place.runs
         body[CHAIN] += place.runs * latency * min(length / costs.window, 1)
 

@@ -4,20 +4,21 @@ A block of rows goes through all of them before the next begins, so what passes 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
-from lanewise.combine.axes import split_at_division
 from lanewise.combine.reductions import has_reduction
 from lanewise.costs.cpu import USUAL
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Scan, flat, position
+from lanewise.ir.expr import Buffer, Expr, Scan, flat
 from lanewise.ir.index import ZERO, Axis, Index, least, product, total
-from lanewise.ir.walk import reads, substitute
+from lanewise.ir.walk import reads
 from lanewise.plan.cpu.arrangement import Arrangement, Contracting, arrange
 from lanewise.plan.cpu.contraction import contraction_stages, multiply, pack_columns
+from lanewise.plan.cpu.one_token import for_one_token, only_if
 from lanewise.plan.cpu.rows import Group, is_within_row, plan_group
+from lanewise.plan.cpu.seen import keys_seen
 from lanewise.plan.definitions import Definition
 from lanewise.plan.machine import Machine
 from lanewise.plan.sizes import nominal, positions, typical
@@ -26,26 +27,42 @@ from lanewise.plan.stages import Contraction, FusionGroup, LoopNest, Stage, Veri
 Step: TypeAlias = Definition | Contracting | Verify
 
 
+class Planner(Protocol):
+    @property
+    def machine(self) -> Machine: ...
+
+    def is_constant(self, expr: Expr) -> bool: ...
+
+    def afresh(self, definitions: Sequence[Definition], outputs: Sequence[Buffer]) -> list[Stage]: ...
+
+
 def plan_contractions(
-    steps: Sequence[Step], outputs: Sequence[Buffer], machine: Machine, is_constant: Callable[[Expr], bool]
+    steps: Sequence[Step], outputs: Sequence[Buffer], planner: Planner
 ) -> list[Definition | Stage]:
     """Replace the contractions among `steps` with stages, fused where they can be."""
-    pending, planned = list(steps), list[Definition | Stage]()
+    pending, planned, machine = list(steps), list[Definition | Stage](), planner.machine
     while pending:
         step = pending.pop(0)
         if not isinstance(step, Contracting):
             planned.append(step)
             continue
-        arranged = arrange(step, machine, is_constant)
+        arranged = arrange(step, machine, planner.is_constant)
         found = _group_from(step, pending, outputs, machine, constant=arranged.panels.constant)
         if found is None:
             planned += contraction_stages(arranged)
             continue
         links, independent, pending = found
         needed = {*outputs, *(buffer for later in pending for buffer in _read_by(later))}
-        planned += plan_contractions(independent, [*needed, *links.inputs], machine, is_constant)
-        ends = [arrange(end, machine, is_constant) for end in (links.first, links.last) if end]
-        planned += _stages(links, ends, needed, machine)
+        planned += plan_contractions(independent, [*needed, *links.inputs], planner)
+        ends = [arrange(end, machine, planner.is_constant) for end in (links.first, links.last) if end]
+        stages = list(_stages(links, ends, needed, planner))
+        single = links.last and for_one_token(links.first, links.between, links.last, needed, machine.costs)
+        if single and not any(end.panels.constant for end in ends):
+            count, definitions = single
+            stages = only_if(count - 1, stages) + only_if(
+                least(count, 2 - count), planner.afresh(definitions, [*needed])
+            )
+        planned += stages
     return planned
 
 
@@ -94,13 +111,14 @@ def _group_from(
 
 
 def _batchings(step: Contracting) -> Iterator[Contracting]:
-    """As it is, and then with its leading rows in the batch, where the result has them outside the batch."""
+    """As it is, and then with more and more of the result's leading axes in the batch."""
     yield step
     structure, axes = step.structure, step.definition.axes
-    count = max((axes.index(axis) + 1 for axis in structure.batch), default=0)
-    if count > len(structure.batch) and structure.column not in axes[:count]:
-        rows = tuple(axis for axis in structure.rows if axis not in axes[:count])
-        yield replace(step, structure=replace(structure, batch=axes[:count], rows=rows))
+    fewest = max((axes.index(axis) + 1 for axis in structure.batch), default=0)
+    for count in range(max(fewest, len(structure.batch) + 1), len(axes) - 1):
+        if structure.column not in axes[:count]:
+            rows = tuple(axis for axis in structure.rows if axis not in axes[:count])
+            yield replace(step, structure=replace(structure, batch=axes[:count], rows=rows))
 
 
 def _expressions(step: Step) -> list[Expr]:
@@ -145,9 +163,9 @@ def _follow(first: Contracting, later: Sequence[Step]) -> Found | None:
             break
         if isinstance(step, Contracting):
             in_rows = written.isdisjoint(read.buffer for read in reads(*step.column_sides))
-            for last in _batchings(step) if in_rows else ():
-                if len(last.structure.batch) == len(first.structure.batch) and follows(last, last.row_axes):
-                    return _Links(first, tuple(between), last), independent, list(later[place + 1 :])
+            last = _with_rows_of(first, step, written)
+            if in_rows and last and follows(last, last.row_axes):
+                return _Links(first, tuple(between), last), independent, list(later[place + 1 :])
             break
         axes = step.axes[: len(extents)]
         if not follows(step, axes) or (isinstance(step.value, Scan) and step.value.along in axes):
@@ -156,6 +174,15 @@ def _follow(first: Contracting, later: Sequence[Step]) -> Found | None:
         written.add(step.buffer)
         found = _Links(first, tuple(between), None), list(independent), list(later[place + 1 :])
     return found
+
+
+def _with_rows_of(first: Contracting, last: Contracting, written: set[Buffer]) -> Contracting | None:
+    """With its axes in the order in which it reads what the first gives, and as many of them in the batch."""
+    own = [read for read in reads(*_expressions(last)) if read.buffer in written]
+    steps = {axis: max(typical(read.offset.stride(axis) or ZERO) for read in own) for axis in last.row_axes}
+    axes, count = sorted(last.row_axes, key=lambda axis: -steps[axis]), len(first.structure.batch)
+    structure = replace(last.structure, batch=tuple(axes[:count]), rows=tuple(axes[count:]))
+    return replace(last, structure=structure) if set(last.structure.batch) <= set(structure.batch) else None
 
 
 def _share_of(buffer: Buffer, axes: Sequence[Axis]) -> Index:
@@ -170,8 +197,9 @@ def _keeps_to_its_row(exprs: Sequence[Expr], axes: Sequence[Axis], buffers: set[
 
 
 def _stages(
-    links: _Links, ends: Sequence[Arrangement], needed: set[Buffer], machine: Machine
+    links: _Links, ends: Sequence[Arrangement], needed: set[Buffer], planner: Planner
 ) -> Iterator[Stage]:
+    machine = planner.machine
     axes, batch = links.first.row_axes, links.first.structure.batch
     read_last = _read_by(links.last) if links.last else set()
     passed = [
@@ -188,11 +216,15 @@ def _stages(
         or multiple
     )
 
+    ends = [replace(end, blocking=replace(end.blocking, rows=rows)) for end in ends]
+    members = [links.first.definition, *links.between]
+    seen = keys_seen(members, ends[-1], needed) if links.last and not links.first.structure.blocks else None
+    yield from planner.afresh(seen.checks, [each.buffer for each in seen.checks]) if seen else ()
     packs: list[LoopNest] = []
     contractions: list[Contraction] = []
     windows: list[Window] = []
     for end in ends:
-        arranged = replace(end, blocking=replace(end.blocking, rows=rows))
+        arranged = end if end is ends[0] else replace(end, seen=seen)
         pack, contraction = pack_columns(arranged), multiply(arranged)
         contractions.append(contraction)
         panels = arranged.panels.buffer
@@ -210,22 +242,15 @@ def _stages(
             windows.append(Window(buffer, Buffer(buffer.name, least(rows, first.height) * size), start))
     kept = [*needed, *passed]
     between = (
-        [plan_group([(Group(list(links.between), len(axes)), 1)], kept, machine)] if links.between else []
+        [plan_group([(Group(list(links.between), len(axes)), 1)], kept, machine, seen)]
+        if links.between
+        else []
     )
     yield FusionGroup(
-        first.source, rows, tuple(packs), (first, *between, *last), tuple(windows), _sharing(packs)
+        first.source,
+        rows,
+        tuple(packs),
+        (first, *between, *last),
+        tuple(windows),
+        seen.range if seen else None,
     )
-
-
-def _sharing(packs: Sequence[LoopNest]) -> int:
-    """How many neighbours in the batch have the same columns, because np.repeat made them."""
-    counts = []
-    for pack in packs:
-        head, values = pack.outer[-2], [nest.value for nest in pack.nests]
-        values += [position(axis.extent) for nest in pack.nests for axis in nest.axes]
-        for value in (value for value in values if head in value.axes):
-            change = split_at_division([head], value)
-            if change is None or change[0][1] in substitute(value, change[1]).axes:
-                return 1
-            counts.append(change[0][1].extent.value or 1)
-    return math.gcd(*counts) or 1

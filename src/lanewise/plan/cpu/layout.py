@@ -13,6 +13,7 @@ from lanewise.ir.types import bits, integer
 from lanewise.ir.walk import move
 from lanewise.plan.cpu.nests import plan_nests
 from lanewise.plan.cpu.packing import Operands, fill, skewed
+from lanewise.plan.cpu.seen import Seen
 from lanewise.plan.machine import Machine
 from lanewise.plan.stages import Nest
 
@@ -49,6 +50,7 @@ class RowLayout:
     sizes: tuple[Index, ...]
     together: Index
     spare: int  # rows that may be read, and ignored, past the last
+    seen: Seen | None
 
     @cached_property
     def stride(self) -> Index:
@@ -89,6 +91,10 @@ class RowLayout:
         )
         step = Axis("step", operands.padded // operands.group)
         offset = step.index * word.itemsize
+        if self.seen:
+            first, last = self.seen.chunks(operands.group * operands.steps, operands.span)
+            step = Axis("step", (last - first) * operands.steps)
+            offset = (first * operands.steps + step.index) * word.itemsize
         interleave = plan_nests(
             Read(self.buffer, start + offset * self.together, word),
             Read(staged, in_staged + offset, word),
@@ -101,7 +107,9 @@ class RowLayout:
         dtype = operands.row.dtype
         element = Read(buffer, start + operands.position * dtype.itemsize, dtype)
         used = operands.depth * dtype.itemsize
+        nest = Nest(element, operands.row, (*self.blocks, *operands.over))
+        nest = self.seen.restricted(nest, operands.over[0]) if self.seen else nest
         return [
-            *plan_nests(element, operands.row, (*self.blocks, *operands.over), machine),
+            *plan_nests(nest.destination, nest.value, nest.axes, machine),
             *fill(buffer, start + used, operands.row_bytes - used, self.blocks, machine),
         ]

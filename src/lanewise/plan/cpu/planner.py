@@ -21,6 +21,7 @@ from lanewise.plan.cpu.groups import Step, plan_contractions
 from lanewise.plan.cpu.operands import with_operands_along, with_shared_operands
 from lanewise.plan.cpu.products import selections
 from lanewise.plan.cpu.rows import plan_rows
+from lanewise.plan.cpu.scores import with_aligned_scores
 from lanewise.plan.cpu.taps import join_taps
 from lanewise.plan.cpu.tasks import with_tasks
 from lanewise.plan.cpu.terms import gather_terms
@@ -55,7 +56,8 @@ def plan_stages(
     repeats: bool = False,
 ) -> Planned:
     """For a pure program, which `repeats` if it is in a loop. The other arguments are `definitions`'s."""
-    steps, outputs = definitions(program, buffers, overwrite)
+    aligned, limits = with_aligned_scores(program, program.results[-1] if overwrite else None)
+    steps, outputs = definitions(aligned, buffers, overwrite, limits)
     planner, copied = _Planner(machine, program, repeats), None
     for step in steps:
         if isinstance(step, Verify):
@@ -65,8 +67,7 @@ def plan_stages(
         if step.overwrite:
             step, copied = planner.reading_first(step, step.overwrite)
         planner.add(step, may_cut=True)
-    contracted = plan_contractions(planner.steps, outputs, machine, planner.is_constant)
-    return Planned(plan_rows(contracted, outputs, machine), outputs, copied)
+    return Planned(planner.stages(outputs), outputs, copied)
 
 
 def with_preparation(
@@ -94,7 +95,7 @@ class _Planner:
     """Tells contractions from other definitions, chooses their instructions, and stores what is worth it."""
 
     def __init__(self, machine: Machine, program: Program, repeats: bool) -> None:
-        self.repeats = repeats
+        self.program, self.repeats = program, repeats
         self.machine, self.fixed, self.stacks = machine, program.fixed, Stacks(program)
         self.steps: list[Step] = []
         self.stored: dict[tuple[tuple[Axis, ...], Expr], Expr] = {}
@@ -102,6 +103,15 @@ class _Planner:
 
     def is_constant(self, expr: Expr) -> bool:
         return is_constant(expr, self.fixed)
+
+    def stages(self, outputs: Sequence[Buffer]) -> list[Stage]:
+        return plan_rows(plan_contractions(self.steps, outputs, self), outputs, self.machine)
+
+    def afresh(self, definitions: Sequence[Definition], outputs: Sequence[Buffer]) -> list[Stage]:
+        other = _Planner(self.machine, self.program, self.repeats)
+        for definition in definitions:
+            other.add(definition, may_cut=True)
+        return other.stages(outputs)
 
     def add(self, definition: Definition, *, may_cut: bool = False) -> None:
         value = by_slice(definition.value, definition.axes, self._is_picked, self._store(definition.source))

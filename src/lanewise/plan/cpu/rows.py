@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from lanewise.combine.reductions import has_reduction
 from lanewise.ir.expr import Buffer, Expr, Read, Scan, flat
 from lanewise.ir.index import ONE, Axis, Index, as_index, at_least, product
-from lanewise.ir.walk import move, reads, rewrite, substitute
+from lanewise.ir.walk import move, nodes, reads, rewrite, substitute
 from lanewise.plan import splits
 from lanewise.plan.access import written_out
 from lanewise.plan.cpu.nests import Draft, drafted, plan_stages
 from lanewise.plan.cpu.prefetch import with_next_row
+from lanewise.plan.cpu.seen import Seen
 from lanewise.plan.cpu.ways import ways_of
 from lanewise.plan.definitions import Definition
 from lanewise.plan.fusion import fuse
@@ -88,11 +89,20 @@ def _outside_the_lanes(definition: Definition, machine: Machine) -> int:
     inside += [definition.value.along] if isinstance(definition.value, Scan) else []
     lanes = _lanes(definition, machine)
     for place, axis in enumerate(definition.axes):
-        if axis in inside:
+        if axis in inside or _shares_a_stream(definition, place, machine):
             return place
         if axis in lanes:
             return place + (_rows_in_cache([definition], place + 1, machine) >= machine.costs.short_rows)
     return len(definition.axes)
+
+
+def _shares_a_stream(definition: Definition, place: int, machine: Machine) -> bool:
+    """Whether a few positions on that axis all sum over one large operand, as grouped heads do their keys."""
+    axis, outer = definition.axes[place], set(definition.axes[:place])
+    sums = (part for part in nodes(definition.value) if part.binds and axis in part.axes)
+    shared = (read for read in reads(*sums) if axis not in read.axes)
+    is_large = any(positions(read.axes - outer) * read.dtype.itemsize > machine.caches.l1 for read in shared)
+    return is_large and nominal(axis.extent) <= machine.costs.short_rows
 
 
 def _row_bytes(definition: Definition, depth: int) -> Index:
@@ -163,9 +173,11 @@ def _stages(group: Group, kept: Sequence[Buffer], machine: Machine) -> Iterator[
     yield plan_group([(group, 1)] * (not is_short or count < costs.short_rows) + tiled, kept, machine)
 
 
-def plan_group(ways: Sequence[tuple[Group, int]], kept: Sequence[Buffer], machine: Machine) -> LoopNest:
+def plan_group(
+    ways: Sequence[tuple[Group, int]], kept: Sequence[Buffer], machine: Machine, seen: Seen | None = None
+) -> LoopNest:
     """In the cheapest of the ways, each of which says how many rows a pass takes."""
-    found = [_drafted(group, count, kept, machine) for group, count in ways]
+    found = [_drafted(group, count, kept, machine, seen) for group, count in ways]
     chosen = machine.choose([draft for _, draft in found])
     place = next(place for place, (_, draft) in enumerate(found) if draft is chosen)
     stage, nests = found[place][0], chosen.decided(machine)
@@ -173,7 +185,9 @@ def plan_group(ways: Sequence[tuple[Group, int]], kept: Sequence[Buffer], machin
     return replace(stage, nests=with_next_row(nests, stage.outer[-1], machine) if is_by_row else tuple(nests))
 
 
-def _drafted(group: Group, count: int, kept: Sequence[Buffer], machine: Machine) -> tuple[LoopNest, Draft]:
+def _drafted(
+    group: Group, count: int, kept: Sequence[Buffer], machine: Machine, seen: Seen | None
+) -> tuple[LoopNest, Draft]:
     """Only the last member, and those `kept`, are stored whole."""
     *producers, last = group.members
     *outer, row = last.axes[: group.depth]
@@ -197,11 +211,13 @@ def _drafted(group: Group, count: int, kept: Sequence[Buffer], machine: Machine)
     nests, machine = [], replace(machine, repeats=positions([*outer, step]))
     for member in group.members:
         shared = dict(zip(member.axes, place, strict=False))
+        nest = Nest(member.element, member.value, (within, *member.looped[group.depth :]))
+        nest = seen.restricted(nest) if seen else nest
         element, value = (
-            rewrite(substitute(expr, shared), after=within_rows) for expr in (member.element, member.value)
+            rewrite(substitute(expr, shared), after=within_rows) for expr in (nest.destination, nest.value)
         )
         assert isinstance(element, Read)
-        nests += drafted(Nest(element, value, (within, *member.looped[group.depth :])), machine)
+        nests += drafted(Nest(element, value, nest.axes), machine)
     stalls = machine.repeats * len(group.members) * machine.costs.stall
     return LoopNest(last.source, (*outer, step), (), tuple(private.values())), Draft(
         f"{count} rows at a time", nests, stalls

@@ -33,7 +33,10 @@ def with_tasks(stages: Sequence[Stage], costs: Costs) -> tuple[Stage, ...]:
                 is_light = low < costs.light and (high < 2 * costs.grain or len(stage.outer) <= 1)
                 below = 2 * costs.grain * (is_light if at in repeated else high < costs.trifling)
             packings = least(count, WORKERS.index * costs.packings_each)
-            stage = replace(stage, tasks=Tasks(work, count, packings, below, is_counted=high >= costs.light))
+            wide = stage.width // costs.span_columns if isinstance(stage, Contraction) else ONE
+            stage = replace(
+                stage, tasks=Tasks(work, count, packings, wide, below, is_counted=high >= costs.light)
+            )
         shared.append(stage)
     return tuple(shared)
 

@@ -64,13 +64,18 @@ def panels_for(
     first, width, costs = structure.products[0], structure.column.extent, machine.costs
     lead, lanes = instruction_of(first), lanes_of(first, machine)[0]
     needs = _demands(structure, operands, lanes, nominal(lead.rows) if lead else 1)
+    unpacking = replace(needs, reserved=needs.reserved + 3 * any(each.column.fields > 1 for each in operands))
     if not isinstance(lead, MatrixInstruction):
         tallest, vectors = register_tile(machine, needs)
+        # With few rows, the tile unpacks its own columns, which takes registers.
+        if machine.tile is None and nominal(_height(structure)) < costs.tiles_to_widen_for * tallest:
+            while tallest > needs.together and not unpacking.fits(tallest, vectors, machine):
+                tallest -= needs.together
         panel_width = lanes * vectors
     else:
         panel_width = as_index(lead.file.panel_bytes // lead.accumulator.itemsize)
         tallest, vectors = 1, shortest(panel_width) // shortest(lanes)
-        needs = replace(needs, together=1, by_element=bool(few and few.instructions[0].by_element))
+        needs = replace(unpacking, together=1, by_element=bool(few and few.instructions[0].by_element))
         while tallest < costs.short_tile and needs.fits(tallest + 1, vectors, machine):
             tallest += 1
     useful, height = -(-nominal(width) // shortest(panel_width)), _height(structure).value
@@ -110,7 +115,7 @@ def tiling(
         many_tiles = (
             not few and nominal(height) >= costs.tiles_to_widen_for * tallest and tiles[0].panels == 1
         )
-        widens = many_tiles and not structure.blocks and column.is_narrower
+        widens = many_tiles and any(each.column.is_narrower for each in operands)
 
     in_blocks, longest = bool(structure.blocks or (few and structure.is_gathered)), sys.maxsize
     each_column = [
@@ -170,11 +175,10 @@ def _demands(structure: Structure, operands: Sequence[Operands], lanes: Index, t
         dot.instruction.accumulator == int16 and dot.run != 1 and not _is_one_run(dot, each)
         for dot, each in dots.items()
     )
-    unpacking = 3 if any(each.column.fields > 1 for each in operands) else 0
     ones = any(dot.instruction.accumulator == int16 and dot.run == 1 for dot in dots)
     return Demands(
         each=len(operands) + two_levels,
-        reserved=max((dot.instruction.temporaries for dot in dots), default=1) + unpacking + ones,
+        reserved=max((dot.instruction.temporaries for dot in dots), default=1) + ones,
         by_element=any(dot.instruction.by_element for dot in dots),
         together=together,
         widest=-(-nominal(structure.column.extent) // shortest(lanes)),

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lanewise.costs.cpu import CACHE_LINE, PAGE
+from lanewise.costs.cpu import CACHE_LINE, OPEN_SIZE, PAGE
 from lanewise.ir.expr import Computed, Read
 from lanewise.ir.index import Axis, as_index, shortest, total
 from lanewise.plan.machine import Machine
 from lanewise.plan.schedule import Loop
-from lanewise.plan.sizes import nominal, span, typical
+from lanewise.plan.sizes import is_open, nominal, span, typical
 
 
 class Trips(NamedTuple):
@@ -92,12 +92,19 @@ def cycles_waiting(access: Access, path: Sequence[Trips], machine: Machine) -> f
     strides, turns = {axis: stride for stride, axis in access.strides}, math.prod(each.turns for each in path)
     size, fills, run = access.footprint(covered)
     moved, streams = [size * turns] * 2, size / max(run, CACHE_LINE)
+    is_endless = False  # a caller's array along an open axis may outgrow any cache
     for each in reversed(path):
         if each.turns == 1:
             continue
         step, is_kept = (
             strides.get(each.axis, 0) * covered.get(each.axis, 1),
-            [fills <= most / 2 for most in caches],
+            [fills <= most / 2 and not is_endless for most in caches],
+        )
+        is_endless |= (
+            bool(step)
+            and access.read.buffer.size is None
+            and is_open(each.axis.extent)
+            and each.reach >= OPEN_SIZE
         )
         covered[each.axis], turns = each.reach, turns // each.turns
         size, fills, whole = access.footprint(covered)
