@@ -26,7 +26,13 @@ from lanewise.runtime.cpu.cores import usable_cores
 CASE_SECONDS = 120
 REPORT_SECONDS = 30
 # Taken in turn, by seed.
-KINDS = [random_layers, *[differential] * 5, random_calls, random_calls, *[random_programs] * 8]
+KINDS = [
+    random_layers,
+    *[differential] * 5,
+    *[random_calls] * 2,
+    *[random_programs] * 8,
+    *[random_layers] * 3,
+]
 MOST_FAILURES = 20  # more are likely the same fault again
 # Loaded once, and not again in each case.
 PRELOADED = ("api.kernel", "pipeline", "backends.cpu", "backends.nvidia", "emulate.qemu", "emulate.ptx")

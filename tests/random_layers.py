@@ -42,6 +42,17 @@ EPILOGUES = [
     "(y @ w.astype(wide), y.sum(-1, dtype=wide))",
 ]
 LEVELS = (np.arange(16) ** 2 - 99).astype(np.int8)
+# The cost model gives few of these small products to a matrix unit.
+SCHEDULES = [None, "*: microkernel\n*: 's tiles"]
+
+
+def in_blocks(x, w, size):
+    """Each block's first element is its scale too."""
+    x, w = (each.astype(np.int32).reshape(*each.shape[:-1], -1, size) for each in (x, w))
+    sums = np.einsum("...mbk,...nbk->...mnb", x, w).astype(np.float32)
+    return (sums * x[..., :, None, :, 0].astype(np.float32) * w[..., None, :, :, 0].astype(np.float32)).sum(
+        -1
+    )
 
 
 def check(seed, target):
@@ -54,14 +65,17 @@ def check(seed, target):
     else:
         dtypes, wide = [choose.choice(FLOATS)] * 2, np.float32
     x, w = (choose.choice(OPERANDS).format(name) if is_integer else name for name in "xw")
-    source = (
-        f"lambda x, w, bias: (lambda y: {choose.choice(EPILOGUES)})({x}.astype(wide) @ {w}.astype(wide).mT)"
-    )
-    function = eval(source, {"np": np, "wide": wide, "LEVELS": LEVELS})
+    product, block = f"{x}.astype(wide) @ {w}.astype(wide).mT", None
+    if is_integer and choose.random() < 0.3:
+        block, wide = choose.choice([16, 32, 32, 64]), np.float32
+        product, depth = f"in_blocks({x}, {w}, {block})", -(-depth // block) * block
+    source = f"lambda x, w, bias: (lambda y: {choose.choice(EPILOGUES)})({product})"
+    function = eval(source, {"np": np, "wide": wide, "LEVELS": LEVELS, "in_blocks": in_blocks})
 
     shapes = [(*batch, height, depth), (*choose.choice([batch, ()]), width, depth), (width,)]
     arrays = [cases.random(rng, dtype, *shape) for dtype, shape in zip([*dtypes, wide], shapes, strict=True)]
     names = {name: name if choose.random() < 0.25 else None for name in "MNK"}
+    names["K"] = None if block else names["K"]
     labels = [(names["M"], names["K"]), (names["N"], names["K"]), (names["N"],)]
     arguments, specs = [], []
     for place, (array, own) in enumerate(zip(arrays, labels, strict=True)):
@@ -75,7 +89,8 @@ def check(seed, target):
         spec = lw.Spec((*array.shape[: -len(own)], *last), array.dtype, constant=constant)
         specs.append(spec if any(own) else arguments[-1])
 
-    compiled, expected = lw.jit(function).compile(*specs, target=target), Reference(function, arrays)
+    kernel = lw.jit(function)._forcing(schedule=choose.choice(SCHEDULES))
+    compiled, expected = kernel.compile(*specs, target=target), Reference(function, arrays)
     described = f"seed {seed} for {target}: {source}, {wide.__name__}, {shapes}, {dtypes}, {names}"
     problem = disagreement(
         compiled.emulate(*arguments, vector_bits=choose.choice([128, 256, 2048])),
@@ -86,3 +101,4 @@ def check(seed, target):
     if np.prod([*batch, height, width, depth]) < MOST_INTERPRETED:
         problem = disagreement(interpreted(compiled, arguments, expected, workers=3), expected)
         assert problem is None, f"interpreted: {problem}\n{described}"
+    return compiled
