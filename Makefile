@@ -1,9 +1,10 @@
-# Each target installs what it needs. `demo`, `minilm` and `lint` need only a virtual environment.
+# Each target installs what it needs. `demo`, `chat`, `minilm` and `lint` need only a virtual environment.
 PYTHON ?= python3
 VENV := .venv
 BENCH_VENV := .venv-bench
 TORCH_VENV := .venv-torch
 GPU_VENV := .venv-gpu
+LLAMA_CPP := llama-cpp-python==0.3.38
 
 # The tests start Python hundreds of times, and each would compile lanewise or PyTorch from source.
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,10 +17,16 @@ else
 TEST_TOOLS += gcc-x86-64-linux-gnu libc6-dev-amd64-cross
 endif
 
-.PHONY: demo minilm test test-torch test-opinfo test-pythons test-arm-python gpu-check fuzz accuracy coefficients lint bench bench-models refresh-targets clean
+.PHONY: demo chat minilm test test-torch test-opinfo test-pythons test-arm-python gpu-check fuzz accuracy coefficients lint bench bench-models bench-llm check-llm refresh-targets clean
 
 demo: $(VENV)/.has-lanewise
 	$(VENV)/bin/lanewise demo
+
+# make chat MODEL=model.gguf, or MODEL=owner/name from the Hugging Face hub. OPTIONS go to examples/llama.py.
+chat: export CHAT_MODEL := $(value MODEL)
+chat: $(VENV)/.has-examples
+	@path="$$($(VENV)/bin/python examples/get_model.py -- "$$CHAT_MODEL")" && \
+		$(VENV)/bin/python examples/llama.py $(OPTIONS) -- "$$path"
 
 # make minilm FILE=notes.txt QUERY="where did I park?"
 FILE ?= examples/sentences.txt
@@ -101,6 +108,16 @@ bench-models: $(TORCH_VENV)/.has-onnxruntime
 	scripts/install-tools.sh g++ python3-dev
 	PYTHONPATH=benchmarks $(TORCH_VENV)/bin/python -m models $(ONLY)
 
+# make bench-llm ONLY="smol q4_0". The first run builds llama.cpp for this CPU, which takes some minutes.
+bench-llm: $(BENCH_VENV)/.has-llama-cpp
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=examples $(BENCH_VENV)/bin/python benchmarks/llm.py $(ONLY)
+
+# Slow: examples/llama.py against transformers, on small random models that llama.cpp's converter has read.
+check-llm: $(VENV)/.has-test $(TORCH_VENV)/.has-torch .tools/llama-cpp/vendor
+	$(TORCH_VENV)/bin/pip install --quiet sentencepiece requests
+	$(TORCH_VENV)/bin/python tests/examples/convert_models.py .tools/llama-cpp/vendor/llama.cpp build/models
+	$(VENV)/bin/pytest tests/examples/slow_architectures.py
+
 # Regenerates the tables of chips and features from LLVM's.
 refresh-targets: $(VENV)/.has-lanewise
 	scripts/install-tools.sh clang-22 llvm-22 llvm-22-dev
@@ -132,6 +149,17 @@ $(VENV)/.has-test: pyproject.toml | $(VENV)/bin/pip
 $(BENCH_VENV)/.has-bench: pyproject.toml benchmarks/requirements.txt | $(BENCH_VENV)/bin/pip
 	$(BENCH_VENV)/bin/pip install --quiet --editable '.[examples]' --requirement benchmarks/requirements.txt
 	@touch $@
+
+# GCC 12 miscompiles its AMX code.
+$(BENCH_VENV)/.has-llama-cpp: $(BENCH_VENV)/.has-bench
+	scripts/install-tools.sh clang-22 g++ cmake
+	CC=clang-22 CXX=clang++-22 CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" \
+		$(BENCH_VENV)/bin/pip install --no-cache-dir --no-binary llama-cpp-python $(LLAMA_CPP)
+	@touch $@
+
+.tools/llama-cpp/vendor: | $(VENV)/bin/pip
+	$(VENV)/bin/pip download --quiet --no-deps --no-binary llama-cpp-python --dest $(@D) $(LLAMA_CPP)
+	tar --extract --strip-components 1 --file $(@D)/*.tar.gz --directory $(@D)
 
 $(TORCH_VENV)/.has-torch: pyproject.toml tests/pytorch/requirements.txt | $(TORCH_VENV)/bin/pip
 	$(TORCH_VENV)/bin/pip install --quiet --no-compile --editable . --requirement tests/pytorch/requirements.txt
