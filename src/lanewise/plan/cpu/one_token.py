@@ -7,12 +7,14 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from lanewise.costs.cpu import Costs
-from lanewise.ir.expr import Buffer, Expr, PartialReduce, Read
-from lanewise.ir.index import ZERO, Atom, Index, Size, as_index, interval
+from lanewise.ir.expr import Buffer, Expr, Guard, Op, PartialReduce, Read
+from lanewise.ir.index import ZERO, Atom, Axis, Index, Size, as_index, interval
 from lanewise.ir.walk import nodes, rewrite
+from lanewise.ir.walk import replace as replace_nodes
+from lanewise.plan.access import in_memory_order
 from lanewise.plan.cpu.arrangement import Contracting
 from lanewise.plan.cpu.lane_dots import LaneDot
-from lanewise.plan.definitions import Definition
+from lanewise.plan.definitions import Definition, define
 from lanewise.plan.select import Dot
 from lanewise.plan.sizes import positions
 from lanewise.plan.stages import Contraction, FusionGroup, LoopNest, Stage
@@ -55,7 +57,23 @@ def for_one_token(
         found.append(
             replace(own, buffer=buffers[own.buffer], value=rewrite(own.value, after=plain), limits=None)
         )
-    return count, found
+    return count, [*_with_queries_stored(found[0], first.structure.column), *found[1:]]
+
+
+def _with_queries_stored(scores: Definition, key: Axis) -> list[Definition]:
+    """They are few, and what packing would have worked out once would be worked out for each key."""
+    stored = {
+        side: define("queries", axes, side, scores.source, constant=False)
+        for total in nodes(scores.value, into=lambda part: isinstance(part, Op))
+        if isinstance(total, PartialReduce) and key in total.axes
+        for side in total.parts
+        if isinstance(side, Op | Guard) and key not in side.axes
+        for axes in [
+            [axis for axis in (*scores.axes, *in_memory_order(total.over, total.parts)) if axis in side.axes]
+        ]
+    }
+    value = replace_nodes(scores.value, {side: each.element for side, each in stored.items()})
+    return [*stored.values(), replace(scores, value=value)]
 
 
 def only_if(positive: Index, stages: Sequence[Stage]) -> list[Stage]:
