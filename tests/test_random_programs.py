@@ -1,5 +1,8 @@
 """Seeded random programs with loops, branches and writes. The smallest case of each finding is here too."""
 
+import os
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import lanewise as lw
 import random_programs
 from cases import ARM, X86
 from emulators import marks_for
+from lanewise.plan.cpu import planner
 from lanewise.trace.flow import loops
 from random_programs import Evaluator, assert_same, run_by
 
@@ -186,3 +190,25 @@ def test_a_list_never_misses_a_write_through_another_argument():
     assert_like_python(kernel, lambda: [x, x.copy(), np.array([2])])
     with pytest.raises(lw.UnsupportedError, match="may be another one too"):
         lw.jit(kernel)(x, x[::-1], np.array([2]))
+
+
+def test_loops_with_too_many_stages_call_them(monkeypatch):
+    def program(a, m):
+        for row in m:
+            a[:] = (a + row) % 7
+        return a.sum()
+
+    def compiled():
+        return lw.jit(program).compile(lw.Spec("N", int), lw.Spec(("M", "N"), int))
+
+    def vectors_in_entry(kernel):
+        return kernel._listing("llvm").partition("\n}\n")[0].count(" x i64>")
+
+    inlined, with_tasks = vectors_in_entry(compiled()), planner.with_tasks
+    monkeypatch.setenv("LANEWISE_CACHE_DIR", os.devnull)
+    monkeypatch.setattr(
+        planner, "with_tasks", lambda stages, costs: with_tasks(stages, replace(costs, most_inlined=0))
+    )
+    called, m = compiled(), np.arange(95).reshape(5, 19)
+    assert vectors_in_entry(called) == 0 < inlined
+    assert called(m[0].copy(), m) == program(m[0].copy(), m)

@@ -89,6 +89,7 @@ class Costs:
     sort_work: int = 64  # for each element
     find_work: int = 4
     light: int = 8192  # work, beside less of which a call's cost shows
+    most_inlined: int = 1000  # stages and steps in loops. LLVM's time grows with the square of a function.
     trifling: int = 256  # work that isn't worth a function's compile time
     part: int = 1 << 16  # elements of a long reduction that one thread takes
     fewest_parts: int = 16

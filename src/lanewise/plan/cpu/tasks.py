@@ -17,6 +17,7 @@ def with_tasks(stages: Sequence[Stage], costs: Costs) -> tuple[Stage, ...]:
     """Among a program's steps, a light stage is run without a call."""
     has_steps, spans = any(isinstance(stage, Control) for stage in stages), loops_among(stages).values()
     repeated, shared = {at for span in spans for at in span}, []
+    repeated = repeated if len(repeated) <= costs.most_inlined else set()
     for at, stage in enumerate(stages):
         if isinstance(stage, LoopNest | Contraction | FusionGroup):
             work = _work(stage, costs)
