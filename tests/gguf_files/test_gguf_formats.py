@@ -88,3 +88,10 @@ def test_operands_that_do_not_fit_are_named(tmp_path):
         matmul(np.ones(DEPTH, np.float32), w[0])
     with pytest.raises(lw.ArgumentError, match="isn't one of GGUF's"):
         dequantize(np.zeros(3, [("a", np.uint8)]))
+
+
+@pytest.mark.parametrize("kind", [Type.Q4_0, Type.Q4_K, Type.Q5_K, Type.Q6_K], ids=name_of)
+def test_packed_weights_are_hardly_larger_than_the_files(kind, tmp_path):
+    w, _ = tensor(tmp_path, kind, 256, DEPTH)
+    plan = lw.jit(matmul).compile(np.ones((1, DEPTH), np.float32), w, target="graviton2")._listing("loops")
+    assert w.nbytes <= int(re.search(r"panels\[(\d+) bytes", plan)[1]) <= 1.03 * w.nbytes

@@ -218,6 +218,7 @@ class Contraction:
     term: Expr  # with no blocks, the sum of the products and the `addends`
     subtotals: tuple[Subtotal, ...]  # if there are any, they take the products, and `term` takes them
     sub_blocks: int  # in a super-block
+    block_bytes: Index  # in a panel, with its scales
     addends: tuple[tuple[Instruction, Expr], ...]  # each varies by row or by column alone
     sums: Read  # over `slot`, `panel` and `lane`
     private: tuple[Buffer, ...]  # the packed rows and the sums

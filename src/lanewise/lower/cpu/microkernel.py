@@ -187,7 +187,7 @@ class Microkernel:
         if chunk_bytes is None:
             return
         if self.tile is stage.tiles[0] and not (self.tile.ahead or stage.windows):
-            unit = (stored.offset.stride(stage.block) or ZERO) if stage.in_blocks else chunk_bytes
+            unit = stage.block_bytes if stage.in_blocks else chunk_bytes
             line = stage.slot.index // self.tile.rows * CACHE_LINE % chunk_bytes
             build.add(
                 loops.Prefetch(
@@ -197,9 +197,11 @@ class Microkernel:
             )
         elif self.tile.ahead and stored.buffer.constant:
             first = stored.offset
-            if stage.in_blocks and (size := first.stride(stage.block)) and len(stage.products) == 1:
-                share = round_up(ceil_div(size, product.chunk.extent), CACHE_LINE)  # with its scales
-                first, chunk_bytes = first + product.chunk.index * (share - chunk_bytes), share
+            if stage.block in stored.axes and len(stage.products) == 1:
+                share = round_up(ceil_div(stage.block_bytes, product.chunk.extent), CACHE_LINE)
+                first = move(first, {stage.block: ZERO, product.chunk: ZERO})
+                first += stage.block.index * stage.block_bytes + product.chunk.index * share
+                chunk_bytes = share
             for panel in dict.fromkeys(column.panel for column in self.columns):
                 offset = move(first, {stage.panel: stage.panel.index + panel})
                 prefetch_lines(build, Read(stored.buffer, offset, stored.dtype), chunk_bytes, self.tile.ahead)

@@ -142,7 +142,7 @@ class _Sums:
                 for each in own:
                     for place, scope, factors in self._terms(each.term, products):
                         build.set(totals[each, place], plus(scope, factors, build.get(totals[each, place])))
-        build.let(stage.block, first)  # each block has a copy of the super-block's factors
+        build.let(stage.block, first)  # any of its blocks finds the super-block's factors
         return {
             each.result: {at: build.get(totals[each, at]) for at in self.places} for each in stage.subtotals
         }

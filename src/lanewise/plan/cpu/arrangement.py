@@ -180,6 +180,8 @@ def arrange(step: Contracting, machine: Machine, is_constant: Callable[[Expr], b
     outer = (*(axis for axis in stacked if any(axis in expr.axes for expr in of_columns)), panel)
     sizes = [cuts.width * each.column_bytes for each in operands]
     sizes += [cuts.width * size for size in factor_sizes]
+    sub_blocks, numbered = structure.sub_blocks, enumerate(factors.of_columns, len(operands))
+    shared = frozenset(part for part, each in numbered if sub_blocks and each.axes.isdisjoint(sub_blocks))
     height = product(axis.extent for axis in structure.rows)
     lowest, highest = interval(height)
 
@@ -197,7 +199,7 @@ def arrange(step: Contracting, machine: Machine, is_constant: Callable[[Expr], b
         column_factors=column_factors,
         tiling=own,
         blocking=own.blocking,
-        panels=PanelLayout(outer, block, structure.blocks, tuple(sizes), constant),
+        panels=PanelLayout(outer, block, structure.blocks, sub_blocks, tuple(sizes), shared, constant),
         lane=Axis("lane", cuts.width),
         first_row=Axis("first_row", height),
         first_panel=first_panel,

@@ -19,7 +19,6 @@ from lanewise.ir.index import (
     least,
     round_up,
     shortest,
-    total,
 )
 from lanewise.ir.types import int16, int32
 from lanewise.ir.walk import move, moved_read, nodes, reads, substitute
@@ -59,7 +58,7 @@ def contraction_stages(arranged: Arrangement) -> list[Stage]:
     is_one_block = at_least(arranged.blocking.rows, arranged.height)
     if panels.constant or (arranged.mode and arranged.mode.is_exclusive) or not (cheap or is_one_block):
         return [pack, stage]
-    size = total(panels.sizes) * panels.block.extent
+    size = panels.panel_bytes
     start = move(flat(panels.outer), {arranged.panel: stage.group.index}) * size
     window = Window(panels.buffer, Buffer("panels", size * stage.panels_at_once), start)
     private = (*stage.private, *pack.private, window.memory)
@@ -127,6 +126,7 @@ def multiply(arranged: Arrangement) -> Contraction:
         panel=arranged.panel,
         lane=arranged.lane,
         block=arranged.panels.block,
+        block_bytes=arranged.panels.block_bytes,
         start=start,
         height=arranged.height,
         width=structure.column.extent,

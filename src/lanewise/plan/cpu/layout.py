@@ -1,20 +1,22 @@
 """Where a contraction's packed values lie.
 
 A row holds each product's operand for every block, then each row factor for every block. A panel holds, for
-each block, each product's operand and then the column factors, so that a GEMV reads one stream.
+each block, each product's operand and then the column factors, so that a GEMV reads one stream. A
+super-block's own factors follow its last block.
 """
 
 from functools import cached_property
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Expr, Read, flat
-from lanewise.ir.index import Axis, Index, product, round_up, total
+from lanewise.ir.index import Axis, Index, as_index, product, round_up, total
 from lanewise.ir.types import bits, integer
 from lanewise.ir.walk import move, replace, rewrite, substitute
 from lanewise.plan.cpu.nests import plan_nests
 from lanewise.plan.cpu.packing import Operands, fill, skewed
 from lanewise.plan.cpu.seen import Seen
 from lanewise.plan.machine import Machine
+from lanewise.plan.sizes import positions
 from lanewise.plan.stages import Nest
 
 
@@ -25,16 +27,39 @@ class PanelLayout:
     outer: tuple[Axis, ...]  # a stack's axis and the batch axes that the columns depend on, then the panel
     block: Axis
     blocks: tuple[Axis, ...]
+    sub_blocks: tuple[Axis, ...]
     sizes: tuple[Index, ...]
+    shared: frozenset[int]  # the parts that a super-block holds once
     constant: bool
+
+    def _bytes(self, parts: int | None = None, *, shared: bool) -> Index:
+        return total(size for part, size in enumerate(self.sizes[:parts]) if (part in self.shared) == shared)
+
+    def _block_start(self, block: Index) -> Index:
+        super_block = block // positions(self.sub_blocks)
+        return block * self._bytes(shared=False) + super_block * self._bytes(shared=True)
+
+    @cached_property
+    def block_bytes(self) -> Index:
+        """On average."""
+        count = positions(self.sub_blocks)
+        return self._block_start(as_index(count)) // count
+
+    @cached_property
+    def panel_bytes(self) -> Index:
+        return self._block_start(self.block.extent)
 
     @cached_property
     def buffer(self) -> Buffer:
-        count = product(axis.extent for axis in (*self.outer, self.block))
-        return Buffer("panels", count * total(self.sizes), constant=self.constant)
+        count = product(axis.extent for axis in self.outer)
+        return Buffer("panels", count * self.panel_bytes, constant=self.constant)
 
     def start(self, part: int) -> Index:
-        return flat((*self.outer, self.block)) * total(self.sizes) + total(self.sizes[:part])
+        start, is_shared = self._block_start(self.block.index), part in self.shared
+        if is_shared:
+            count = positions(self.sub_blocks)
+            start += (count - self.block.index % count) * self._bytes(shared=False)
+        return flat(self.outer) * self.panel_bytes + start + self._bytes(part, shared=is_shared)
 
     def start_while_packing(self, part: int) -> Index:
         return move(self.start(part), {self.block: flat(self.blocks)})

@@ -98,7 +98,8 @@ class Panel:
         lane = Axis("lane", self.width)
         repeated_last = {self.column: least(self.first + lane.index, self.column.extent - 1)}
         element = Read(self.buffer, start + lane.index * value.dtype.itemsize, value.dtype)
-        return plan_nests(element, substitute(value, repeated_last), (*self.blocks, lane), machine)
+        axes = [axis for axis in self.blocks if axis in element.axes]
+        return plan_nests(element, substitute(value, repeated_last), (*axes, lane), machine)
 
     def pack_operand(
         self, operands: Operands, start: Index, machine: Machine
