@@ -336,3 +336,30 @@ def test_long_integers_take_half_the_work_if_their_range_is_narrow(dtype):
     full = drawn(2, 4100, dtype=np.uint32).astype(dtype)
     for x in wide, full, full + np.iinfo(dtype).max - (2**32 - 1), full - 99, full + (full == 2**32 - 1):
         assert_same(compiled(x), both(x))
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, bfloat16])
+def test_a_rank_of_short_rows_of_every_type(dtype):
+    def ranks(x):
+        return np.sort(x)[:, 0], np.partition(x, 3)[::2, 3], np.sort(x.T, axis=0)[-1]
+
+    x = drawn(70, 6, dtype=dtype, nan=dtype is not bfloat16)
+    check(ranks, x)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 5, 9, 12, 25, 33, 49])
+def test_a_network_finds_each_rank(length):
+    x = np.random.default_rng(0).integers(0, 256, (500, length), np.uint8)
+    check(lambda x: [np.sort(x)[:, rank] for rank in range(0, length, 1 + length // 12)], x)
+
+
+@pytest.mark.parametrize(("dtype", "instruction"), [(np.uint8, "vpminub"), (np.float32, "vpminsd")])
+def test_a_median_filter_takes_a_window_in_each_lane(dtype, instruction):
+    def filtered(x):
+        windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3))
+        return np.median(windows, axis=(2, 3)), np.percentile(windows[..., 0], 30, axis=-1)
+
+    check(filtered, x := drawn(20, 70, dtype=dtype))
+    compiled = lw.jit(filtered).compile(x, target="x86-64-v3")
+    assert instruction in compiled.asm
+    assert "sort" not in compiled._listing("plan")

@@ -21,6 +21,7 @@ from lanewise.trace.everyday.library import holds_nan, unwrapped
 from lanewise.trace.flow import xp
 from lanewise.trace.irregular.bands import band, is_worth_a_band
 from lanewise.trace.irregular.library import provides
+from lanewise.trace.irregular.networks import of_rank, suits_a_network
 from lanewise.trace.irregular.ranking import in_order, look_up
 from lanewise.trace.operands import as_array, broadcast_shapes, deliver, sample
 from lanewise.trace.recording import sizes
@@ -70,6 +71,10 @@ class _Sorted:
         """Ranks rise. Those beyond a row's ends give the ends. Their leading axes are the results'."""
         rows = self._rows
         inside = [xp.maximum(xp.minimum(rank, self.count - 1), 0).astype(int64) for rank in ranks]
+        is_one_rank = inside[0].ndim < rows.ndim and all(extent == 1 for extent in inside[0].extents)
+        if is_one_rank and suits_a_network(rows.value) and all(rank.is_known for rank in inside):
+            ranked = functools.cache(functools.partial(of_rank, rows.value))
+            return [Array(ranked(int(rank.item()))) for rank in inside]
         if is_worth_a_band(rows) and not inside[0].ndim:
             is_below, is_inside = band(rows, inside[0], inside[-1])
             rows, inside = rows[is_inside], [rank - is_below.sum() for rank in inside]

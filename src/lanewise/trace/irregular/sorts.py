@@ -20,6 +20,7 @@ from lanewise.trace.elements import is_opaque
 from lanewise.trace.flow import xp
 from lanewise.trace.irregular.bands import is_worth_a_band, round_about
 from lanewise.trace.irregular.library import picked, provides
+from lanewise.trace.irregular.networks import of_rank, suits_a_network
 from lanewise.trace.irregular.ranking import at_one_end, in_order, keys_of, look_up, may_be_narrow, ranked
 from lanewise.trace.operands import as_array, same_size
 from lanewise.trace.recording import recording, sizes
@@ -55,8 +56,10 @@ def _few_within(distance: Index, length: Index) -> int | None:
     return int(most) + 1 if not is_assumed or sizes().decide(int(most) - farthest, ">=") else None
 
 
-def _with_shortcut(whole: Value, keys: Value, finish: Callable[[Place, Expr], Expr]) -> Value:
-    """`whole` is `finish` of each place and the position that ranks there."""
+def _with_shortcut(
+    whole: Value, keys: Value, finish: Callable[[Place, Expr], Expr], rows: Value | None = None
+) -> Value:
+    """`whole` is `finish` of each place and the position that ranks there, or `rows` in any sorted order."""
     length = keys.shape[-1]
 
     @functools.cache
@@ -67,6 +70,8 @@ def _with_shortcut(whole: Value, keys: Value, finish: Callable[[Place, Expr], Ex
 
     def shortcut(part: Value) -> Value:
         *row, at = part.place
+        if rows and not part.raw and at.value is not None and suits_a_network(rows):
+            return replace(part, base=of_rank(rows, at.value).base, place=tuple(row))
         for is_last, distance in enumerate((at, length - 1 - at)):
             if not part.raw and (count := _few_within(distance, length)):
                 few, start = end(count, bool(is_last))
@@ -110,7 +115,7 @@ def _sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable
     def values(rows: Value) -> Value:
         keys, taken = keys_of(rows), functools.partial(look_up, rows)
         if not (is_stable and is_float(rows.dtype)):
-            return _with_shortcut(in_order(rows), keys, taken)
+            return _with_shortcut(in_order(rows), keys, taken, rows)
         positions = ranked(keys)
         return _with_shortcut(
             compute("sorted", rows.shape, lambda at: taken(at, positions.at(at))), keys, taken
