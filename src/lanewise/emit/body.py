@@ -134,7 +134,7 @@ class Body:
             case loops.Store(address, value, mask):
                 self._store(address, value, mask)
             case loops.Prefetch(address, near):
-                pointer = self._address(address)
+                pointer = self.address(address)
                 text.do(f"call void @llvm.prefetch({pointer}, i32 0, i32 {3 if near else 2}, i32 1)")
             case loops.Get(result, variable):
                 values[result] = text.value(f"load {spell(variable.type)}, ptr {self._variables[variable]}")
@@ -238,7 +238,7 @@ class Body:
     def alignment(self, address: Address, kind: Type) -> int:
         return 1
 
-    def _address(self, address: Address) -> str:
+    def address(self, address: Address) -> str:
         """A pointer or a vector of them, with its type."""
         kind = self.pointer_type(address.buffer)
         base = self.text.value(
@@ -254,7 +254,7 @@ class Body:
         scattered = address.extra is not None and not address.extra.type.is_scalar
         if mask is None and not scattered:
             return None
-        pointer_type, pointer = self._address(address).rsplit(" ", 1)
+        pointer_type, pointer = self.address(address).rsplit(" ", 1)
         aligned = f"{pointer_type} align {self.alignment(address, Type(kind.dtype))} {pointer}"
         return aligned, self.typed(mask) if mask else f"{shaped(kind, 'i1')} splat (i1 true)"
 
@@ -267,7 +267,7 @@ class Body:
             )
         else:
             value = self.text.value(
-                f"load {stored}, {self._address(address)}, align {self.alignment(address, kind)}"
+                f"load {stored}, {self.address(address)}, align {self.alignment(address, kind)}"
             )
         return (
             self.text.value(f"icmp ne {stored} {value}, zeroinitializer") if kind.dtype == boolean else value
@@ -283,5 +283,5 @@ class Body:
             self.text.do(f"call void @llvm.masked.{name}({stored}, {access[0]}, {access[1]})")
         else:
             self.text.do(
-                f"store {stored}, {self._address(address)}, align {self.alignment(address, value.type)}"
+                f"store {stored}, {self.address(address)}, align {self.alignment(address, value.type)}"
             )

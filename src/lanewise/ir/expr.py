@@ -149,6 +149,7 @@ class Buffer(Numbered):
     data: NDArray[Any] | None = None  # C-contiguous contents that are known when compiling
     bounds: tuple[int, int] | None = None  # of the integers that a stage stores in it
     by_value: int = 0  # the bytes of a number in the host's memory, which a GPU's launch takes along
+    span: int = 0  # bytes from an argument's first element to the end of its last, where that is known
 
 
 @node

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lanewise.ir import loops
 from lanewise.ir.expr import Buffer
 from lanewise.ir.failures import failure
-from lanewise.ir.index import VSCALE, WORKERS, Atom, Axis, Index, Size
+from lanewise.ir.index import VSCALE, WORKERS, Atom, Axis, Index, Size, as_index
 from lanewise.ir.loops import Address, Block, Function, Module, Statement, Type, Value, Variable
 from lanewise.ir.memory import NOBODY, Bytes, Memory, Places, poisoned
 from lanewise.ir.ops import OPERATIONS, apply
@@ -202,7 +202,9 @@ def _shuffle(thread: Thread, shuffle: loops.Shuffle) -> Vector:
 @meaning_of(loops.Lookup)
 def _lookup(thread: Thread, lookup: loops.Lookup) -> Vector:
     # A lane that is masked off may hold any index.
-    entries = thread.memory(lookup.table).contents.view(lookup.result.type.dtype)
+    whole = Type(lookup.result.type.dtype, as_index(lookup.entries))
+    places = thread.places(lookup.table, whole, None)
+    entries = thread.memory(lookup.table.buffer).read(places, thread.task).view(whole.dtype)
     return entries.take(thread.values[lookup.index], mode="wrap")
 
 

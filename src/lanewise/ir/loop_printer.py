@@ -132,8 +132,8 @@ class LoopPrinter(Printer):
                 return f"{rows} rows of {self.address(address)} by {self.index(stride)}, in tile{tile}"
             case loops.FetchGroup(_, address, count, looks_up):
                 return f"{'look up ' * looks_up}{self.index(count)} of {self.address(address)}"
-            case loops.Lookup(_, table, index):
-                return f"look up {self.value(index)} in {self.name(table)}"
+            case loops.Lookup(_, table, entries, index):
+                return f"look up {self.value(index)} in {entries} from {self.address(table)}"
             case loops.Shuffle(_, sources, lanes):
                 return f"lanes {list(lanes)} of {', '.join(map(self.value, sources))}"
             case loops.Interleave(_, sources):

@@ -134,10 +134,11 @@ TABLE_ENTRIES = 16
 
 @node
 class Lookup(Statement):
-    """Entries of a table that has `data` and at most TABLE_ENTRIES. `index` is as wide as they are."""
+    """From so few `entries` that registers hold them all. `index` is as wide as they are."""
 
     result: Value
-    table: Buffer
+    table: Address
+    entries: int
     index: Value
 
 

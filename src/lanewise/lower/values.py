@@ -14,9 +14,10 @@ from lanewise.ir.expr import Computed, Const, Expr, Guard, Op, Position, Read, S
 from lanewise.ir.index import ONE, ZERO, Atom, Axis, Index, Least, Quotient, at_least
 from lanewise.ir.loops import Address, Type, Value
 from lanewise.ir.ops import scan_start
-from lanewise.ir.types import DType, boolean, int64
+from lanewise.ir.types import boolean, int64
 from lanewise.ir.walk import inner_axes, margins, move, nodes
-from lanewise.isa.shuffles import lane_offsets, table_index
+from lanewise.isa.shuffles import lane_offsets
+from lanewise.isa.tables import Permute, Table, table_of
 from lanewise.lower.builder import Builder
 from lanewise.lower.lanes import Lanes
 from lanewise.lower.quotients import quotient, quotient_in_floats
@@ -35,7 +36,7 @@ class Scope:
     reduce: Callable[[Scope, Sequence[Expr]], list[Value]]  # lowers reductions that may share loops
     lanes: Lanes
     known: ChainMap[Expr, Value]
-    shuffled: tuple[DType, ...] = ()  # the types that the target can look up in a register
+    permutes: tuple[Permute, ...] = ()
     is_cpu: bool = False
 
     def inner(self, lanes: Lanes | None = None) -> Scope:
@@ -154,9 +155,10 @@ class Scope:
                 return build.literal(number, Type(dtype))
             case Position(index):
                 return self.index(index)
-            case Read(table) if self.count(expr.axes) != 1 and (place := table_index(expr, self.shuffled)):
-                indices = self.vector(simplify(place))
-                build.add(loops.Lookup(found := Value(Type(expr.dtype, indices.type.lanes)), table, indices))
+            case Read() if table := self._table(expr):
+                first, indices = self.address(table.first), self.vector(simplify(table.index))
+                found = Value(Type(expr.dtype, indices.type.lanes))
+                build.add(loops.Lookup(found, first, table.entries, indices))
                 return found
             case Read():
                 kind = Type(expr.dtype, self.count(expr.axes))
@@ -170,6 +172,10 @@ class Scope:
             case LaneDot():
                 return self._lane_dot(expr)
         raise AssertionError(f"{type(expr).__name__} isn't a value at the loop level")
+
+    def _table(self, read: Read) -> Table | None:
+        is_vector = read.parts and self.count(read.axes) != 1
+        return table_of(read, self.lanes.axis, self.permutes) if is_vector else None
 
     def _lane_dot(self, dot: LaneDot) -> Value:
         build, row, count = self.builder, dot.instruction, self.count(dot.axes)

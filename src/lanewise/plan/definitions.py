@@ -8,7 +8,19 @@ from dataclasses import replace
 from lanewise.combine import simplify
 from lanewise.combine.ranges import narrowest, value_range
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Guard, Load, Read, Scan, Tensor, const, dense_strides, offset_of
+from lanewise.ir.expr import (
+    Buffer,
+    Expr,
+    Guard,
+    Load,
+    Read,
+    Scan,
+    Tensor,
+    const,
+    dense_strides,
+    flat,
+    offset_of,
+)
 from lanewise.ir.index import ZERO, Axis, Index, Size, product
 from lanewise.ir.program import Program
 from lanewise.ir.types import is_float, is_integer
@@ -129,10 +141,16 @@ def definitions(
             failed = to_read(check.failed.at(()))
             assert isinstance(failed, Read)
             steps.append(Verify(failed, check.message))
+    places = {result: program.results.index(result) for result in program.results}
+    views: dict[Tensor, Tensor] = {}  # results that are another tensor's memory as it lies
+    for result in program.results[: -1 if overwrite else None]:
+        source = _reshaped(result)
+        if source and source not in places and stored.keys().isdisjoint([source, result]):
+            views[result], places[source] = source, places[result]
     for tensor in tensors(program.results):
         if tensor not in stored:
-            at = program.results.index(tensor) if tensor in program.results else None
-            stored[tensor] = add(tensor, tensor.body, at)
+            at = places.get(tensor)
+            stored[tensor] = stored[views[tensor]] if tensor in views else add(tensor, tensor.body, at)
             if at is not None:
                 outputs[at] = stored[tensor].buffer
     for place, tensor in enumerate(program.results):
@@ -140,6 +158,14 @@ def definitions(
             copy = tensor.at(axis.index * int(axis.extent != 1) for axis in tensor.axes)
             outputs[place] = add(tensor, copy, place).buffer
     return steps, [outputs[place] for place in range(len(program.results))]
+
+
+def _reshaped(tensor: Tensor) -> Tensor | None:
+    """The tensor whose elements it has, all of them and in their order."""
+    if not isinstance(load := tensor.body, Load) or product(tensor.shape) != product(load.tensor.shape):
+        return None
+    own = flat([axis for axis in tensor.axes if axis.extent != 1])
+    return load.tensor if offset_of(load.place, dense_strides(load.tensor.shape)) == own else None
 
 
 def _never_fails(failed: Tensor) -> bool:

@@ -11,6 +11,7 @@ from lanewise.ir.steps import Routine
 from lanewise.ir.types import bits, is_float
 from lanewise.ir.walk import nodes, reads
 from lanewise.isa.shuffles import lane_offsets, windows
+from lanewise.isa.tables import permutes, table_of
 from lanewise.plan.course import outlined
 from lanewise.plan.cpu.lane_dots import LaneDot
 from lanewise.plan.schedule import Loop
@@ -73,7 +74,9 @@ def is_scalar_work(nest: Nest) -> bool:
 def _with_warnings(stage: Stage, target: Target) -> Iterator[str]:
     if not isinstance(stage, FusionGroup):
         yield from _describe(stage)
-        yield from (f"slow: {reason}" for reason in dict.fromkeys([*_misses(stage, target), *_slow(stage)]))
+        yield from (
+            f"slow: {reason}" for reason in dict.fromkeys([*_misses(stage, target), *_slow(stage, target)])
+        )
         return
     yield from _describe(stage)
     for part in stage.stages:
@@ -221,7 +224,7 @@ def too_wide(result: Expr, target: Target) -> str:
     )
 
 
-def _slow(stage: Stage) -> Iterator[str]:
+def _slow(stage: Stage, target: Target) -> Iterator[str]:
     if isinstance(stage, Contraction) and stage.pack_panel:
         yield f"the columns are packed at each call. {_why_repacked(stage.pack_panel)}"
     if isinstance(stage, LoopNest) and stage.purpose == "pack":
@@ -236,7 +239,7 @@ def _slow(stage: Stage) -> Iterator[str]:
             yield f"each block is summed across a register. {advice}"
         if isinstance(stage, Contraction) and nest in stage.pack and stage.in_blocks:
             continue  # a scale for each block is nothing beside reading the columns
-        if any(_is_gathered(read, nest) for read in reads(nest.value, nest.destination)):
+        if any(_is_gathered(read, nest, target) for read in reads(nest.value, nest.destination)):
             yield "elements that aren't neighbours in memory are moved one at a time."
 
 
@@ -261,10 +264,12 @@ def _lanes(nest: Nest) -> Loop | None:
     return next((loop for loop in nest.schedule.loops if loop.kind == "vector"), None)
 
 
-def _is_gathered(read: Read, nest: Nest) -> bool:
+def _is_gathered(read: Read, nest: Nest, target: Target) -> bool:
     lanes, is_plain = _lanes(nest), all(loop.kind in ("serial", "vector") for loop in nest.schedule.loops)
     axis = lanes.axis if lanes else nest.axes[-1] if nest.axes and not has_reduction(nest.value) else None
     if not is_plain or axis is None or axis not in read.axes or positions(nest.axes) < SHORTEST_DOT:
+        return False
+    if lanes and table_of(read, axis, permutes(target)):
         return False
     step, count = read.offset.stride(axis), lanes and lanes.factor.value
     if count and (offsets := lane_offsets(read.offset, axis, count)) and windows(offsets, read.dtype):

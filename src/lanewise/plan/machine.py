@@ -9,6 +9,7 @@ from lanewise import isa
 from lanewise.costs.cpu import Costs, costs_of
 from lanewise.errors import TargetError
 from lanewise.frozen import frozen
+from lanewise.isa.tables import Permute, permutes
 from lanewise.options import Options
 from lanewise.plan.schedule import Candidate, Decisions
 from lanewise.targets import CacheSizes, Target, cache_sizes, vector_bits
@@ -66,6 +67,10 @@ class Machine:
     def pipes(self) -> float:
         """The micro-operations for a register."""
         return max(self.registers.width / self.costs.pipe_bits, 1)
+
+    @property
+    def permutes(self) -> tuple[Permute, ...]:
+        return permutes(self.target)
 
     def choose(self, candidates: Sequence[Candidate]) -> Candidate:
         return self.decisions.choose(candidates)

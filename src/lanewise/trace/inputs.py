@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable
 
-from lanewise.ir.expr import Buffer, Read, dense_strides
+from lanewise.ir.expr import Buffer, Read, dense_strides, offset_of
 from lanewise.ir.index import ZERO, at_least
 from lanewise.ir.program import Layout
 from lanewise.trace.array import READ_ONLY, Array
@@ -23,7 +23,8 @@ def new_input(name: str, argument: ArrayArgument | ScalarArgument, key: Hashable
         if argument.weak:
             return buffer, Number(Read(buffer, ZERO, argument.dtype))
         return buffer, Array(of_memory(buffer, (), (), argument.dtype), scalar=True, frozen="a NumPy scalar")
-    buffer, layout = Buffer(name, constant=argument.constant), layout_of(argument)
+    layout = layout_of(argument)
+    buffer = Buffer(name, constant=argument.constant, span=_span(layout))
     dense = layout.strides == dense_strides(layout.shape, layout.dtype.itemsize)
     ordered = dense or all(at_least(*pair) for pair in itertools.pairwise([*layout.strides, ZERO]))
     value = of_memory(buffer, layout.shape, layout.strides, layout.dtype)
@@ -35,6 +36,12 @@ def new_input(name: str, argument: ArrayArgument | ScalarArgument, key: Hashable
         if lessons.overlapping or key in lessons.written:
             array.move_to_memory()
     return buffer, array
+
+
+def _span(layout: Layout) -> int:
+    last = offset_of((extent - 1 for extent in layout.shape), layout.strides).value
+    has_elements = all(extent.value for extent in layout.shape)
+    return max(last + layout.dtype.itemsize, 0) if has_elements and last is not None else 0
 
 
 def layout_of(argument: ArrayArgument | ScalarArgument) -> Layout:

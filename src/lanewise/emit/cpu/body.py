@@ -12,10 +12,10 @@ from lanewise.emit.cpu.shuffles import (
     is_few_and_far,
     load_each,
     load_windows,
-    look_up,
     store_each,
 )
 from lanewise.emit.cpu.streaming import call_streaming
+from lanewise.emit.cpu.tables import look_up
 from lanewise.emit.cpu.workspace import RARELY, Scratch
 from lanewise.emit.permutes import pick
 from lanewise.emit.text import FunctionText

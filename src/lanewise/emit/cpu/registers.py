@@ -21,25 +21,22 @@ def by_registers(
     if kind.lanes.value is not None and lanes.value is None:
         lanes, work = as_index(width), partial(_in_lowest_lanes, body, Type(kind.dtype, lanes), work)
 
+    padded = lanes * -(-count // width)
+
     def piece(operand: Value, number: int) -> Value:
-        own = Value(Type(operand.type.dtype, lanes * (shortest(operand.type.lanes) // count)))
-        whole = body.typed(operand)
-        body.values[own] = (
-            insert(text, own.type, "zeroinitializer", whole, 0)
-            if count < width
-            else _extract(text, own.type, whole, number * shortest(own.type.lanes))
-        )
+        dtype, each = operand.type.dtype, shortest(operand.type.lanes) // count
+        own, whole = Value(Type(dtype, lanes * each)), body.typed(operand)
+        if count % width:
+            longer = Type(dtype, padded * each)
+            whole = f"{spell(longer)} {insert(text, longer, 'zeroinitializer', whole, 0)}"
+        body.values[own] = _extract(text, own.type, whole, number * shortest(own.type.lanes))
         return own
 
-    def register(number: int) -> str:
-        return f"{spell(Type(kind.dtype, lanes))} {work(*(piece(each, number) for each in operands))}"
-
-    if count < width:
-        return _extract(text, kind, register(0), 0)
-    result = "poison"
-    for number in range(count // width):
-        result = insert(text, kind, result, register(number), number * width)
-    return result
+    result, whole = "poison", Type(kind.dtype, padded) if count % width else kind
+    for number in range(-(-count // width)):
+        register = f"{spell(Type(kind.dtype, lanes))} {work(*(piece(each, number) for each in operands))}"
+        result = insert(text, whole, result, register, number * width)
+    return _extract(text, kind, f"{spell(whole)} {result}", 0) if count % width else result
 
 
 def _in_lowest_lanes(body: Body, kind: Type, work: Callable[..., str], *operands: Value) -> str:

@@ -218,7 +218,7 @@ class _Host(Body):
         self._checked(f"@launch({ON_STREAM}, i64 {number}, i64 {groups}, ptr {self._words(places)})")
 
     def _call(self, call: loops.Call) -> None:
-        text, passed = self.text, [self._address(each) if each else "ptr null" for each in call.buffers]
+        text, passed = self.text, [self.address(each) if each else "ptr null" for each in call.buffers]
 
         def run() -> None:
             words = self._words(passed), self._words([f"i64 {self.index(size)}" for size in call.sizes])

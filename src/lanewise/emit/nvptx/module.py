@@ -146,10 +146,10 @@ class _Kernel(Body):
     def alignment(self, address: Address, kind: Type) -> int:
         return gpu.promised_alignment(address)
 
-    def _address(self, address: Address) -> str:
+    def address(self, address: Address) -> str:
         """The constant goes last, where it becomes the instruction's own offset."""
         constant = dict(address.offset.terms).get((), 0)
-        base = super()._address(Address(address.buffer, address.offset - constant, address.extra))
+        base = super().address(Address(address.buffer, address.offset - constant, address.extra))
         return f"{base.rsplit(' ', 1)[0]} {self.text.value(f'getelementptr i8, {base}, i64 {constant}')}"
 
     def statement(self, statement: Statement) -> None:
@@ -167,7 +167,7 @@ class _Kernel(Body):
                 text.do(f"call void @llvm.nvvm.cp.async.wait.group(i32 {pending})")
             case gpu.FetchFragments(results, address, is_transposed):
                 name = f"@llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'.trans' * is_transposed}.b16"
-                self._call(results, name, [self._address(address)])
+                self._call(results, name, [self.address(address)])
             case gpu.MultiplyMatrices(results, MatrixInstruction() as row, sums, a, b):
                 register = "<2 x half>" if row.operands[0] == float16 else "i32"
                 fragments = [text.value(f"bitcast {self.typed(each)} to {register}") for each in (*a, *b)]
@@ -181,7 +181,7 @@ class _Kernel(Body):
             case gpu.PublishTiles():
                 text.do("call void @llvm.nvvm.fence.proxy.async.shared_cta()")
             case gpu.MultiplyTiles(MatrixInstruction() as tile_row, variables, left, right):
-                tiles = [each for side in (left, right) for each in descriptors(text, self._address(side))]
+                tiles = [each for side in (left, right) for each in descriptors(text, self.address(side))]
                 self._assemble(multiply_tiles(tile_row, len(variables)), variables, tiles)
             case gpu.AwaitTiles(variables, pending):
                 self._assemble(await_tiles(pending), variables, [])
@@ -216,7 +216,7 @@ class _Kernel(Body):
 
     def _copy(self, copy: gpu.Copy) -> None:
         name = "cp.async.cg.shared.global.16"
-        operands = [self._address(copy.destination), self._address(copy.source)]
+        operands = [self.address(copy.destination), self.address(copy.source)]
         if copy.present is not None:
             size = self.text.value(f"select {self.typed(copy.present)}, i32 {gpu.ALIGNMENT}, i32 0")
             name, operands = f"{name}.s", [*operands, f"i32 {size}"]

@@ -10,7 +10,7 @@ from lanewise.ir.index import ZERO, Axis, Index, as_index, least, shortest
 from lanewise.ir.switches import chosen
 from lanewise.ir.walk import moved_read, rewrite, substitute
 from lanewise.isa import Registers
-from lanewise.isa.shuffles import shuffled_types
+from lanewise.isa.tables import permutes
 from lanewise.lower.builder import Builder
 from lanewise.lower.cpu.edges import inside_and_at_edges
 from lanewise.lower.cpu.finding import lower_find
@@ -41,9 +41,7 @@ class Cpu:
 
     def scope(self, lanes: Lanes | None = None, schedule: Schedule | None = None) -> Scope:
         reducer = Reducer(self.registers, schedule or Schedule())
-        return Scope(
-            self.builder, reducer, lanes or Lanes(), ChainMap(), shuffled_types(self.target), is_cpu=True
-        )
+        return Scope(self.builder, reducer, lanes or Lanes(), ChainMap(), permutes(self.target), is_cpu=True)
 
     def legal(self, expr: Expr) -> Expr:
         """With only what the target has. A sum with no instruction extends its operands itself."""

@@ -15,7 +15,8 @@ from lanewise.ir.index import ZERO, Axis, interval
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import nodes
-from lanewise.isa.shuffles import lane_offsets, shuffled_types, table_index, windows
+from lanewise.isa.shuffles import lane_offsets, windows
+from lanewise.isa.tables import table_of
 from lanewise.plan.access import interleaved_run, is_contiguous
 from lanewise.plan.cpu.lane_dots import LaneDot
 from lanewise.plan.cpu.traffic import Access, Trips, cycles_waiting, trips_of
@@ -79,8 +80,6 @@ class Profile:
                 return latency
             case Guard(index) | Position(index):
                 self.work[index.axes, 8, ARITHMETIC] += 1 + 3 * isinstance(part, Guard)
-            case Read() if table_index(part, shuffled_types(self.machine.target)):
-                self.work[part.axes, size, SHUFFLES] += 1
             case Read(buffer, offset):
                 self._alike[buffer, tuple(term for term in offset.terms if term[0]), size].append(part)
             case _ if over := _over(part):
@@ -257,6 +256,9 @@ class _Tally:
                 lanes.is_masked and not self.registers.predicated
             )
             return pipes * (costs.unaligned if is_split else 1) + masking * rate, 0
+        if not access.is_store and (table := table_of(read, lanes.axis, self.profile.machine.permutes)):
+            uses = pipes * table.permute.uses(table.entries)
+            return uses * table.permute.registers * (read.buffer.data is None), 2 * uses - pipes
         loops, count = (
             [each.loop for each in place.path],
             None if lanes.is_masked else lanes.loop.factor.value,

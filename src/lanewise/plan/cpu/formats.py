@@ -7,9 +7,10 @@ from dataclasses import replace
 from lanewise.combine import simplify
 from lanewise.ir.expr import Expr, PartialReduce
 from lanewise.ir.index import Axis
-from lanewise.ir.types import bits
+from lanewise.ir.loops import TABLE_ENTRIES
+from lanewise.ir.types import bits, float32, int8, uint8
 from lanewise.isa import Instruction, MatrixInstruction, file_of
-from lanewise.isa.shuffles import shuffled_types
+from lanewise.isa.tables import permute_for
 from lanewise.plan.cpu.packing import Operands
 from lanewise.plan.cpu.products import FewRows, instruction_of, lanes_of
 from lanewise.plan.cpu.storage import Storage
@@ -53,11 +54,8 @@ def _operands(
             file.groups_need in machine.target.features for file in files
         )
         # A shuffle is ordinary vector code.
-        types = (
-            ()
-            if any(file.mode and file.mode.is_exclusive for file in files)
-            else shuffled_types(machine.target)
-        )
+        permutes = () if any(file.mode and file.mode.is_exclusive for file in files) else machine.permutes
+        types = [each for each in (int8, uint8, float32) if permute_for(each, TABLE_ENTRIES, permutes)]
         most = min(longest, max(-(-positions(found.over) // group), steps))  # more would only be padding
 
         def store(value: Expr) -> Storage:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 from itertools import accumulate
 from operator import or_
@@ -36,7 +36,7 @@ from lanewise.ir.types import (
     uint32,
 )
 from lanewise.ir.walk import nodes, replace
-from lanewise.isa.shuffles import index_type, table_index
+from lanewise.isa.tables import index_type
 
 BYTE, NIBBLE = 8, 4
 SCALING = {"add", "sub", "mul", "div", "cast", "narrow"}  # cheap enough to repeat at each call
@@ -116,11 +116,11 @@ class Storage:
         return Storage(simplify(whole.cast(dtype)) if narrower else operand, operand.dtype)
 
     @staticmethod
-    def of_indices(operand: Expr, types: tuple[DType, ...], *, most_fields: int) -> Storage | None:
+    def of_indices(operand: Expr, types: Collection[DType], *, most_fields: int) -> Storage | None:
         """For an operand that depends on one look-up alone, if the indices are narrower than it."""
         parts = nodes(operand, into=lambda part: isinstance(part, Op))
         match [part for part in parts if not isinstance(part, Op | Const)]:
-            case [Read() as read] if (index := table_index(read, types)) is not None:
+            case [Read() as read] if read.dtype in types and (index := _table_index(read)) is not None:
                 indices = Storage.narrow(simplify(index), most_fields=most_fields)
                 is_narrower = indices.bits < Storage.narrow(operand, most_fields=most_fields).bits
                 # Padding is an index too, and what it stands for is multiplied by zero.
@@ -180,6 +180,15 @@ class Storage:
         if self.low:
             stored = (stored if stored.dtype == int32 else stored.cast(int8)) + self.low
         return _exactly(stored, self.unpacked)
+
+
+def _table_index(read: Read) -> Expr | None:
+    """If it is a look-up in a small table that is known."""
+    atom, data, size = next(read.offset.atoms(), None), read.buffer.data, read.dtype.itemsize
+    is_small = data is not None and data.nbytes <= TABLE_ENTRIES * size
+    if is_small and isinstance(atom, Computed) and read.offset == atom.index * size:
+        return atom.value.cast(index_type(read.dtype))
+    return None
 
 
 def _exactly(stored: Expr, dtype: DType) -> Expr:

@@ -9,7 +9,7 @@ from lanewise.ir.expr import Expr, Op, Read, Reorder, Scan
 from lanewise.ir.index import Axis
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.walk import nodes
-from lanewise.isa.shuffles import shuffled_types, table_index
+from lanewise.isa.tables import table_of
 from lanewise.plan.access import is_dense, widest_type, written_out
 from lanewise.plan.cpu.cost import repeats_of
 from lanewise.plan.cpu.lane_dots import LaneDot, counted_by_words, with_lane_dots
@@ -59,10 +59,8 @@ def ways_of(nest: Nest, machine: Machine) -> list[Way]:
 
 def _fused(nest: Nest, axes: tuple[Axis, ...], machine: Machine) -> int:
     lanes = machine.registers.lanes(widest_type(axes[-1], nest.value, nest.destination)).value
-    period, types = math.prod(axis.extent.value or 0 for axis in axes[1:]), shuffled_types(machine.target)
-    takes_registers = any(
-        isinstance(part, LaneDot | Scan) or table_index(part, types) for part in nodes(nest.value)
-    )
+    period = math.prod(axis.extent.value or 0 for axis in axes[1:])
+    takes_registers = any(isinstance(part, LaneDot | Scan) for part in nodes(nest.value))
     if (
         not lanes
         or not period
@@ -85,11 +83,15 @@ def estimate(nest: Nest, lanes: Sequence[Axis], machine: Machine) -> float:
     def fillers(axes: frozenset[Axis]) -> list[list[Axis]]:
         return [[axis] for axis in axes & own] or [[axis for axis in lanes if axis in axes]]
 
+    def is_whole(read: Read, axes: list[Axis]) -> bool:
+        """Whether a vector of it takes no gather."""
+        return is_dense(read, axes) or any(table_of(read, axis, machine.permutes) for axis in axes[-1:])
+
     cycles, work = 2.0 * sum(positions(part.axes) for part in along), Counter[frozenset[Axis]]()
     moved, scans = [0.0], isinstance(nest.value, Scan)
     for part in parts:
         work[part.axes.union(part.binds)] += OPERATIONS[part.name].cost if isinstance(part, Op) else 1
-        if isinstance(part, Read) and not any(is_dense(part, axes) for axes in fillers(part.axes)):
+        if isinstance(part, Read) and not any(is_whole(part, axes) for axes in fillers(part.axes)):
             moved.append(
                 min(positions(part.axes), span(part))
                 * (costs.gather if part.parts or scans else costs.transposed)
