@@ -101,6 +101,7 @@ class Array(Traceable):
     home: Buffer | None = None  # the memory that it lives in, on the paths where it is stored
     twins: Twins = Twins()
     writes = 0  # on any path
+    order: tuple[int, ...] = ()  # its axes from the outermost in memory, if known and not in C order
 
     def __init__(
         self,

@@ -31,7 +31,15 @@ from lanewise.trace.binding import bind
 from lanewise.trace.elements import checked_dtype, convert, is_opaque, storable_dtype
 from lanewise.trace.indexing import stored
 from lanewise.trace.memory import unset
-from lanewise.trace.operands import as_array, cast_value, derived, require_cast, sample, value_of
+from lanewise.trace.operands import (
+    as_array,
+    cast_value,
+    derived,
+    in_order_of_axes,
+    require_cast,
+    sample,
+    value_of,
+)
 from lanewise.trace.python import is_known
 from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import (
@@ -174,8 +182,10 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) 
 def _astype(array: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Array:
     source, kind = as_array(array), storable_dtype(dtype)
     require_cast(source.dtype, kind, casting)
-    if kind == source.dtype and not copy:
+    if kind == source.dtype and not copy and not (source.order and order == "C"):
         return source
+    if source.ndim > 1 and (axes := {"F": tuple(range(source.ndim))[::-1], "K": source.order}.get(order)):
+        return in_order_of_axes(cast_value(source.value, kind), axes)
     return Array(cast_value(source.value, kind), scalar=source.scalar, permuted=_is_permuted(source, order))
 
 

@@ -29,6 +29,7 @@ def new_input(name: str, argument: ArrayArgument | ScalarArgument, key: Hashable
     ordered = dense or all(at_least(*pair) for pair in itertools.pairwise([*layout.strides, ZERO]))
     value = of_memory(buffer, layout.shape, layout.strides, layout.dtype)
     array = Array(value, frozen=READ_ONLY * argument.constant, permuted=not ordered, strided=not dense)
+    array.order = () if ordered else _order(layout)
     lessons = recording().lessons
     if not argument.constant:
         array.key = key
@@ -36,6 +37,17 @@ def new_input(name: str, argument: ArrayArgument | ScalarArgument, key: Hashable
         if lessons.overlapping or key in lessons.written:
             array.move_to_memory()
     return buffer, array
+
+
+def _order(layout: Layout) -> tuple[int, ...]:
+    size, strides, axes = layout.dtype.itemsize, layout.strides, range(len(layout.shape))
+    is_by_columns = len(strides) == 2 and strides[0] == size
+    if is_by_columns or strides[::-1] == dense_strides(layout.shape[::-1], size):
+        return tuple(reversed(axes))
+    steps = [abs(stride.value or 0) for stride in strides]
+    order = tuple(sorted(axes, key=lambda axis: -steps[axis]))
+    long = [axis for axis in order if layout.shape[axis] != 1]
+    return order if all(steps) and long != sorted(long) else ()
 
 
 def _span(layout: Layout) -> int:

@@ -29,12 +29,12 @@ from lanewise.trace.assumptions import USUAL_INT, spell, spell_shape
 from lanewise.trace.checks import check_not
 from lanewise.trace.codes import encoded
 from lanewise.trace.complex.pairs import literal
-from lanewise.trace.elements import convert
-from lanewise.trace.recording import sizes
+from lanewise.trace.elements import convert, is_opaque
+from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Integer, Number, forbid, is_python_number, python_type, to_index
 from lanewise.trace.source import located, unsupported
 from lanewise.trace.table import Traceable, call, is_traced
-from lanewise.trace.value import Shape, Value, compute, from_bytes, of_data, of_scalar
+from lanewise.trace.value import Shape, Value, compute, from_bytes, inverse_of, of_data, of_scalar, transposed
 
 
 def as_array(item: Any) -> Array:
@@ -174,7 +174,22 @@ def elementwise(
         broadcast_shapes(*(value.shape for value in values)),
         lambda place: build(*map(convert, (value.broadcast_at(place) for value in values), dtypes)),
     )
+    # As in NumPy, the operands that have an order to their axes decide the result's.
+    ordered = [item for item in items if isinstance(item, Array) and sum(n != 1 for n in item.extents) > 1]
+    orders = {each.order for each in ordered}
+    if len(orders) == 1 and all(orders) and any(each.extents == result.shape for each in ordered):
+        return in_order_of_axes(result, *orders)
     return derived(result, *items)
+
+
+def in_order_of_axes(value: Value, order: tuple[int, ...]) -> Array:
+    """A new result, whose tensor has its axes in that order."""
+    if not (recording().lessons.parallel or is_opaque(value.dtype)):
+        moved = transposed(value, order)
+        value = transposed(compute("ordered", moved.shape, moved.at), inverse_of(order))
+    result = Array(value, permuted=True)
+    result.order = order
+    return result
 
 
 def derived(value: Value, *operands: Any) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from lanewise.trace.recording import sizes
 from lanewise.trace.scalars import from_index, one_or_many, to_index, to_shape
 from lanewise.trace.source import located
 from lanewise.trace.table import call, implements
-from lanewise.trace.value import Place, Shape, Value
+from lanewise.trace.value import Place, Shape, Value, inverse_of, transposed
 
 
 def _runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
@@ -146,11 +145,6 @@ def with_rank(a: Any, rank: int) -> Array:
     return expand_dims(array, range(rank - array.ndim)) if array.ndim < rank else array
 
 
-def _permuted(value: Value, order: Sequence[int]) -> Value:
-    shape = [value.shape[axis] for axis in order]
-    return value.remap(shape, lambda place: [place[order.index(axis)] for axis in range(value.ndim)])
-
-
 @implements(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Array:
     array = as_array(a)
@@ -159,9 +153,10 @@ def _transpose(a: Any, axes: Any = None) -> Array:
         raise ShapeError(located(f"The axes {order} don't fit the shape {spell_shape(array.extents)}."))
     if array.scalar:
         return array
-    inverse = [order.index(axis) for axis in range(array.ndim)]
     return array.viewed(
-        lambda value: _permuted(value, order), lambda _, value: _permuted(value, inverse), permuted=True
+        lambda value: transposed(value, order),
+        lambda _, value: transposed(value, inverse_of(order)),
+        permuted=True,
     )
 
 

@@ -150,12 +150,14 @@ def _by_shortcut(part: Value) -> Value:
 def spanned(array: Array, spans: tuple[Span | None, ...]) -> Array:
     """Each span lies within its axis."""
     moves = any(isinstance(span.step, Index) or locals_in(span.start, span.length) for span in spans if span)
-    return array.viewed(
+    part = array.viewed(
         lambda parent: view(parent, spans) if moves else _by_shortcut(read(parent, spans)),
         lambda parent, value: rearrange([parent, value], lambda old, new: write(old, new, spans)),
         moves=moves,
         strided=not _is_contiguous([span for span in spans if span], array.extents),
     )
+    part.order = array.order if all(span and span.kept for span in spans) else ()
+    return part
 
 
 def _is_contiguous(spans: Sequence[Span], extents: Sequence[Index]) -> bool:

@@ -128,6 +128,15 @@ def compute(name: str, shape: Sequence[Index], body: Callable[[Place], Expr]) ->
     return of_tensor(make_tensor(name, shape, body))
 
 
+def transposed(value: Value, order: Sequence[int]) -> Value:
+    shape = [value.shape[axis] for axis in order]
+    return value.remap(shape, lambda place: [place[axis] for axis in inverse_of(order)])
+
+
+def inverse_of(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(order.index, range(len(order))))
+
+
 def as_tensor(value: Value, name: str) -> Tensor:
     base = value.base
     whole = isinstance(base, Tensor) and base.shape == value.shape and value.place == place_of(value.axes)

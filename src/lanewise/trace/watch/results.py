@@ -13,11 +13,13 @@ from lanewise.trace.choices import Choice
 from lanewise.trace.flow.cursors import Range
 from lanewise.trace.flow.lists import Growing, is_growing
 from lanewise.trace.operands import as_array
+from lanewise.trace.recording import recording
 from lanewise.trace.scalars import from_index, is_python_number
 from lanewise.trace.source import unsupported
 from lanewise.trace.state import is_atom
 from lanewise.trace.structure import Make, Operand, Result, Structure, view_of
 from lanewise.trace.table import Function, Traceable
+from lanewise.trace.value import inverse_of
 from lanewise.trace.views import geometry
 from lanewise.trace.watch.captures import is_array
 from lanewise.trace.watch.libraries import IMMUTABLE, is_plain_object, package_of
@@ -167,6 +169,12 @@ class _Parts:
         place = active.captures.places.get(id(item))
         if place is not None and _is_itself(item, active.values[place]):
             return Operand("place", place)
+        if isinstance(item, Array) and _is_made_transposed(item) and not self._views:  # theirs are in C order
+            return self._make(
+                np.ndarray.transpose,
+                self._result(item.transpose(item.order)),
+                Operand("value", inverse_of(item.order)),
+            )
         return (id(item) in self._views and self._view(item)) or self._result(item)
 
     def _view(self, item: Array) -> Operand | None:
@@ -213,6 +221,11 @@ class _Parts:
     def _make(self, function: Function | None, *operands: Operand) -> Operand:
         self.makes.append(Make(function, operands))
         return Operand("made", len(self.makes) - 1)
+
+
+def _is_made_transposed(array: Array) -> bool:
+    is_computed = array.owner is array and array.key is None and not array.contents.stored
+    return bool(array.order) and is_computed and not recording().lessons.parallel
 
 
 def _is_itself(stand_in: Any, given: object) -> bool:
