@@ -106,3 +106,61 @@ def test_the_choice_follows_the_table(monkeypatch):
 def test_a_core_has_the_first_costs_that_name_it(target, key):
     (expected,) = (costs for starts, costs in CORES.items() if key in starts)
     assert costs_of(lw.Target(target)) is expected
+
+
+@pytest.mark.parametrize("target", ["znver4", "cortex-a72"])
+def test_the_rows_of_a_large_window_are_loaded_once_for_several_results(target):
+    def depthwise(x, w):
+        return np.einsum("chwij,cij->chw", sliding_window_view(x, (7, 7), axis=(1, 2)), w)
+
+    assert "sliding" in checked(depthwise, f32(9, 38, 38), f32(9, 7, 7), target=target)._listing("schedule")
+
+
+def test_a_stencil_takes_several_rows_in_a_turn():
+    def blur(x):
+        return sum(x[i : i + 64, j : j + 96] * (i + j + 2) for i in range(5) for j in range(5))
+
+    assert re.search(r"i0 unroll\(\d", checked(blur, f32(68, 100), target="znver4")._listing("plan"))
+
+
+def test_the_parts_of_a_stack_share_their_loads():
+    def bands(x):
+        a, b = x[:, ::2], x[:, 1::2]
+        return np.stack([a + b, a - b, a * b]) * 0.5
+
+    assert "unroll(3)" in checked(bands, f32(200, 256), target="znver4")._listing("plan")
+
+
+def test_a_sum_of_entries_of_large_tables_takes_plain_loads():
+    def scan(tables, codes):
+        return tables[np.arange(16), codes].sum(1)
+
+    compiled = checked(scan, f32(16, 256), random(rng, np.uint8, 1001, 16), target="znver5")
+    assert "gather" not in compiled._listing("llvm")
+
+
+def test_a_filter_that_is_an_argument_puts_the_channels_last():
+    def convolve(x, w):
+        windows = sliding_window_view(np.pad(x, ((0, 0), (1, 1), (1, 1))), (3, 3), axis=(1, 2))
+        return np.maximum(np.einsum("chwij,ocij->ohw", windows, w), 0)
+
+    plan = checked(convolve, f32(32, 20, 20), f32(64, 32, 3, 3), target="znver4")._listing("plan")
+    assert "400 rows by 64 columns" in plan
+
+
+def test_a_computed_table_is_stored_before_it_is_looked_up():
+    def equalise(x):
+        below = np.bincount(x.ravel(), minlength=256).cumsum()
+        return (below * 255 // below[-1]).astype(np.uint8)[x]
+
+    assert re.search("vperm[it]2b", checked(equalise, random(rng, np.uint8, 40, 90), target="znver4").asm)
+
+
+def test_flags_are_packed_from_bytes():
+    compiled = checked(lambda x: np.packbits(x > 0, axis=-1), f32(50, 768), target="znver4")
+    assert re.search(r"LaneDot\(.*greater\.uint32", compiled._listing("plan"))
+
+
+def test_a_result_that_is_a_reshape_is_not_copied():
+    compiled = checked(lambda a, b: (a @ b).reshape(-1), f32(40, 64), f32(64, 48))
+    assert len(re.findall(r"^    \w", compiled._listing("plan"), re.MULTILINE)) == 1  # stage

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import lanewise as lw
 import workloads
@@ -66,6 +67,10 @@ KERNELS = {
     "distances": (distances, [(21, 19), (35, 19)]),
     "transpose": (lambda x: x.T + 1, [(70, 45)]),
     "columns": (lambda x: x.max(0), [(40, 700)]),
+    "windows": (lambda x, w: (sliding_window_view(x, (6, 3)) * w).sum((2, 3)), [(19, 45), (6, 3)]),
+    "pooling": (lambda x: sliding_window_view(x, (7, 7))[::2].max((2, 3)), [(21, 29)]),
+    "stack": (lambda x: np.stack([x[1:] + x[:-1], x[1:] - x[:-1], -x[1:]]), [(23, 70)]),
+    "entries": (lambda x, ids: x[np.arange(5), (ids > 0) * 299].sum(1), [(5, 300), (37, 5)]),
     "pixels": (lambda x, scale: x[..., ::-1] * scale, [(9, 53, 3), (3,)]),
 }
 

@@ -26,13 +26,15 @@ from lanewise.ir.node import by_age
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.program import Program
 from lanewise.ir.switches import switched_axes
-from lanewise.ir.types import bits
+from lanewise.ir.types import bits, boolean
 from lanewise.ir.walk import copies, inlined, loads, nodes, rewrite, substitute, tensors
 
 WORTH_STORING = 12  # the cost from which a value that is used twice is computed once
 MOST_COPIES = 16  # of one tensor's body; a repeated stencil would otherwise grow without end
 MOST_ATOMS = 100  # in the index at which a tensor is written out
 LARGEST_BLOCK = 256  # of a block format
+SMALL_TABLE, REREADS = 4096, 4  # elements, and reads of each
+FEW_FLAGS = 8
 LONGEST_CHAIN = 80  # in cost; it bounds the depth of every expression
 
 
@@ -168,6 +170,8 @@ def _must_stay(tensor: Tensor, uses: dict[Use, int], recomputation: int) -> bool
         return len(uses) != 1 or not _computes_each_element_once(tensor, *uses)
     if not tensor.body.parts and not isinstance(tensor.body, Load) and not _gathers(tensor):
         return False
+    if any(_is_a_table(tensor, use) or _is_packed(tensor, use) for use in uses):
+        return True
     is_tangled = any(index.has_more_atoms_than(MOST_ATOMS) for use in uses for index in use.load.place)
     if (
         sum(uses.values()) > MOST_COPIES
@@ -180,6 +184,23 @@ def _must_stay(tensor: Tensor, uses: dict[Use, int], recomputation: int) -> bool
         and recomputation >= WORTH_STORING
         and (_gathers(tensor) or not _only_moves(tensor.body))
     )
+
+
+def _is_a_table(tensor: Tensor, use: Use) -> bool:
+    """Whether it is computed, and then looked up by data many times over."""
+    size, reads = product(tensor.shape), product(axis.extent for axis in use.load.axes)
+    is_small = at_least(SMALL_TABLE, size) and not at_least(REREADS * size, reads)
+    is_reread = is_small or at_least(reads, REREADS * size)
+    return bool(use.load.parts) and is_reread and cost(tensor.body) > 0 and not _only_moves(tensor.body)
+
+
+def _is_packed(tensor: Tensor, use: Use) -> bool:
+    """Whether a few flags at a time are summed. They are cheaper to pull apart than what they come from."""
+    if tensor.dtype != boolean or not use.load.place or not isinstance(tensor.body, Op):
+        return False
+    last = use.load.place[-1]
+    within = [axis for axis in use.reduced if last.stride(axis) == 1 and at_least(FEW_FLAGS, axis.extent)]
+    return bool(within) and len(last.axes) > 1 and tensor.body.operands[0].dtype.itemsize > 1
 
 
 def _computes_each_element_once(tensor: Tensor, use: Use) -> bool:

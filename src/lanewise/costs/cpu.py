@@ -65,6 +65,7 @@ class Costs:
     reduction_tile: int = 8  # rows, each a stream
     widest_unrolled: int = 16  # positions of the axes that are unrolled in full
     widest_summed: int = 5  # and on each axis of a reduction that is
+    widest_window: int = 9  # and on a side of a window, which copies then share
     unrolled_cost: int = 50  # of that reduction
     lane_dots: tuple[int, int] = 3, 32  # the fewest and the most products that are joined into words
     lane_dots_cost: int = 200  # of their operands

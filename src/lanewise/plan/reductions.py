@@ -9,11 +9,11 @@ from typing import Any
 from lanewise.combine import simplify
 from lanewise.combine.axes import merge_neighbours
 from lanewise.combine.inline import WORTH_STORING, cost
-from lanewise.combine.reductions import has_reduction, is_one
-from lanewise.ir.expr import Expr, PartialReduce, Read, Reduce, Scan, const, op
+from lanewise.combine.reductions import has_reduction, is_one, plain_sum
+from lanewise.ir.expr import Expr, PartialReduce, Read, Reduce, Scan, const, op, reduce
 from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place
 from lanewise.ir.types import int16, is_float
-from lanewise.ir.walk import nodes, rewrite, substitute
+from lanewise.ir.walk import nodes, reads, rewrite, substitute
 from lanewise.plan.access import Reduction, in_memory_order, widest_type
 from lanewise.plan.machine import Chip, Machine
 from lanewise.plan.schedule import Loop
@@ -102,17 +102,46 @@ def unrolled(value: Expr, lanes: Collection[Axis], machine: Machine) -> Expr:
         is_cheap = positions(expr.over) * (cost(*expr.parts) + 1) <= costs.unrolled_cost
         if not (is_narrow and is_cheap) or has_reduction(*expr.parts):
             return merged(expr)
-        first_side, *rest = expr.parts
-        sides = [part.cast(expr.dtype) for part in (first_side, *(part for part in rest if not is_one(part)))]
-        terms = [[substitute(side, place) for side in sides] for place in every_place(expr.over)]
-        is_float_sum = is_float(expr.dtype) and expr.operation == "add"  # which is never -0.0
-        total = const(0, expr.dtype) if is_float_sum else _product(terms.pop(0))
-        for term in terms:
-            fuses = len(term) == 2 and is_float(expr.dtype)
-            total = op("muladd", *term, total) if fuses else op(expr.operation, total, _product(term))
-        return total
+        return _term_by_term(expr, expr.over)
 
     return rewrite(value, after=write_out)
+
+
+def with_windows_unrolled(value: Expr, along: Axis, machine: Machine) -> Expr:
+    """A window's side is written out, so that copies along the axis that it slides on share their loads."""
+
+    def write_out(expr: Expr) -> Expr | None:
+        if not isinstance(expr, Reduction) or isinstance(expr, Dot) or has_reduction(*expr.parts):
+            return None
+        if expr.operation == "mul":  # its parts could reach 0 and infinity apart
+            return None
+        offsets = [read.offset for read in reads(expr) if along in read.axes]
+        for axis in (
+            axis for axis in expr.over if 1 < (axis.extent.value or 0) <= machine.costs.widest_window
+        ):
+            if any(
+                step and offset.stride(along) == step for offset in offsets for step in [offset.stride(axis)]
+            ):
+                rest, side = [each for each in expr.over if each is not axis], _term_by_term(expr, (axis,))
+                if not rest:
+                    return side
+                is_sum = isinstance(expr, PartialReduce)
+                return plain_sum(rest, side, expr.dtype) if is_sum else reduce(expr.operation, rest, side)
+        return None
+
+    return rewrite(value, after=write_out)
+
+
+def _term_by_term(expr: Reduction, axes: tuple[Axis, ...]) -> Expr:
+    first_side, *rest = expr.parts
+    sides = [part.cast(expr.dtype) for part in (first_side, *(part for part in rest if not is_one(part)))]
+    terms = [[substitute(side, place) for side in sides] for place in every_place(axes)]
+    is_float_sum = is_float(expr.dtype) and expr.operation == "add"  # which is never -0.0
+    total = const(0, expr.dtype) if is_float_sum else _product(terms.pop(0))
+    for term in terms:
+        fuses = len(term) == 2 and is_float(expr.dtype)
+        total = op("muladd", *term, total) if fuses else op(expr.operation, total, _product(term))
+    return total
 
 
 def _product(factors: list[Expr]) -> Expr:

@@ -1,14 +1,15 @@
 """Loops for a nest, as its schedule gives them."""
 
+import math
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 
 from lanewise.frozen import frozen
 from lanewise.ir import loops
-from lanewise.ir.expr import Expr, PartialReduce, Read, Reorder, Scan
+from lanewise.ir.expr import Const, Expr, Op, PartialReduce, Read, Reorder, Scan
 from lanewise.ir.index import ZERO, Axis, Index, as_index, least, shortest
 from lanewise.ir.switches import chosen
-from lanewise.ir.walk import moved_read, rewrite, substitute
+from lanewise.ir.walk import moved_read, nodes, rewrite, substitute
 from lanewise.isa import Registers
 from lanewise.isa.tables import permutes
 from lanewise.lower.builder import Builder
@@ -136,6 +137,8 @@ def _store(scope: Scope, nest: Nest, destinations: Sequence[Read], values: Seque
     prefetch_for_later(build, nest.schedule.later, lanes, near=False)
     if loop and loop.ahead:
         prefetch_streams(build, foremost([*values, *destinations], nest.schedule), lanes, loop.ahead)
+    if any(each.kind == "unroll" and not each.is_unrolled for each in nest.schedule.loops):
+        scope.compute(*_in_memory_order(values, lanes.axis))
     is_whole = lanes.mask is None and lanes.count.value and not isinstance(values[0], Scan)
     if not (
         loop and is_whole and (run := interleaved_run(nest.destination, loop.axis, nest.schedule.loops)) > 1
@@ -147,3 +150,20 @@ def _store(scope: Scope, nest: Nest, destinations: Sequence[Read], values: Seque
     for start in range(0, len(vectors), run):
         first = scope.inner(Lanes()).address(destinations[start])
         build.add(loops.Store(first, build.interleave(vectors[start : start + run])))
+
+
+def _in_memory_order(values: Sequence[Expr], lanes: Axis | None) -> list[Expr]:
+    """Their operations by the last address that each needs, so that a stencil's copies use a load up."""
+    parts = nodes(*values, into=lambda part: isinstance(part, Op))
+    if any(
+        not isinstance(part, Op | Read | Const) or (isinstance(part, Op) and part.name == "rarely")
+        for part in parts
+    ):
+        return []
+    latest: dict[Expr, float] = {}
+    for part in parts:
+        if isinstance(part, Read) and lanes in part.axes:
+            latest[part] = dict(part.offset.terms).get((), 0)
+        elif isinstance(part, Op) and lanes in part.axes:
+            latest[part] = max(latest.get(each, -math.inf) for each in part.parts)
+    return sorted(latest, key=latest.__getitem__)

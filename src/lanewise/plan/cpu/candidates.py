@@ -81,6 +81,9 @@ def _plain(variant: Variant) -> Iterator[list[Loop]]:
 
 def _lanes(variant: Variant) -> Iterator[list[Loop]]:
     nest, machine = variant.nest, variant.machine
+    if variant.way.is_scalar:
+        yield []
+        return
     if not variant.lanes:
         for axis in nest.axes[-1:] if variant.spreads else nest.axes[:-4:-1]:
             if axis in nest.destination.axes and finishes_together([nest.value], axis, machine):

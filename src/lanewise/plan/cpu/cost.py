@@ -49,13 +49,10 @@ class Profile:
 
     def __init__(self, nest: Nest, machine: Machine) -> None:
         self.nest, self.machine = nest, machine
-        self.work: defaultdict[tuple[Axes, int, int], float] = defaultdict(
-            float
-        )  # by axes, element size and port
+        # By axes, element size and port, and for a conversion by the read that it is shared with.
+        self.work: defaultdict[tuple[Axes, int, int, Read | None], float] = defaultdict(float)
         self.reductions: list[Expr] = []
-        self.inside: dict[
-            Axis, Axes
-        ] = {}  # the loops round each reduction's axis, the inner reductions first
+        self.inside: dict[Axis, Axes] = {}  # the loops round each reduction's axis, the inner ones first
         self._alike: defaultdict[object, list[Read]] = defaultdict(list)
         waits: dict[Expr, float] = {}  # cycles, of the operations that each waits for
         for part, share in _shares(nest.value, *nest.destination.parts).items():
@@ -70,23 +67,29 @@ class Profile:
         size, latency = part.dtype.itemsize, self.machine.costs.latency
         match part:
             case Op("join"):
-                self.work[part.axes, size, SHUFFLES] += 2
+                self.work[part.axes, size, SHUFFLES, None] += 2
             case Op(name, operands):
                 widest = max(size, operands[-1].dtype.itemsize)
-                self.work[part.axes, widest, ARITHMETIC] += OPERATIONS[name].cost * share
+                read = self._fellows(operands[0])[0] if name == "cast" and type(operands[0]) is Read else None
+                self.work[part.axes, widest, ARITHMETIC, read] += OPERATIONS[name].cost * share
                 return (OPERATIONS[name].cost + 1) // 2 * (latency if is_float(part.dtype) else 1)
             case LaneDot():
-                self.work[part.axes, size, MULTIPLIES] += 1
+                self.work[part.axes, size, MULTIPLIES, None] += 1
                 return latency
             case Guard(index) | Position(index):
-                self.work[index.axes, 8, ARITHMETIC] += 1 + 3 * isinstance(part, Guard)
-            case Read(buffer, offset):
-                self._alike[buffer, tuple(term for term in offset.terms if term[0]), size].append(part)
+                self.work[index.axes, 8, ARITHMETIC, None] += 1 + 3 * isinstance(part, Guard)
+            case Read():
+                self._fellows(part).append(part)
             case _ if over := _over(part):
                 self.reductions.append(part)
                 for place, axis in reversed(list(enumerate(over))):
                     self.inside[axis] = self.inside.pop(axis, Axes()) | part.axes.union(over[:place])
         return 0
+
+    def _fellows(self, read: Read) -> list[Read]:
+        return self._alike[
+            read.buffer, tuple(term for term in read.offset.terms if term[0]), read.dtype.itemsize
+        ]
 
     def price(self, schedule: Schedule) -> Price:
         return _Tally(self, schedule).price()
@@ -160,14 +163,19 @@ class _Tally:
 
     def price(self) -> Price:
         costs, profile, waiting = self.costs, self.profile, 0.0
-        for (axes, size, port), count in profile.work.items():
-            self.add(place := self.place(axes), port, count * self.pipes(place, size))
+        shares: dict[Read | None, float] = {None: 1}
         for access in profile.accesses:
             place = self.place(access.read.axes)
             moves, shuffles = self._moving(access, place)
-            self.add(place, STORES if access.is_store else LOADS, moves * access.count)
-            self.add(place, SHUFFLES, shuffles * access.count)
+            jams = (each for each in place.path if each.loop.kind == "unroll")
+            share = math.prod(access.share_of(each.axis, int(each.width)) for each in jams)
+            shares.setdefault(access.read, share)
+            self.add(place, STORES if access.is_store else LOADS, moves * access.count * share)
+            self.add(place, SHUFFLES, shuffles * access.count * share)
             waiting += cycles_waiting(access, place.path, profile.machine)
+        for (axes, size, port, read), count in profile.work.items():
+            self.add(place := self.place(axes), port, count * self.pipes(place, size) * shares[read])
+        self._reload_invariants()
         if any(each.loop.kind == "transpose" for each in self.free):  # once, after the work along that axis
             place, size = self.place(profile.nest.value.axes), profile.nest.value.dtype.itemsize
             self.add(
@@ -189,6 +197,14 @@ class _Tally:
         cycles = (computing + waiting - costs.overlap * min(computing, waiting)) * profile.repeats
         charge = max(cycles, profile.machine.beside) * (self.size / costs.code_size) ** 1.5 + self.size
         return Price(cycles + charge, waiting > computing * (1 - costs.overlap))
+
+    def _reload_invariants(self) -> None:
+        """What is lifted out of the innermost loop is loaded at each turn, once the registers are full."""
+        inner = self.place(self.profile.nest.value.axes)
+        places = ((each, self.place(each.read.axes)) for each in self.profile.accesses if not each.is_store)
+        lifted = sum(each.count * place.copies for each, place in places if place.runs < inner.runs)
+        spilled = max(lifted - self.registers.count, 0)
+        self.add(inner._replace(copies=1), LOADS, spilled * self.profile.machine.pipes)
 
     def _cycles(self, body: Sequence[float]) -> float:
         costs, issuing = self.costs, sum(body[:CHAIN]) / self.costs.issue
@@ -251,7 +267,7 @@ class _Tally:
         if lanes is None:
             return 1, 0
         if is_contiguous(read, lanes.axis):
-            is_split = read.buffer.size is None and lanes.width * size >= CACHE_LINE
+            is_split = (read.buffer.size is None or access.slides) and lanes.width * size >= CACHE_LINE
             masking = (costs.masked if size >= 4 else lanes.width) * (
                 lanes.is_masked and not self.registers.predicated
             )

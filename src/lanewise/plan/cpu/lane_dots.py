@@ -9,7 +9,7 @@ from lanewise.combine.reductions import has_reduction, is_one, plain_sum
 from lanewise.ir.expr import Const, Expr, Guard, MapExpr, MapIndex, Op, PartialReduce, Read, const, op
 from lanewise.ir.index import Axis, as_index, every_place, least
 from lanewise.ir.node import node
-from lanewise.ir.types import DType, bits, boolean, int32, integer, is_integer
+from lanewise.ir.types import DType, bits, boolean, int32, integer, is_integer, uint8
 from lanewise.ir.walk import nodes, reads, rewrite, substitute
 from lanewise.isa import Instruction
 from lanewise.plan.access import is_contiguous
@@ -131,6 +131,14 @@ def joined(elements: Sequence[Expr], count: int) -> Expr:
     return _join(joined(low, count // 2), joined(high, count // 2), word)
 
 
+def _is_stored_flag(read: Read) -> bool:
+    """A stage stores 0 or 1, where a caller's array may have any byte."""
+    buffer = read.buffer
+    return (
+        read.dtype == boolean and buffer.bounds == (0, 1) and buffer.size is not None and buffer.data is None
+    )
+
+
 def _join(low: Expr, high: Expr, word: DType) -> Expr:
     """Neighbours in memory are read as one, and what works bit by bit is then done to that."""
     width = bits(low.dtype)
@@ -141,6 +149,10 @@ def _join(low: Expr, high: Expr, word: DType) -> Expr:
             high is Read(buffer, offset + dtype.itemsize, dtype) and dtype != boolean
         ):
             return Read(buffer, offset, word)
+        case Op("cast", (Read() as a,)), Op("cast", (Read() as b,)) if (
+            width == 8 and _is_stored_flag(a) and _is_stored_flag(b)
+        ):
+            return _join(Read(a.buffer, a.offset, uint8), Read(b.buffer, b.offset, uint8), word)
         case Op("bitcast" | "cast", (a,)), Op("bitcast" | "cast", (b,)) if (
             a.dtype == b.dtype and is_integer(a.dtype) and bits(a.dtype) == width
         ):

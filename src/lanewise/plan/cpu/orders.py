@@ -11,6 +11,7 @@ from typing import Any
 from lanewise.alike.routines import Copy
 from lanewise.alike.timeline import Item, Timeline
 from lanewise.combine.epilogues import is_product
+from lanewise.combine.windows import overlaps_itself
 from lanewise.costs.cpu import USUAL
 from lanewise.ir.expr import Expr, Load, Read, Scan, Tensor
 from lanewise.ir.index import Axis, Index
@@ -59,6 +60,8 @@ def _of_product(tensor: Tensor, timeline: Timeline) -> tuple[Inner, list[Load]]:
     weights = [leaf for leaf in leaves if is_constant(leaf) and not leaf.axes.isdisjoint(tensor.body.binds)]
     channels = frozenset(axis for axis in tensor.axes if any(axis in leaf.axes for leaf in weights))
     images = [leaf for leaf in leaves if isinstance(leaf, Load) and not is_constant(leaf)]
+    if not weights and (images := [each for each in images if any(map(overlaps_itself, each.place))]):
+        channels = frozenset(tensor.axes) - images[0].axes  # a convolution's filters, which are arguments
     return channels if positions(channels) >= USUAL.shortest_vector else frozenset(), images
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lanewise.costs.cpu import CACHE_LINE, OPEN_SIZE, PAGE
 from lanewise.ir.expr import Computed, Read
-from lanewise.ir.index import Axis, as_index, shortest, total
+from lanewise.ir.index import ZERO, Axis, as_index, shortest, total
 from lanewise.plan.machine import Machine
 from lanewise.plan.schedule import Loop
 from lanewise.plan.sizes import is_open, nominal, span, typical
@@ -49,6 +49,9 @@ class Access:
             len(reads),
             span(read) + (starts[-1] - starts[0]) * CACHE_LINE,
         )
+        self._places = {dict(each.offset.terms).get((), 0) for each in reads}
+        sliding = sum(read.offset.stride(axis) == read.dtype.itemsize for axis in read.axes)
+        self.slides = sliding > 1 or len({place % CACHE_LINE for place in self._places}) > 1
         self.lines = Axis("line", as_index(len(starts)))
         # An index from data is taken to go on by two at each step.
         offset = read.offset.replace(
@@ -63,6 +66,14 @@ class Access:
         self.strides = sorted(
             [*((stride(axis), axis) for axis in read.axes), (apart, self.lines)], key=lambda each: each[0]
         )
+
+    def share_of(self, axis: Axis, copies: int) -> float:
+        """Of its loads, those that are left once so many copies along that axis take each other's."""
+        step = (self.read.offset.stride(axis) or ZERO).value
+        if self.count == 1 or not step:
+            return 1
+        places = {place + copy * step for place in self._places for copy in range(copies)}
+        return len(places) / (len(self._places) * copies)
 
     def footprint(self, covered: Mapping[Axis, float]) -> tuple[float, float, float]:
         """The bytes of its lines, the cache that those fill if they share sets, and the bytes in a run."""

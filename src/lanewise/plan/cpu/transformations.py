@@ -36,13 +36,25 @@ def unroll_and_jam(base: Scheduled) -> Iterator[list[Loop]]:
             yield variant.ordered(*own)
 
 
+def unroll_cases(base: Scheduled) -> Iterator[list[Loop]]:
+    """A short axis that guards choose by, as a stack's is. Its copies share what the cases have in common."""
+    variant, loops = base.variant, base.schedule.loops
+    inner = [replace(loop, unroll=1) for loop in loops if loop.kind != "serial"]
+    if any(loop.kind == "transpose" for loop in loops):
+        return
+    for axis in (loop.axis for loop in loops if loop.kind == "serial" and loop.axis in variant.nest.guarded):
+        if 0 < (axis.extent.value or 0) <= max(variant.machine.costs.jams):
+            yield variant.ordered(*inner[:1], Loop(axis, "unroll", axis.extent), *inner[1:])
+
+
 def _gains_by_copies(base: Scheduled, axis: Axis) -> bool:
-    """With no reduction, only what the lanes load again at each turn can be shared."""
+    """With no reduction, only a stencil's loads can be shared, and what the lanes load again at each turn."""
     profile, lanes = base.variant.profile, base.schedule.lanes
     loaded = [
         each for each in profile.accesses if lanes and lanes.axis in each.read.axes and not lanes.is_whole
     ]
     shares = profile.reductions or sum(each.count for each in loaded if axis not in each.read.axes) > 1
+    shares = shares or any(each.share_of(axis, 2) < 1 for each in profile.accesses)
     return bool(shares) and axis not in base.variant.nest.guarded
 
 
@@ -126,5 +138,5 @@ def tiled_reductions(value: Expr, across: Axis) -> list[Expr]:
     return [part for part in found if longest and part.binds == longest.binds]
 
 
-IN_REGISTERS: tuple[Transformation, ...] = (unroll_and_jam,)
+IN_REGISTERS: tuple[Transformation, ...] = (unroll_and_jam, unroll_cases)
 IN_CACHES: tuple[Transformation, ...] = (reorder, tile, tile_reduction)  # for a stage that waits for memory

@@ -9,13 +9,13 @@ from operator import attrgetter
 
 from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr
-from lanewise.ir.index import shortest
+from lanewise.ir.index import Axis, shortest
 from lanewise.ir.walk import reads
 from lanewise.plan import splits
 from lanewise.plan.cpu.cost import Price, Profile
 from lanewise.plan.cpu.ways import Way, ways_of
 from lanewise.plan.machine import Machine
-from lanewise.plan.reductions import ReductionLoops, finishes_together, unrolled
+from lanewise.plan.reductions import ReductionLoops, finishes_together, unrolled, with_windows_unrolled
 from lanewise.plan.schedule import Loop, Schedule
 from lanewise.plan.sizes import nominal, positions, span
 from lanewise.plan.stages import Nest
@@ -26,10 +26,18 @@ Packing = Callable[[Expr, Way], tuple[Expr, float]]
 
 class Variant:
     def __init__(
-        self, nest: Nest, way: Way, machine: Machine, packing: float | None, *, spreads: bool = False
+        self,
+        nest: Nest,
+        way: Way,
+        machine: Machine,
+        packing: float | None,
+        *,
+        spreads: bool = False,
+        slides: Axis | None = None,
     ) -> None:
         """`packing` is the cycles that its operands take, if they are stored first."""
         self.way, self.machine, self.packing, self.spreads = way, machine, packing, spreads
+        self.slides = slides  # the axis along which its windows' sides are written out
         self.rest: Nest | None = None  # what whole turns leave
         if way.fused:
             nest, self.rest = (
@@ -40,9 +48,8 @@ class Variant:
             last = nest.axes[-1], machine.costs.horizontal
             nest, self.rest = splits.spread(nest, *last), splits.remainder(nest, *last)
         self.lanes = nest.axes[-1:] if way.fused else way.lanes
-        self.reductions = ReductionLoops(
-            unrolled(nest.value, self.lanes, machine), self.lanes, way.lends, machine
-        )
+        across = nest.axes if way.is_scalar else self.lanes
+        self.reductions = ReductionLoops(unrolled(nest.value, across, machine), across, way.lends, machine)
         self.nest = replace(nest, value=self.reductions.value)
         self.profile = Profile(self.nest, machine)
 
@@ -79,6 +86,8 @@ class Scheduled:
             f"fusing {len(way.lanes)}": way.fused,
             "spread": own.spreads,
             "lending": way.lends,
+            "scalar": way.is_scalar,
+            f"sliding a{own.slides and own.nest.axes.index(own.slides)}": own.slides,
         }
         axes = [*own.nest.axes, *(loop.axis for loop in self.schedule.reductions)]
         return ", ".join(
@@ -98,7 +107,13 @@ def variants_of(nest: Nest, machine: Machine, packing: Packing | None) -> Iterat
             variant = Variant(own := replace(nest, value=value), way, machine, cycles)
             if not way.fused or variant.nest.guarded.isdisjoint(variant.lanes):
                 yield variant
-            if not way.lanes and _may_spread(own, machine):
+            for axis in nest.axes[-3:] if way.lanes and not way.fused and variant.profile.reductions else ():
+                if (
+                    axis not in way.lanes
+                    and (slid := with_windows_unrolled(value, axis, machine)) is not value
+                ):
+                    yield Variant(replace(own, value=slid), way, machine, cycles, slides=axis)
+            if not (way.lanes or way.is_scalar) and _may_spread(own, machine):
                 yield Variant(own, way, machine, cycles, spreads=True)
 
 

@@ -27,9 +27,12 @@ class Way:
     lanes: tuple[Axis, ...] = ()
     fused: int = 0  # positions on the first of several, that fill whole registers along with the others
     lends: bool = False  # a reduction's axis fills the lanes of those inside it
+    is_scalar: bool = False  # its reductions have no lanes either
 
     def settled(self, value: Expr, machine: Machine) -> Expr:
         """With its instructions."""
+        if self.is_scalar:
+            return value
         value = select_instructions(value, self.lanes, machine, lambda _: self.lends)
         lending = [part.binds[-1] for part in nodes(value) if self.lends and part.binds and may_lend(part)]
         for axis in () if self.fused else (*self.lanes, *lending[-1:]):
@@ -42,8 +45,8 @@ def ways_of(nest: Nest, machine: Machine) -> list[Way]:
     if isinstance(nest.value, Reorder):
         return [Way()]
     parts, costs = nodes(nest.value), machine.costs
-    dotted = (axis for part in parts if isinstance(part, Dot) for axis in part.axes)
-    free = nest.destination.axes.difference(dotted, written_out(nest.value, nest.axes))
+    dotted = [part for part in parts if isinstance(part, Dot)]
+    free = nest.destination.axes.difference(*(dot.axes for dot in dotted), written_out(nest.value, nest.axes))
     tails = [axes for first in range(len(nest.axes) - 1) if free.issuperset(axes := nest.axes[first:])]
     ways = [Way((axis,)) for axis in reversed(nest.axes) if axis in free]
     ways += [*(Way(axes, count) for axes in tails if (count := _fused(nest, axes, machine))), Way()]
@@ -54,6 +57,10 @@ def ways_of(nest: Nest, machine: Machine) -> list[Way]:
         most = least * (costs.hopeless if reduces or least * repeats_of(nest, machine) > costs.trivial else 1)
         sure = next(way for way in ways if not way.fused)  # fusing may yet fail
         ways = [way for way in ways if way is sure or cycles[way] <= most]
+    reduced = {axis for part in parts for axis in part.binds}
+    picks = (pick for part in parts if isinstance(part, Read) for pick in part.parts)
+    if nest.axes and not dotted and any(not pick.axes.isdisjoint(reduced) for pick in picks):
+        ways.append(Way(is_scalar=True))  # plain loads may beat a gather
     return ways + [Way(lends=True)] * any(may_lend(part) for part in parts if part.binds)
 
 
@@ -97,9 +104,8 @@ def estimate(nest: Nest, lanes: Sequence[Axis], machine: Machine) -> float:
                 * (costs.gather if part.parts or scans else costs.transposed)
             )
     is_plain = not scans and not any(part.binds or (isinstance(part, Read) and part.parts) for part in parts)
-    cycles += (
-        max(moved) if is_plain else sum(moved)
-    )  # elementwise work may be transposed once, when it is done
+    # Elementwise work may be transposed once, when it is done.
+    cycles += max(moved) if is_plain and is_dense(nest.destination, lanes) else sum(moved)
     for axes, operations in work.items():
         filled = max(positions(each) / math.ceil(positions(each) / count) for each in fillers(axes))
         cycles += positions(axes) / filled * operations * machine.pipes / costs.arithmetic

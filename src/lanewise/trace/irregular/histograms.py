@@ -55,12 +55,10 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     check_none(faulty, "An element for np.bincount is negative, or too large.", DomainError)
     size = xp.maximum(greatest.astype(int64) + (bins.size > 0), minlength)
     check_none(size > LONGEST_AXIS, "The minlength of np.bincount is too large.", DomainError)
-    return _tally(
-        bins,
-        weights,
-        bounded(size, minlength if type(minlength) is int else 0, None),
-        int64 if weights is None else float64,
-    )
+    fewest = minlength if type(minlength) is int else 0
+    has_every_bin = fewest >= 1 << 8 * given.itemsize
+    size = fewest if has_every_bin else bounded(size, fewest, None)
+    return _tally(bins, weights, size, int64 if weights is None else float64)
 
 
 @steered
