@@ -211,3 +211,17 @@ def test_a_reciprocal_and_two_fmas_give_the_exact_quotient(target, dividends, in
         assert re.search(instruction, compiled.asm)
         assert_same_bits(compiled.emulate(x, by), x / by)
         assert_same_bits(interpreted(compiled, [x, by], [x / by])[0], x / by)
+
+
+@pytest.mark.parametrize("odd", [np.nan, -np.nan, -np.inf, -1e30, -0.0])
+def test_the_greatest_magnitude_is_found_among_integers(odd):
+    def greatest(x, count):
+        return np.abs(x).max(1), np.abs(x).max(0), np.abs(x[:, :count]).max(initial=-5)
+
+    x = np.zeros((19, 70), np.float32)
+    x[3, 69], x[5, :9] = odd, np.arange(9) * 1e-45
+    compiled = lw.jit(greatest).compile(x, lw.Spec((), int), target="x86-64-v3")
+    for count in 0, 70:
+        for ours, numpys in zip(compiled.emulate(x, count), greatest(x, count), strict=True):
+            np.testing.assert_array_equal(ours, numpys, strict=True)
+    assert "vpmaxsd" in compiled.asm

@@ -164,3 +164,18 @@ def test_flags_are_packed_from_bytes():
 def test_a_result_that_is_a_reshape_is_not_copied():
     compiled = checked(lambda a, b: (a @ b).reshape(-1), f32(40, 64), f32(64, 48))
     assert len(re.findall(r"^    \w", compiled._listing("plan"), re.MULTILINE)) == 1  # stage
+
+
+def test_blocks_of_narrow_weights_share_their_accumulators():
+    def linear(x, packed, scale):
+        levels = np.concatenate([packed & 15, packed >> 4], -1).astype(np.float32) - 8
+        return x @ (levels * scale[..., None]).reshape(len(packed), -1).T
+
+    compiled = checked(linear, f32(2, 256), random(rng, np.uint8, 96, 8, 16), f32(96, 8), target="znver5")
+    assert re.search(r"partial_reduce.float32\[\S+ < 8, \S+ < 16\]", compiled._listing("plan"))
+
+
+@pytest.mark.parametrize(("target", "has_reciprocal"), [("znver4", True), ("znver5", False)])
+def test_a_core_with_a_fast_divider_divides(target, has_reciprocal):
+    compiled = checked(lambda x, scale: x / scale, f32(20, 512), f32(20, 1), target=target)
+    assert ("vfnmadd" in compiled.asm) == has_reciprocal

@@ -1,6 +1,6 @@
 """Each CPU core's rates, and the numbers that tune a plan for it.
 
-Zen 4's rates are fitted to timings, by `make bench ONLY=regret`. The others' follow their pipes' widths.
+Zen's rates are fitted to timings, by `make bench ONLY=regret`. The others' follow their pipes' widths.
 """
 
 from dataclasses import replace
@@ -73,6 +73,7 @@ class Costs:
     fewest_repeats: int = 16  # of it, to pay for that
     dear_scalar: int = 36  # in cost, from which one number for each short row is computed in lanes
     reciprocal_registers: int | None = 4  # of dividends that pay for a reciprocal; None if none do
+    checks_quotients: bool = True  # a reciprocal's quotient, with its check, is faster than a division
 
     # Software prefetch.
     far: int = 1 << 20  # bytes; a read that ranges over this many is prefetched
@@ -163,7 +164,7 @@ _WIDE_ARM = replace(_ARM, issue=8, arithmetic=4, multiplies=4, shuffles=4, loads
 
 # By the start of a core's name, or else by its architecture.
 CORES = {
-    ("znver5",): replace(_ZEN, pipe_bits=512, issue=8),
+    ("znver5",): replace(_ZEN, pipe_bits=512, issue=8, checks_quotients=False),
     ("znver4",): _ZEN,
     ("znver",): replace(_ZEN, masked=8, scatter=2),
     ("apple",): replace(_WIDE_ARM, reciprocal_registers=None),  # it divides a register in a cycle

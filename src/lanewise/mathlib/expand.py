@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from lanewise.ir.expr import Expr, Op
+from lanewise.ir.expr import Expr, Op, Reduce, op
+from lanewise.ir.types import float32, int32
 from lanewise.ir.walk import rewrite
 from lanewise.mathlib import (
     angles,
@@ -51,6 +52,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "hypot": roots.hypot,
 }
 ROUNDINGS = {"rint": rounding.rint, "floor": rounding.floor, "ceil": rounding.ceil, "trunc": rounding.trunc}
+NEGATIVE_INFINITY = -1 << 23  # its bits as a float32
 
 
 def legalise(expr: Expr, target: Target) -> Expr:
@@ -62,6 +64,8 @@ def legalise(expr: Expr, target: Target) -> Expr:
 
     def expand(part: Expr) -> Expr:
         expansion = _expansion(part, target) if isinstance(part, Op) else None
+        if target.arch == "x86_64" and "sse4.1" in target.features and isinstance(part, Reduce):
+            expansion = _greatest_magnitude(part)
         result = part if expansion is None else expand_all(expansion)
         legal.add(result)
         return result
@@ -84,4 +88,13 @@ def _expansion(node: Op, target: Target) -> Expr | None:
         return node.operands[0].cast(node.dtype)
     if node.name == "cast":
         return expand_cast(node.operands[0], node.dtype, target)
+    return None
+
+
+def _greatest_magnitude(total: Reduce) -> Expr | None:
+    """Magnitudes order as their bits do, with NaN last. x86's maximum takes two more steps to keep NaN."""
+    match total:
+        case Reduce("max", over, Op("abs") as size, dtype) if dtype == size.dtype == float32:
+            bits = Reduce("max", over, size.bitcast(int32), int32)
+            return op("max", bits, NEGATIVE_INFINITY).bitcast(float32)  # which no elements give
     return None

@@ -42,6 +42,11 @@ def select_instructions(value: Expr, lanes: Collection[Axis], chip: Chip, lends:
             return None
         if isinstance(expr, Dot) or not expr.axes.isdisjoint(lanes) or (may_lend(expr) and lends(expr)):
             return expr
+        match expr:
+            case PartialReduce(over, PartialReduce(within, a, b, dtype), one) if (
+                is_one(one) and is_float(dtype) and dtype == expr.dtype and not has_reduction(a, b)
+            ):  # its lanes are then folded once, and not for each block
+                return settle(PartialReduce((*over, *within), a, b, dtype))
         inner = expr.mapped(lambda part: rewrite(part, before=settle), lambda index: index)
         assert isinstance(inner, Reduction)
         if any(part.binds and not part.axes.isdisjoint(expr.over) for part in nodes(*inner.parts)):

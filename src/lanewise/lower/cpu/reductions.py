@@ -205,7 +205,8 @@ def _combined(scope: Scope, expr: Reduction, terms: Sequence[Expr], total: Value
     first, *others = (scope.builder.cast(scope.value(part), expr.dtype) for part in terms)
     if others:
         return scope.builder.multiply_add(total, first, *others)
-    return scope.builder.apply(expr.operation, total, first)
+    # x86 tests an extreme's first operand for NaN, and the total mustn't wait for that.
+    return scope.builder.apply(expr.operation, first, total)
 
 
 def _in_sequence(scope: Scope, over: tuple[Axis, ...], loop: Loop, group: list[Reduction]) -> list[Value]:

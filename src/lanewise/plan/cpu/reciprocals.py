@@ -16,9 +16,8 @@ def reciprocal_divisors(nest: Nest, machine: Machine) -> frozenset[Expr]:
         return frozenset()
     if any(loop.kind in ("horizontal", "transpose") for loop in nest.schedule.loops):
         return frozenset()
-    checks_cheaply = (
-        target.arch == "aarch64" or machine.registers.predicated
-    )  # AVX2's check costs what it saves
+    has_masks = target.arch == "aarch64" or machine.registers.predicated  # AVX2's check costs what it saves
+    checks_cheaply = has_masks and machine.costs.checks_quotients
     changing, found = {lanes.axis, *inner_axes(nest.value)}, set()
     for part in nodes(nest.value, into=lambda part: not isinstance(part, Guard)):
         match part:
