@@ -179,3 +179,44 @@ def test_blocks_of_narrow_weights_share_their_accumulators():
 def test_a_core_with_a_fast_divider_divides(target, has_reciprocal):
     compiled = checked(lambda x, scale: x / scale, f32(20, 512), f32(20, 1), target=target)
     assert ("vfnmadd" in compiled.asm) == has_reciprocal
+
+
+def test_a_dear_number_for_each_short_row_is_computed_in_lanes():
+    def rounded(x):
+        blocks = x.reshape(-1, 32)
+        scale = np.exp2(np.floor(np.log2(np.abs(blocks).max(1, keepdims=True))))
+        return (np.rint(blocks / scale) * scale).reshape(x.shape)
+
+    plan = checked(rounded, f32(40, 512), target="znver4")._listing("plan")
+    assert len(re.findall(r"^    \w", plan, re.MULTILINE)) == 1  # stage
+    (scales,) = (nest for nest in plan.split("for [") if "exp2" in nest)
+    assert "/" not in scales.partition("exp2")[2]  # the quotients are another nest's
+    assert "vector" in scales
+
+
+def test_pixels_are_gathered_before_they_are_padded():
+    def letterbox(image, ys, xs):
+        return np.pad(image[ys[:, None], xs], ((9, 9), (0, 0), (0, 0)), constant_values=114)
+
+    arguments = random(rng, np.uint8, 50, 90, 3), rng.integers(-50, 50, 30), rng.integers(-90, 90, 48)
+    assert not re.search(r"index\(.* if ", checked(letterbox, *arguments, target="znver4")._listing("plan"))
+
+
+@pytest.mark.parametrize("bias_shape", [(64, 1, 1), (20,), (64, 20, 20)])
+def test_taps_that_follow_a_bias_are_one_product(bias_shape):
+    def convolve(x, w, y):
+        for i, j in np.ndindex(3, 3):
+            y = y + np.tensordot(w[:, :, i, j], x[:, i : i + 40 : 2, j : j + 40 : 2], axes=1)
+        return y
+
+    bias = f32(*bias_shape) * 1e6
+    plan = checked(convolve, f32(32, 41, 41), f32(64, 32, 3, 3), bias, target="znver4")._listing("plan")
+    assert (plan.count("partial_reduce") + plan.count("contraction") == 1) == (bias.size < 100)
+
+
+def test_a_batch_that_shares_a_filter_still_fuses_its_padding():
+    def depthwise(x, w):
+        padded = np.pad(x, ((0, 0), (0, 0), (6, 6), (6, 6)))
+        return np.einsum("nchwij,cij->nchw", sliding_window_view(padded, (13, 13), axis=(2, 3)), w)
+
+    assert "private pad" in checked(depthwise, f32(2, 80, 8, 16), f32(80, 13, 13))._listing("plan")

@@ -6,7 +6,12 @@ from dataclasses import replace
 
 from lanewise.combine.epilogues import epilogue_ends
 from lanewise.combine.rules import roots, with_tensors
-from lanewise.combine.windows import overlaps_itself, slides_over_edges, sums_channels_of_windows
+from lanewise.combine.windows import (
+    FEW_CHANNELS,
+    overlaps_itself,
+    slides_over_edges,
+    sums_channels_of_windows,
+)
 from lanewise.frozen import frozen
 from lanewise.ir.expr import (
     Computed,
@@ -14,10 +19,12 @@ from lanewise.ir.expr import (
     Guard,
     Load,
     Op,
+    Read,
     Reduce,
     Scan,
     Tensor,
     dense_strides,
+    flat,
     offset_of,
 )
 from lanewise.ir.index import ZERO, Axis, Index, Quotient, at_least, locals_in, product
@@ -56,7 +63,10 @@ def cost(*exprs: Expr) -> int:
 def inline(program: Program, *, stores_padding: bool = False) -> Program:
     """`stores_padding` is for targets whose products read a window where it lies."""
     bodies = {tensor: _squeezed(tensor) for tensor in tensors(roots(program))}
-    staying = _choose(bodies, set(roots(program)), stores_padding)
+    # A result that is a reshape has its source's memory. That keeps the axes that its producers have.
+    sources = (reshaped(each) for each in program.results if each.name == "result")
+    required = {*roots(program), *(each for each in sources if each and isinstance(each.body, Op))}
+    staying = _choose(bodies, required, stores_padding)
     renewed: dict[Tensor, Tensor] = {}
 
     def resolve(expr: Expr) -> Expr | None:
@@ -68,6 +78,15 @@ def inline(program: Program, *, stores_padding: bool = False) -> Program:
     for tensor, body in bodies.items():
         renewed[tensor] = replace(tensor, body=rewrite(body, after=resolve))
     return with_tensors(program, renewed)
+
+
+def reshaped(tensor: Tensor) -> Tensor | None:
+    """The tensor whose elements it has, all of them and in their order."""
+    if not isinstance(load := tensor.body, Load) or product(tensor.shape) != product(load.tensor.shape):
+        return None
+    place = substitute(load, {axis: ZERO for axis in tensor.axes if axis.extent == 1}).indices
+    own = flat([axis for axis in tensor.axes if axis.extent != 1])
+    return load.tensor if offset_of(place, dense_strides(load.tensor.shape)) == own else None
 
 
 def _squeezed(tensor: Tensor) -> Expr:
@@ -170,6 +189,8 @@ def _must_stay(tensor: Tensor, uses: dict[Use, int], recomputation: int) -> bool
         return len(uses) != 1 or not _computes_each_element_once(tensor, *uses)
     if not tensor.body.parts and not isinstance(tensor.body, Load) and not _gathers(tensor):
         return False
+    if any(use.guarded and not use.reduced for use in uses) and _gathers_pixels(tensor):
+        return True  # nothing is lifted out of a guard
     if any(_is_a_table(tensor, use) or _is_packed(tensor, use) for use in uses):
         return True
     is_tangled = any(index.has_more_atoms_than(MOST_ATOMS) for use in uses for index in use.load.place)
@@ -184,6 +205,13 @@ def _must_stay(tensor: Tensor, uses: dict[Use, int], recomputation: int) -> bool
         and recomputation >= WORTH_STORING
         and (_gathers(tensor) or not _only_moves(tensor.body))
     )
+
+
+def _gathers_pixels(tensor: Tensor) -> bool:
+    """Whether data pick each short run of its last axis."""
+    picks = (pick for part in nodes(tensor.body) if isinstance(part, Read | Load) for pick in part.parts)
+    is_short = len(tensor.axes) > 1 and at_least(FEW_CHANNELS, tensor.shape[-1])
+    return is_short and any(tensor.axes[-2] in pick.axes for pick in picks)
 
 
 def _is_a_table(tensor: Tensor, use: Use) -> bool:

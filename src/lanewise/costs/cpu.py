@@ -65,13 +65,14 @@ class Costs:
     reduction_tile: int = 8  # rows, each a stream
     widest_unrolled: int = 16  # positions of the axes that are unrolled in full
     widest_summed: int = 5  # and on each axis of a reduction that is
-    widest_window: int = 9  # and on a side of a window, which copies then share
+    widest_window: int = 15  # and on a side of a window, which copies then share
     unrolled_cost: int = 50  # of that reduction
     lane_dots: tuple[int, int] = 3, 32  # the fewest and the most products that are joined into words
     lane_dots_cost: int = 200  # of their operands
     dear_operand: int = 3  # in cost, from which a sum's operand is stored
     fewest_repeats: int = 16  # of it, to pay for that
     dear_scalar: int = 36  # in cost, from which one number for each short row is computed in lanes
+    scalar_row: int = 4  # elements of a row for each unit of that cost, up to which a cheaper one is too
     reciprocal_registers: int | None = 4  # of dividends that pay for a reciprocal; None if none do
     checks_quotients: bool = True  # a reciprocal's quotient, with its check, is faster than a division
 
@@ -122,6 +123,7 @@ class Costs:
     weights_to_list: int = 64  # products, which take as long as asking whether a row belongs to a slice
     usual_panel: int = 64  # columns
     shallow: int = 256  # the least depth of a part of a product
+    fewest_filters: int = 32  # from which a convolution whose filters change puts its channels last
     few_rows: int = 16  # so that those parts' sums are small beside the matrix
     fewest_taps: int = 3  # of a convolution, that are joined into one product
     narrow_widths: tuple[int, ...] = 1, 2, 4, 5, 6  # bits; any other saves too little for a further plane

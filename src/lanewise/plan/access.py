@@ -47,7 +47,13 @@ def stepping_cost(exprs: Sequence[Expr], axis: Axis) -> float:
     """Per element, in gathered reads: a contiguous read is nearly free, unless the axis is short."""
     own = [read for read in reads(*exprs) if axis in read.axes]
     idle = max(USUAL.shortest_vector / nominal(axis.extent) - 1, 0)
-    return sum(not is_contiguous(read, axis) for read in own) + idle * (len(own) + 1) / 2
+    return sum(_gathering(read, axis) for read in own) + idle * (len(own) + 1) / 2
+
+
+def _gathering(read: Read, axis: Axis) -> float:
+    """Elements that lie close together take a few loads and shuffles."""
+    step = abs((read.offset.stride(axis) or ZERO).value or 0) / read.dtype.itemsize
+    return 0 if is_contiguous(read, axis) else min(step / USUAL.shortest_vector, 1) or 1
 
 
 def in_memory_order(over: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[Axis, ...]:

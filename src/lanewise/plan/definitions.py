@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lanewise.combine import simplify
+from lanewise.combine.inline import reshaped
 from lanewise.combine.ranges import narrowest, value_range
 from lanewise.frozen import frozen
 from lanewise.ir.expr import (
@@ -18,7 +19,6 @@ from lanewise.ir.expr import (
     Tensor,
     const,
     dense_strides,
-    flat,
     offset_of,
 )
 from lanewise.ir.index import ZERO, Axis, Index, Size, product
@@ -144,7 +144,7 @@ def definitions(
     places = {result: program.results.index(result) for result in program.results}
     views: dict[Tensor, Tensor] = {}  # results that are another tensor's memory as it lies
     for result in program.results[: -1 if overwrite else None]:
-        source = _reshaped(result)
+        source = reshaped(result)
         if source and source not in places and stored.keys().isdisjoint([source, result]):
             views[result], places[source] = source, places[result]
     for tensor in tensors(program.results):
@@ -158,14 +158,6 @@ def definitions(
             copy = tensor.at(axis.index * int(axis.extent != 1) for axis in tensor.axes)
             outputs[place] = add(tensor, copy, place).buffer
     return steps, [outputs[place] for place in range(len(program.results))]
-
-
-def _reshaped(tensor: Tensor) -> Tensor | None:
-    """The tensor whose elements it has, all of them and in their order."""
-    if not isinstance(load := tensor.body, Load) or product(tensor.shape) != product(load.tensor.shape):
-        return None
-    own = flat([axis for axis in tensor.axes if axis.extent != 1])
-    return load.tensor if offset_of(load.place, dense_strides(load.tensor.shape)) == own else None
 
 
 def _never_fails(failed: Tensor) -> bool:

@@ -9,6 +9,7 @@ from lanewise.combine.reductions import has_reduction, plain_sum
 from lanewise.costs.cpu import USUAL
 from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Reduce, Scan, op, reduce
 from lanewise.ir.index import Axis, Index, as_index, interval, locals_in
+from lanewise.ir.types import is_float
 from lanewise.ir.walk import reads, rewrite
 from lanewise.plan.access import written_out
 from lanewise.plan.reductions import over_axes
@@ -60,9 +61,13 @@ def by_slice(value: Expr, loops: tuple[Axis, ...], is_picked: Wanted, store: Sto
 
 
 def is_slow_as_scalar(expr: Expr, inner: Sequence[Axis]) -> bool:
-    """Computed once for each row, it would show wherever the data make the rows short."""
-    may_be_short = bool(expr.axes and locals_in(*(axis.extent for axis in inner)))
-    return may_be_short and not has_reduction(expr) and cost(expr) >= USUAL.dear_scalar
+    """Computed once for each row, it would show where the rows are short, or the data may make them so."""
+    if not (expr.axes and inner) or has_reduction(expr):
+        return False
+    if locals_in(*(axis.extent for axis in inner)):
+        return cost(expr) >= USUAL.dear_scalar
+    is_many = positions(expr.axes) >= USUAL.short_rows and is_float(expr.dtype)
+    return is_many and positions(inner) <= USUAL.scalar_row * cost(expr) and cost(expr) >= USUAL.dear_operand
 
 
 def is_repeated(expr: Expr, loops: tuple[Axis, ...]) -> bool:

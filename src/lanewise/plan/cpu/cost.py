@@ -71,7 +71,8 @@ class Profile:
             case Op(name, operands):
                 widest = max(size, operands[-1].dtype.itemsize)
                 read = self._fellows(operands[0])[0] if name == "cast" and type(operands[0]) is Read else None
-                self.work[part.axes, widest, ARITHMETIC, read] += OPERATIONS[name].cost * share
+                port = MULTIPLIES if name in ("mul", "muladd", "fma") else ARITHMETIC
+                self.work[part.axes, widest, port, read] += OPERATIONS[name].cost * share
                 return (OPERATIONS[name].cost + 1) // 2 * (latency if is_float(part.dtype) else 1)
             case LaneDot():
                 self.work[part.axes, size, MULTIPLIES, None] += 1

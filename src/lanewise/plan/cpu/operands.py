@@ -8,11 +8,12 @@ from lanewise.costs.cpu import Costs
 from lanewise.ir.expr import Expr, Guard, Op, PartialReduce, Read
 from lanewise.ir.index import Axis
 from lanewise.ir.types import is_float
-from lanewise.ir.walk import nodes, rewrite
-from lanewise.plan.access import is_dense, written_out
+from lanewise.ir.walk import nodes, replace, rewrite
+from lanewise.plan.access import is_dense, stepping_cost, written_out
 from lanewise.plan.outline import Store, outline
 from lanewise.plan.reductions import merged
 from lanewise.plan.sizes import positions
+from lanewise.plan.structure import Structure, sides
 
 
 def with_shared_operands(value: Expr, loops: tuple[Axis, ...], store: Store, costs: Costs) -> Expr:
@@ -34,6 +35,25 @@ def with_shared_operands(value: Expr, loops: tuple[Axis, ...], store: Store, cos
         return expr if total is expr else merged(total)  # the operand may have been all that split an axis
 
     return rewrite(value, before=visit)
+
+
+def with_stored_rows(structure: Structure, value: Expr, store: Store, costs: Costs) -> Expr:
+    """Rows that must be gathered are stored in order, if each position in a batch would pack them again."""
+    (product, *others), blocks = structure.products, structure.blocks
+    rows = sides(product, structure.column)[0]
+    repeats = positions(axis for axis in structure.batch if axis not in rows.axes)
+    is_gathered = stepping_cost([rows], product.over[-1]) > 0 and is_float(rows.dtype)
+    if (
+        others
+        or structure.pick
+        or repeats < costs.fewest_repeats
+        or not is_gathered
+        or rows not in nodes(value)
+    ):
+        return value
+    axes = [axis for axis in (*structure.batch, *structure.rows, *blocks, *product.over) if axis in rows.axes]
+    is_stored = isinstance(rows, Read) and is_dense(rows, axes)
+    return value if is_stored else replace(value, {rows: store(axes, rows)})
 
 
 def with_operands_along(

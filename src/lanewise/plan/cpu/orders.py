@@ -61,7 +61,8 @@ def _of_product(tensor: Tensor, timeline: Timeline) -> tuple[Inner, list[Load]]:
     channels = frozenset(axis for axis in tensor.axes if any(axis in leaf.axes for leaf in weights))
     images = [leaf for leaf in leaves if isinstance(leaf, Load) and not is_constant(leaf)]
     if not weights and (images := [each for each in images if any(map(overlaps_itself, each.place))]):
-        channels = frozenset(tensor.axes) - images[0].axes  # a convolution's filters, which are arguments
+        filters = frozenset(tensor.axes) - images[0].axes  # of a convolution, where they are arguments
+        channels = filters if positions(filters) >= USUAL.fewest_filters else channels
     return channels if positions(channels) >= USUAL.shortest_vector else frozenset(), images
 
 

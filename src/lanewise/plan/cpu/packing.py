@@ -13,7 +13,7 @@ from lanewise.frozen import frozen
 from lanewise.ir.expr import Buffer, Expr, Read, const, flat, unravel
 from lanewise.ir.index import Axis, Index, as_index, greatest, least, product, round_up
 from lanewise.ir.types import DType, bits, integer, uint8
-from lanewise.ir.walk import moved_read, substitute
+from lanewise.ir.walk import moved_read, reads, substitute
 from lanewise.plan.access import stepping_cost
 from lanewise.plan.cpu.candidates import candidates
 from lanewise.plan.cpu.lane_dots import joined
@@ -113,7 +113,8 @@ class Panel:
         counts = [axis.extent for axis in self.blocks]
         block = flat(self.blocks)
         depth = product(counts) * operands.padded
-        across = min(reversed(axes), key=lambda axis: stepping_cost([value], axis)) is present
+        moving = [axis for axis in reversed(axes) if any(axis in read.axes for read in reads(value))]
+        across = min(moving, key=lambda axis: stepping_cost([value], axis), default=None) is present
         if group * storage.fields == 1 and (across or isinstance(value, Read)):  # nothing to interleave
             return self._pack_directly(operands, value, present, start, machine), []
         lane_stride, step = (

@@ -18,7 +18,7 @@ from lanewise.plan.cpu.candidates import chosen_variant
 from lanewise.plan.cpu.choice import Pricer
 from lanewise.plan.cpu.copies import without_copies
 from lanewise.plan.cpu.groups import Step, plan_contractions
-from lanewise.plan.cpu.operands import with_operands_along, with_shared_operands
+from lanewise.plan.cpu.operands import with_operands_along, with_shared_operands, with_stored_rows
 from lanewise.plan.cpu.products import selections
 from lanewise.plan.cpu.rows import plan_rows
 from lanewise.plan.cpu.taps import join_taps
@@ -115,7 +115,8 @@ class _Planner:
         return other.stages(outputs)
 
     def add(self, definition: Definition, *, may_cut: bool = False) -> None:
-        value = by_slice(definition.value, definition.axes, self._is_picked, self.store(definition.source))
+        store = self.store(definition.source)
+        value = by_slice(definition.value, definition.axes, self._is_picked, store)
         definition = replace(definition, value=value)
         own = [  # those that the rest of the definition can be the epilogue of
             part
@@ -132,12 +133,9 @@ class _Planner:
         ):
             self._add_rows(definition, may_cut)
         elif may_cut and (length := self._part_length(structure)):
-            store = self.store(definition.source)
-            self.add(
-                replace(
-                    definition, value=in_parts(definition.value, store, length, definition.axes, fewest=2)
-                )
-            )
+            self.add(replace(definition, value=in_parts(value, store, length, definition.axes, fewest=2)))
+        elif (stored := with_stored_rows(structure, value, store, self.machine.costs)) is not value:
+            self.add(replace(definition, value=stored))
         else:
             self._add_contraction(definition, structure)
 

@@ -99,9 +99,13 @@ def _outside_the_lanes(definition: Definition, machine: Machine) -> int:
 def _shares_a_stream(definition: Definition, place: int, machine: Machine) -> bool:
     """Whether a few positions on that axis all sum over one large operand, as grouped heads do their keys."""
     axis, outer = definition.axes[place], set(definition.axes[:place])
-    sums = (part for part in nodes(definition.value) if part.binds and axis in part.axes)
-    shared = (read for read in reads(*sums) if axis not in read.axes)
-    is_large = any(positions(read.axes - outer) * read.dtype.itemsize > machine.caches.l1 for read in shared)
+    own = reads(*(part for part in nodes(definition.value) if part.binds and axis in part.axes))
+
+    def largest(*, is_shared: bool) -> int:
+        found = (read for read in own if (axis not in read.axes) == is_shared)
+        return max((positions(read.axes - {*outer, axis}) * read.dtype.itemsize for read in found), default=0)
+
+    is_large = largest(is_shared=True) > max(machine.caches.l1, largest(is_shared=False))
     return is_large and nominal(axis.extent) <= machine.costs.short_rows
 
 

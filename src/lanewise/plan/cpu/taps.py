@@ -9,7 +9,7 @@ from operator import add
 from lanewise.combine.magnitudes import stays_in_range
 from lanewise.combine.reductions import has_reduction, plain_sum
 from lanewise.costs.cpu import USUAL
-from lanewise.ir.expr import Const, Expr, Op, PartialReduce, guard
+from lanewise.ir.expr import Const, Expr, Op, PartialReduce, const, flat, guard
 from lanewise.ir.index import Axis, as_index
 from lanewise.ir.types import is_float
 from lanewise.ir.walk import reads, rewrite, substitute
@@ -39,14 +39,27 @@ def join_taps(value: Expr, is_contraction: Callable[[Expr], bool]) -> Expr:
 def _join_leading(terms: list[Expr], is_contraction: Callable[[Expr], bool]) -> Expr | None:
     """Floats are added where they were. So each tap is a block, and a contraction adds those in order."""
     terms = [term for term in terms if not (isinstance(term, Const) and term.value == 0)]  # no sum is -0.0
-    leading = takewhile(lambda term: _kind(term) == _kind(terms[0]), terms)
+    first = int(not has_reduction(*terms[:1]))  # after a bias
+    leading = takewhile(lambda term: _kind(term) == _kind(terms[first]), terms[first:])
     taps = [term for term in leading if isinstance(term, PartialReduce)]
     if len(taps) < USUAL.fewest_taps:
+        return None
+    if first and not (taps := _with_bias(terms[0], taps)):
         return None
     deep = _joined(taps)
     in_blocks = plain_sum(deep.over[:1], PartialReduce(deep.over[1:], deep.a, deep.b, deep.dtype), deep.dtype)
     joined = deep if stays_in_range(deep.parts, deep.over, deep.dtype) else in_blocks
     return reduce(add, terms[len(taps) :], joined) if is_contraction(joined) else None
+
+
+def _with_bias(bias: Expr, taps: list[PartialReduce]) -> list[PartialReduce]:
+    """After one more, whose only term is the bias. There are none if the bias varies along both sides."""
+    over, dtype, sides = taps[0].over, taps[0].dtype, taps[0].parts
+    alone, one = guard(flat(over) - 1, bias, const(0, dtype)), const(1, dtype)
+    for own, pair in zip(sides, [(alone, one), (one, alone)], strict=True):
+        if bias.axes <= own.axes and all(side.dtype == dtype for side in sides):
+            return [PartialReduce(over, *pair, dtype), *taps]
+    return []
 
 
 def _terms(expr: Expr, depth: int = 64) -> list[Expr]:
