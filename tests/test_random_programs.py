@@ -212,3 +212,13 @@ def test_loops_with_too_many_stages_call_them(monkeypatch):
     called, m = compiled(), np.arange(95).reshape(5, 19)
     assert vectors_in_entry(called) == 0 < inlined
     assert called(m[0].copy(), m) == program(m[0].copy(), m)
+
+
+def test_a_slice_of_a_slice_of_a_size_from_data_many_times_over():
+    def kernel(x):
+        rest = x[: x[0]]
+        for _ in "a" * 40:  # which is always unrolled
+            rest = rest[1:]
+        return rest * 1
+
+    assert_like_python(kernel, *(lambda n=n: [np.arange(n, n + 60)] for n in (0, 7, 43, 99)))

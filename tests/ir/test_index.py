@@ -7,7 +7,7 @@ import random
 import pytest
 
 from lanewise.ir.expr import dense_strides, offset_of, unravel
-from lanewise.ir.index import Axis, Size, as_index, at_least, greatest, interval, least
+from lanewise.ir.index import MOST_ANCESTORS, ZERO, Axis, Local, Size, as_index, at_least, greatest, interval, least
 from lanewise.ir.walk import move
 
 N, M, STRIDE = Size("n", 0), Size("m", 1), Size("stride", None)
@@ -94,3 +94,13 @@ def test_a_reshape_and_its_inverse_cancel():
     assert unravel(offset_of(place, dense_strides(shape)), shape) == place
     flat = Axis("flat", shape[0] * shape[1] * shape[2]).index
     assert offset_of(unravel(flat, shape), dense_strides(shape)) == flat
+
+
+@pytest.mark.parametrize("first", [N, Local("n", 0, 0, ZERO, None)])
+def test_a_long_chain_of_locals_stays_quick_to_walk_and_keeps_its_bounds(first):
+    length = first
+    for number in range(1, 999, 2):
+        start = Local("start", 0, number, ZERO, length.index)
+        length = Local("length", 0, number + 1, ZERO, length.index - start.index)
+        assert length.ancestors <= MOST_ANCESTORS
+    assert at_least(first.index, length.index) and not at_least(first.index - 1, length.index)

@@ -13,6 +13,8 @@ from typing import TypeAlias
 
 from lanewise.ir.node import Numbered, Shared, by_age, lazy, node
 
+MOST_ANCESTORS = 100  # of a local
+
 
 class Atom(Numbered):
     """A factor in an `Index`."""
@@ -251,6 +253,31 @@ class Local(Size):
     number: int
     low: Index | None
     high: Index | None
+
+    def __post_init__(self) -> None:
+        """Each slice of a slice doubles what a proof walks through, so a long chain is cut short."""
+        super().__post_init__()
+        if _ancestors(self) > MOST_ANCESTORS:
+            vars(self).update(low=_loosened(self.low, upward=False), high=_loosened(self.high, upward=True))
+
+    @lazy
+    def ancestors(self) -> int:
+        return _ancestors(self)
+
+
+def _ancestors(local: Local) -> int:
+    """The locals that its bounds lead to, each counted for every way there."""
+    atoms = (atom for end in (local.low, local.high) if end for atom in end.atoms())
+    return sum(1 + atom.ancestors for atom in atoms if isinstance(atom, Local))
+
+
+def _loosened(end: Index | None, *, upward: bool) -> Index | None:
+    """A bound that names only the locals which it can't do without."""
+    kept: set[Local] = set()
+    while end and (others := [local for local in locals_in(end) if local not in kept]):
+        kept.add(others[-1])
+        end = _without(end, others[-1], upward=upward) or end
+    return end
 
 
 @node
