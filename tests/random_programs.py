@@ -3,6 +3,7 @@
 `python tests/random_programs.py SEED [TARGET]` prints the smallest program that fails as that seed's does.
 """
 
+import ast
 import random
 import sys
 import warnings
@@ -28,6 +29,7 @@ FAIR_REFUSALS = (
     "whose items aren't alike",
     "shares memory that the kernel writes, and would be copied into another byte order, or to a GPU",
 )
+WRITES_AN_ITEM = "Writing to an item of a list whose length changes"
 
 
 def assert_same(actual, expected):
@@ -145,13 +147,31 @@ def check_program(program, seed, target):
             _compare(how, run, program, place, edge)
 
 
+def _may_be_an_item(value):
+    """Of `rows`, or a view of one."""
+    match value:
+        case ast.IfExp(_, first, second):
+            return _may_be_an_item(first) or _may_be_an_item(second)
+        case ast.Subscript(whole):
+            return getattr(whole, "id", None) == "rows" or _may_be_an_item(whole)
+    return False
+
+
+def fair_refusals(program):
+    """A list that may grow without end can't have a version for each length."""
+    nodes = list(ast.walk(ast.parse(program.source)))
+    grows = any("rows.append" in ast.unparse(each) for each in nodes if isinstance(each, ast.For | ast.While))
+    names_an_item = any(_may_be_an_item(each.value) for each in nodes if isinstance(each, ast.Assign))
+    return *FAIR_REFUSALS, *[WRITES_AN_ITEM] * (grows and names_an_item)
+
+
 def finding(program, seed, target):
     with warnings.catch_warnings(action="ignore", category=lw.LanewiseWarning):
         try:
             check_program(program, seed, target)
         except Exception as error:
             is_fair = isinstance(error, lw.UnsupportedError) and any(
-                each in str(error) for each in FAIR_REFUSALS
+                each in str(error) for each in fair_refusals(program)
             )
             return None if is_fair else error
     return None

@@ -222,3 +222,102 @@ def test_a_slice_of_a_slice_of_a_size_from_data_many_times_over():
         return rest * 1
 
     assert_like_python(kernel, *(lambda n=n: [np.arange(n, n + 60)] for n in (0, 7, 43, 99)))
+
+
+def each_count(*counts):
+    return [lambda n=n: [np.arange(4), np.array([n])] for n in counts]
+
+
+def writes_an_item_of_a_list_that_a_loop_empties(a, turns):
+    first = a * 1
+    rows, v = [first], a + 1
+    for turn in range(turns[0]):
+        v = rows[-1] if rows else v
+        v[0] += turn + 1
+        if turn == 2:
+            rows = []
+    return v * 1, first, np.stack(rows) if rows else a[None] * 0
+
+
+def writes_what_a_loop_has_put_in_a_list(a, turns):
+    rows, v = [], a + 1
+    for turn in range(turns[0]):
+        rows = [v] if turn % 2 else []
+        v[0] += 1
+    return np.stack(rows) if rows else a[None] * 0
+
+
+@pytest.mark.parametrize(
+    "function", [writes_an_item_of_a_list_that_a_loop_empties, writes_what_a_loop_has_put_in_a_list]
+)
+def test_a_list_of_few_lengths_shares_writes_with_its_arrays(function):
+    assert_like_python(function, *each_count(0, 1, 2, 3, 6))
+
+
+def test_a_write_to_an_item_of_a_list_of_any_length_is_refused_with_its_line():
+    def kernel(a, turns):
+        rows = [a * 1]
+        for _ in range(turns[0]):
+            rows.append(rows[-1] + 1)
+        rows[-1][0] = 9
+        return np.stack(rows)
+
+    with pytest.raises(lw.UnsupportedError, match=rf"{random_programs.WRITES_AN_ITEM}.*\n.*\[0\] = 9"):
+        lw.jit(kernel)(np.arange(4), np.array([2]))
+
+
+def writes_a_row_of_what_a_turn_may_make(a, turns):
+    table = np.outer(a, a)
+    row = same = table[0]
+    for turn in range(turns[0]):
+        row += table.sum(0) % 5
+        if turn % 3:
+            table = table.T.copy() % 7
+        row = same = table[turn % 4]
+    row[1] = 99
+    return table, row is same
+
+
+def writes_two_views_of_what_has_no_name(a, turns):
+    whole = a * 1
+    left, right = whole[:3], whole[1:]
+    for _ in range(turns[0]):
+        left += 1
+        whole = np.concatenate([right, left[:1]])
+        left, right = whole[:3], whole[1:]
+    right[0] = 99
+    return left * 1
+
+
+def writes_a_view_of_one_of_many_arrays(a, turns):
+    whole = a * 1
+    part = whole[:2]
+    for turn in range(6):
+        if turns[0] > turn:
+            whole = whole[::-1] + part[0]
+            part = whole[turn % 3 :]
+        part += 1
+    return whole
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes_a_row_of_what_a_turn_may_make,
+        writes_two_views_of_what_has_no_name,
+        writes_a_view_of_one_of_many_arrays,
+    ],
+)
+def test_an_array_is_carried_with_its_views(function):
+    assert_like_python(function, *each_count(0, 1, 2, 3, 9))
+
+
+def test_two_names_keep_one_view_that_a_loop_moves():
+    def kernel(a, turns):
+        part = same = a[:2]
+        for turn in range(turns[0]):
+            part += 1
+            part = same = a[turn % 3 :]
+        return part is same
+
+    assert_like_python(kernel, *each_count(0, 1, 5))

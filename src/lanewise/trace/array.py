@@ -99,6 +99,7 @@ class Array(Traceable):
     key: Hashable = None  # of an input that may be written
     path: Hashable = None  # of an outer array that is compiled in, until it turns out to be written
     home: Buffer | None = None  # the memory that it lives in, on the paths where it is stored
+    listed: Hashable = None  # the key of the list in memory that it is an item of
     twins: Twins = Twins()
     writes = 0  # on any path
     order: tuple[int, ...] = ()  # its axes from the outermost in memory, if known and not in C order
@@ -255,7 +256,8 @@ class Array(Traceable):
             recording().lessons.binds = True
             raise Retrace
         if self.frozen:
-            raise unsupported(f"Writing to {self.frozen}", "Work on a .copy(), and return the result.")
+            refusal = unsupported(f"Writing to {self.frozen}", "Work on a .copy(), and return the result.")
+            raise recording().lessons.instead_of(refusal, [self.owner.listed])
         return self._lineage()
 
     def _spoil_twins(self) -> None:
@@ -456,7 +458,7 @@ def unmerged(joins: frozenset[Hashable], doing: str = "Writing to") -> BaseExcep
     if not joins <= lessons.unmerged:
         lessons.unmerged |= joins
         return Retrace()
-    return aliasing(doing)
+    return lessons.instead_of(aliasing(doing), joins)
 
 
 def aliasing(doing: str = "Writing to") -> UnsupportedError:

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from lanewise.errors import UnsupportedError
 
 
 class Retrace(BaseException):
     """Ends a run that has just learnt something. No handler of the kernel's may take it."""
+
+
+class Listed(NamedTuple):
+    """Names a list's memory, which holds copies of its arrays."""
+
+    place: Hashable  # where the list moved there
+    kinds: Hashable
 
 
 @dataclass
@@ -25,6 +34,14 @@ class Lessons:
     unrolls: bool = False  # and now isn't, since a later line may have needed it
     size_branches: bool = False  # a branch on a call's sizes is compiled, where there is no call to go by
     unmerged: set[Hashable] = field(default_factory=set)  # joins where a copy can't stand for an array
+    # The places where a list mustn't move to memory, and what was refused when it did.
+    unlisted: dict[Hashable, UnsupportedError] = field(default_factory=dict)
+
+    def instead_of(self, refusal: UnsupportedError, joins: Iterable[Hashable]) -> BaseException:
+        """Another run, if one of them is a list that may yet keep its arrays, with a version for each length."""
+        places = {join.place for join in joins if isinstance(join, Listed)} - self.unlisted.keys()
+        self.unlisted |= dict.fromkeys(places, refusal)
+        return Retrace() if places else refusal
 
     def relent(self) -> bool:
         """After a refusal, whether there is another way to try."""

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from lanewise.errors import UnsupportedError
 from lanewise.ir.expr import Buffer
 from lanewise.ir.index import ZERO, Index
 from lanewise.trace.array import Array, unmerged
@@ -27,6 +28,7 @@ SCALAR = "scalar"
 COPY = "copy"  # an array's elements go to memory of the join's own
 APART = "apart"  # and not with those of another address, though the first path has one array at both
 PERMUTED = "permuted"
+WHOLE = "whole"  # with those of its owner, so that the owner's other views go on sharing them
 VIEW = "view"  # of one array in memory, at an offset that varies
 STORED = "stored"  # the array stays itself, and lives in memory
 SPOILED = "spoiled"
@@ -45,6 +47,13 @@ class AliasError(MismatchError):
     """Two names have one object on only some of the paths."""
 
 
+class ListError(AliasError):
+    """A list's arrays have to stay themselves. `refusal` is for the line that needs them to."""
+
+    def __init__(self, address: Address, refusal: UnsupportedError) -> None:
+        self.address, self.refusal = address, refusal
+
+
 @dataclass
 class Needs:
     at: defaultdict[Address, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
@@ -55,7 +64,8 @@ class Needs:
 
     def lasting(self) -> dict[Address, set[Hashable]]:
         """What another trace of the same loop can start from. The rest depends on the very objects."""
-        return {at: needs for at, needs in self.at.items() if needs.isdisjoint([GROWS, ROW, VIEW, SPOILED])}
+        passing = GROWS, ROW, WHOLE, VIEW, SPOILED
+        return {at: needs for at, needs in self.at.items() if needs.isdisjoint(passing)}
 
     def add(self, other: Needs) -> None:
         for address, needs in other.at.items():
@@ -125,6 +135,8 @@ class Comparer:
                 return False
             if len(first) != len(other) and not self.looping and not self.forced:
                 raise MismatchError(address)
+            if refusal := recording().lessons.unlisted.get((self.site, address)):
+                raise ListError(address, refusal)
         elif len(first) == len(other) == 1 and first[0] is other[0]:
             return False
         samples = [*other[is_growing(other) :], *first[is_growing(first) :]]
@@ -181,10 +193,27 @@ class Comparer:
                 if wanted := {flag for flag, is_wanted in flags.items() if is_wanted}:
                     needs[address] |= wanted
                 return
-        self._require_copyable(first, other, address)
+        if self._is_copyable(first, other):
+            needs[address] |= {COPY, *[PERMUTED] * (other.permuted and not first.permuted)}
+        elif (self.looping or self.forced) and self._have_the_same_views(owner, other.owner):
+            needs[address] |= {WHOLE, *[VIEW] * (first is not owner or other is not other.owner)}
+        else:
+            raise AliasError(address)
         if self.looping:
+            self._require_apart_next_turn(other, address)
             self._require_known_twins(first, other)
-        needs[address] |= {COPY, *[PERMUTED] * (other.permuted and not first.permuted)}
+
+    def _have_the_same_views(self, first: Array, other: Array) -> bool:
+        """Whether one copy can stand for two owners, under all the names that reach them."""
+        ours, theirs = self.first[first].holders, self.other[other].holders
+        forms = {(each.dtype, each.extents, each.permuted, each.strided) for each in (first, other)}
+        if first is other or _is_outer(first) or _is_outer(other) or len(forms) > 1:
+            return False
+        if ours.keys() != theirs.keys():
+            return False
+        pairs = {(id(ours[at]), id(theirs[at])): (ours[at], theirs[at]) for at in ours}
+        is_one_to_one = all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
+        return is_one_to_one and all(self._lie_alike(*pair) for pair in pairs.values())
 
     def _lie_alike(self, first: Array, other: Array) -> bool:
         owner = first.owner
@@ -208,20 +237,22 @@ class Comparer:
                     pending.append(own.array)
         return False
 
-    def _require_copyable(self, first: Array, other: Array, address: Address) -> None:
+    def _is_copyable(self, first: Array, other: Array) -> bool:
         """A copy stands for an array only while neither is written, or if no other name has the original."""
         lessons, holders = recording().lessons, self.other[other].holders
         sides = [(first, self.first[first].holders), (other, holders)]
-        is_outer = [each.owner.key is not None or bool(each.owner.frozen) for each, _ in sides]
-        is_alone = not any(is_outer) and sides[0][1].keys() == holders.keys()
+        is_outer = _is_outer(first.owner) or _is_outer(other.owner)
+        is_alone = not is_outer and sides[0][1].keys() == holders.keys()
         is_alone &= all(held is each for each, own in sides for held in own.values())
-        if not is_alone and (self.site in lessons.unmerged or (lessons.overlapping and any(is_outer))):
+        return is_alone or not (self.site in lessons.unmerged or (lessons.overlapping and is_outer))
+
+    def _require_apart_next_turn(self, other: Array, address: Address) -> None:
+        """Its peers are one array in the next turn, which has been traced as if they weren't."""
+        holders = self.other[other].holders
+        peers = {key: own.array for key, own in self.first.owners.items() if own.holders.keys() & holders}
+        peers |= {id(other.owner): other.owner} if _is_outer(other.owner) or other in self.first else {}
+        if len(peers) > 1 and any(map(self._is_written, peers.values())):
             raise AliasError(address)
-        if self.looping:  # these are one array in the next turn, which has been traced as if they weren't
-            peers = {key: own.array for key, own in self.first.owners.items() if own.holders.keys() & holders}
-            peers |= {id(other.owner): other.owner} if is_outer[1] or other in self.first else {}
-            if len(peers) > 1 and any(map(self._is_written, peers.values())):
-                raise AliasError(address)
 
     def _require_known_twins(self, first: Array, other: Array) -> None:
         """Likewise for the arrays that a join inside the turn may have made one with it."""
@@ -230,11 +261,14 @@ class Comparer:
             peers = [
                 own.array for own in self.first.owners.values() if not own.holders.keys().isdisjoint(holders)
             ]
-            is_kept = twin.key is not None or twin.frozen
-            for peer in peers or [twin] * bool(is_kept):
+            for peer in peers or [twin] * _is_outer(twin):
                 is_new = peer is not first.owner and id(peer) not in first.owner.twins
                 if is_new and (self._is_written(first.owner) or self._is_written(peer)):
                     raise unmerged(joins)
+
+
+def _is_outer(owner: Array) -> bool:
+    return owner.key is not None or bool(owner.frozen)
 
 
 def _are_same(first: Any, other: Any) -> bool:

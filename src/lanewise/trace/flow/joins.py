@@ -80,14 +80,21 @@ class _Copy(_Shaped):
         return self.array
 
 
+class _Whole(_Copy):
+    def moves(self, item: Any, binds: Binds) -> list[Move]:
+        return super().moves(item.owner, binds)
+
+
 class _View(_Shaped):
-    def __init__(self, array: Array, needs: set[Hashable]) -> None:
+    def __init__(self, array: Array, needs: set[Hashable], owner: Array) -> None:
+        """`owner` is the array's own, or a copy of it."""
         super().__init__(array, needs)
-        self._sample, self._offset = array, new_local("offset", None, None)
+        self._sample, self._owner, self._offset = array, owner, new_local("offset", None, None)
+        self._view: Array | None = None
 
     def moves(self, item: Any, binds: Binds) -> list[Move]:
         self._bind_shape(item, binds)
-        location = item.location
+        location = item.location if item.owner is self._owner else item.laid_over(self._owner.contents.value)
         self._strides = strides_of(location)
         assert self._strides is not None
         binds[self._offset] = position(location.place[0] - offset_of(place_of(location.axes), self._strides))
@@ -100,9 +107,10 @@ class _View(_Shaped):
         def read(whole: Value) -> Value:
             return Value(whole.base, axes, (offset,), sample.dtype, raw=True)
 
-        view = sample.owner.viewed(read, lambda parent, _: parent, permuted=sample.permuted, strided=True)
-        view.frozen = sample.frozen
-        return view
+        if self._view is None:  # several names may have it
+            self._view = self._owner.viewed(read, lambda old, _: old, permuted=sample.permuted, strided=True)
+            self._view.frozen = sample.frozen
+        return self._view
 
 
 class _List(Carrier):
@@ -139,7 +147,17 @@ class Join:
             set
         )  # by ids: the twins that paths bring a copy
         self._rows: dict[Address, Prefix] = {}
+        self._wholes: dict[Address, _Whole] = {}
         copies: dict[int, _Copy] = {}
+        wholes: dict[int, _Whole] = {}
+        views: dict[Hashable, _View] = {}
+
+        def view(address: Address, item: Array, owner: Array) -> _View:
+            key = address if need.APART in needs.at[address] else id(item)
+            if key not in views:
+                views[key] = _View(item, needs.at[address], owner)
+            return views[key]
+
         for address, wanted in sorted(needs.at.items(), key=lambda pair: repr(pair[0])):
             if (entry := _found(first, address)) is None or not wanted:
                 continue
@@ -153,6 +171,11 @@ class Join:
                 )
             elif need.SCALAR in wanted:
                 self._carriers[address] = _Scalar(item, wanted)
+            elif need.WHOLE in wanted:
+                if id(item.owner) not in wholes:
+                    wholes[id(item.owner)] = _Whole(item.owner, set())
+                whole = self._wholes[address] = wholes[id(item.owner)]
+                self._carriers[address] = view(address, item, whole.array) if need.VIEW in wanted else whole
             elif need.COPY in wanted:
                 shared = [
                     at
@@ -168,7 +191,7 @@ class Join:
             else:
                 self._stored |= {address: item} if wanted & {need.STORED, need.VIEW} else {}
                 self._spoiled += [item.owner] * (need.SPOILED in wanted)
-                self._carriers |= {address: _View(item, wanted)} if need.VIEW in wanted else {}
+                self._carriers |= {address: view(address, item, item.owner)} if need.VIEW in wanted else {}
         lists = [address for address, carrier in self._carriers.items() if isinstance(carrier, _List)]
         self._carriers = {
             address: carrier
@@ -182,7 +205,8 @@ class Join:
             array.move_to_memory()
         bound, moves = dict(binds), list[Move]()
         copied: list[tuple[Array, Array]] = []
-        for carrier, address in {carrier: address for address, carrier in self._carriers.items()}.items():
+        wholes = [(address, whole) for address, whole in self._wholes.items() if address in self._carriers]
+        for carrier, address in {carrier: at for at, carrier in (*wholes, *self._carriers.items())}.items():
             entry = _found(state, address)
             assert entry is not None
             moves += carrier.moves(entry.item, bound)

@@ -22,7 +22,7 @@ from lanewise.trace.array import Array, aliasing
 from lanewise.trace.binding import checked_position
 from lanewise.trace.flow.columns import ITEM, Arrays, Column, Length, Numbers, misfit
 from lanewise.trace.flow.scalars import kinds_of
-from lanewise.trace.lessons import Retrace
+from lanewise.trace.lessons import Listed, Retrace
 from lanewise.trace.memory import Move, make
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Number, from_data, from_index, is_moving, to_index
@@ -57,7 +57,7 @@ class Storage:
 
     def __init__(self, key: Hashable, samples: Sequence[Any], first_local: int) -> None:
         """Locals from `first_local` on may differ from item to item."""
-        key = self.key = key, tuple(kinds_of(part) or part.dtype for part in parts_of(samples[0]))
+        key = self.key = Listed(key, tuple(kinds_of(part) or part.dtype for part in parts_of(samples[0])))
         self.is_queue = QUEUE in recording().lessons.columns[key]  # items leave from its front too
         self.kind: Any = type(samples[0]) if isinstance(samples[0], tuple | list) else None
         self.columns: list[Column] = []
@@ -282,6 +282,7 @@ class Growing(Traceable):
         parts = [column.item(at) for column in self.storage.columns]
         for part in parts:
             if isinstance(part, Array) and not part.scalar:  # to Python it is the array that was put in
+                part.listed = self.storage.key
                 for twin in self.storage.mark.twins.arrays:
                     twin.twins = twin.twins.adding(part, frozenset([self.storage.key]))
         return parts[0] if kind is None else getattr(kind, "_make", kind)(parts)

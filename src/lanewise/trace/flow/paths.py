@@ -15,7 +15,7 @@ from lanewise.trace.array import Array, aliasing
 from lanewise.trace.assumptions import Known, negated
 from lanewise.trace.flow.callers import shared_with_callers
 from lanewise.trace.flow.cursors import Cursor
-from lanewise.trace.flow.differences import AliasError, Comparer, MismatchError, Needs
+from lanewise.trace.flow.differences import AliasError, Comparer, ListError, MismatchError, Needs
 from lanewise.trace.flow.joins import Join
 from lanewise.trace.flow.pauses import Pausable, Pause, Slots
 from lanewise.trace.flow.states import State
@@ -231,6 +231,8 @@ class Paths:
         return self.unlike(None, doing)
 
     def unlike(self, mismatch: MismatchError | None, doing: str) -> UnsupportedError:
+        if isinstance(mismatch, ListError):
+            return mismatch.refusal
         slot = mismatch.address[0] if mismatch else None
         what = (
             f"`{self.code.names[slot]}`"
