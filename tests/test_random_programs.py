@@ -321,3 +321,70 @@ def test_two_names_keep_one_view_that_a_loop_moves():
         return part is same
 
     assert_like_python(kernel, *each_count(0, 1, 5))
+
+
+def sets_what_comprehensions_read(a, turns):
+    total, last = 0, a
+    for turn in range(turns[0]):
+        if a[turn % 4] > 0:
+            u = a + turn
+            total += sum([u[at] for at in range(4)])
+        if a[turn % 4] > 1:
+            v = a[turn % 4]
+            total += sum([v * at for at in (a if turn % 2 else a[1:])])
+        if a[turn % 4] > 2:
+            w = a[None] * turn
+            total += sum({at: sum([w[0, at] for _ in range(2)]) for at in range(2)}.values())
+        if a[turn % 3] > 0:
+            last = a * 2
+        a = np.array([a[at] + last[0] for at in range(4)]) % 5
+    return total, [last[at] for at in range(4)]
+
+
+def _rebinds_what_a_comprehension_reads(a, turns):
+    for _ in range(turns[0]):
+        a += 1
+        a = np.array([a[-at] for at in range(4)])
+    return a * 1
+
+
+def keeps_what_a_helper_rebinds(a, turns):
+    own = a * 1
+    return _rebinds_what_a_comprehension_reads(own, turns), own
+
+
+def keeps_a_closure_from_a_comprehension(a, turns):
+    scale = 1
+    (scaled,) = [lambda: a * scale for _ in range(1)]
+    for turn in range(turns[0]):
+        scale = turn
+    return scaled()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [sets_what_comprehensions_read, keeps_what_a_helper_rebinds, keeps_a_closure_from_a_comprehension],
+)
+def test_what_only_comprehensions_read_is_a_variable_like_any_other(function, monkeypatch):
+    monkeypatch.setattr(loops, "MOST_VERSIONS", 3)
+    assert_like_python(function, *each_count(0, 1, 7))
+
+
+def sets_what_a_closure_reads(a, turns):
+    for turn in range(turns[0]):
+        last = a + turn
+        a[0] += sum(last[at] for at in range(4))
+
+
+def sets_what_is_read_afterwards(a, turns):
+    for turn in range(turns[0]):
+        if turn % 2:
+            last = a + turn
+    a += last
+
+
+@pytest.mark.parametrize("function", [sets_what_a_closure_reads, sets_what_is_read_afterwards])
+def test_too_many_versions_for_want_of_a_value_are_refused_for_that_reason(function, monkeypatch):
+    monkeypatch.setattr(loops, "MOST_VERSIONS", 1)
+    with pytest.raises(lw.UnsupportedError, match=r"`last`, which.* may have no value yet"):
+        lw.jit(function)(np.arange(4), np.array([3]))

@@ -7,7 +7,18 @@ import random
 import pytest
 
 from lanewise.ir.expr import dense_strides, offset_of, unravel
-from lanewise.ir.index import MOST_ANCESTORS, ZERO, Axis, Local, Size, as_index, at_least, greatest, interval, least
+from lanewise.ir.index import (
+    MOST_ANCESTORS,
+    ZERO,
+    Axis,
+    Local,
+    Size,
+    as_index,
+    at_least,
+    greatest,
+    interval,
+    least,
+)
 from lanewise.ir.walk import move
 
 N, M, STRIDE = Size("n", 0), Size("m", 1), Size("stride", None)

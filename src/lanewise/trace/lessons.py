@@ -38,7 +38,7 @@ class Lessons:
     unlisted: dict[Hashable, UnsupportedError] = field(default_factory=dict)
 
     def instead_of(self, refusal: UnsupportedError, joins: Iterable[Hashable]) -> BaseException:
-        """Another run, if one of them is a list that may yet keep its arrays, with a version for each length."""
+        """Another run, if one of them is a list that can yet have a version for each length."""
         places = {join.place for join in joins if isinstance(join, Listed)} - self.unlisted.keys()
         self.unlisted |= dict.fromkeys(places, refusal)
         return Retrace() if places else refusal

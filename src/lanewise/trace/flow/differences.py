@@ -6,6 +6,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from types import CellType
 from typing import Any
 
 from lanewise.errors import UnsupportedError
@@ -19,7 +20,7 @@ from lanewise.trace.flow.tables import is_row
 from lanewise.trace.memory import laid_out
 from lanewise.trace.recording import recording
 from lanewise.trace.scalars import Integer
-from lanewise.trace.state import atom_key
+from lanewise.trace.state import MISSING, atom_key
 from lanewise.trace.table import Traceable
 from lanewise.trace.value import Value
 
@@ -45,6 +46,10 @@ class MismatchError(Exception):
 
 class AliasError(MismatchError):
     """Two names have one object on only some of the paths."""
+
+
+class UnboundError(MismatchError):
+    """A variable has a value on only some of the paths."""
 
 
 class ListError(AliasError):
@@ -99,7 +104,7 @@ class Comparer:
         self._needs = Needs()
         self._partners: dict[int, Array] = {}
         for key in self.first.roots.keys() ^ self.other.roots.keys():
-            raise MismatchError((key,))
+            raise (UnboundError if isinstance(key, int) else MismatchError)((key,))
         for key, entry in self.first.roots.items():
             self._entries(entry, self.other.roots[key], (key,))
         return self._needs
@@ -108,6 +113,8 @@ class Comparer:
         if first.form != other.form:
             is_alias = isinstance(first.form, Alias) or isinstance(other.form, Alias)
             raise (AliasError if is_alias else MismatchError)(address)
+        if first.form is CellType and (first.items[0] is MISSING) != (other.items[0] is MISSING):
+            raise UnboundError(address)
         if first.form is None:
             self._leaves(first.item, other.item, address)
         elif (

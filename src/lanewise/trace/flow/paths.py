@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from types import FrameType
+from types import CellType, FrameType
 from typing import Any, NamedTuple
 
 from lanewise.errors import UnsupportedError
@@ -15,14 +16,21 @@ from lanewise.trace.array import Array, aliasing
 from lanewise.trace.assumptions import Known, negated
 from lanewise.trace.flow.callers import shared_with_callers
 from lanewise.trace.flow.cursors import Cursor
-from lanewise.trace.flow.differences import AliasError, Comparer, ListError, MismatchError, Needs
+from lanewise.trace.flow.differences import (
+    AliasError,
+    Comparer,
+    ListError,
+    MismatchError,
+    Needs,
+    UnboundError,
+)
 from lanewise.trace.flow.joins import Join
 from lanewise.trace.flow.pauses import Pausable, Pause, Slots
-from lanewise.trace.flow.states import State
+from lanewise.trace.flow.states import State, in_cell
 from lanewise.trace.recording import recording, sizes
 from lanewise.trace.scalars import Comparison
 from lanewise.trace.source import STEERED, unsupported
-from lanewise.trace.state import is_atom
+from lanewise.trace.state import MISSING, is_atom
 from lanewise.trace.value import make_tensor
 from lanewise.trace.watch.reader import reader
 
@@ -51,7 +59,10 @@ class Paths:
         self.rolling = 0  # the loops round this point that run at run time
         self.versions = 0  # of loops, that have been traced since the outermost of those began
         self.first_local = next(recording().numbers)
-        held = (item for slot, item in pause.slots.items() if slot in code.callers_slots)
+        variables = {**pause.slots, **{slot: in_cell(pause.slots[slot]) for slot in code.private_cells}}
+        held = (
+            item for slot, item in variables.items() if slot in code.callers_slots and item is not MISSING
+        )
         if frame.f_back and frame.f_back.f_globals.get("__name__") == "lanewise.trace.tracer":
             held = (item for item in held if isinstance(item, Array) and item.owner.key is not None)
         self._held = [item for item in held if not isinstance(item, Cursor) and not is_atom(item)]
@@ -63,7 +74,7 @@ class Paths:
         STEERED[self.frame] = self.code.line(point)
 
     def path(self, point: int, slots: Slots) -> Path:
-        """Without what is dead there."""
+        """Without what is dead there. Other paths may need a cell's contents, so it gets an empty one."""
         if point < 0:
             return Path(point, slots)
         live, code = self.graph.live[point], self.code
@@ -71,9 +82,8 @@ class Paths:
         is_kept = (
             slot in stack if slot >= code.stack else slot in code.cells or live >> slot & 1 for slot in slots
         )
-        return Path(
-            point, {slot: item for (slot, item), kept in zip(slots.items(), is_kept, strict=True) if kept}
-        )
+        kept = dict(itertools.compress(slots.items(), is_kept))
+        return Path(point, kept | {slot: CellType() for slot in code.private_cells if not live >> slot & 1})
 
     def continued(self, point: int, slots: Slots) -> Path:
         """The live path has got here."""
@@ -241,6 +251,11 @@ class Paths:
         )
         if isinstance(slot, tuple) and slot[0] == "rebound":
             doing, what = "Binding", f"`{slot[1].name}`"
+        if isinstance(mismatch, UnboundError) and isinstance(slot, int) and 0 <= slot < self.code.stack:
+            return unsupported(
+                f"{doing} {what}, which, depending on the data, may have no value yet,",
+                "Give it one before the loop or the branch.",
+            )
         if isinstance(mismatch, AliasError):
             return unsupported(
                 f"{doing} {what}, which, depending on the data, may be another one too,",

@@ -7,7 +7,7 @@ variables and hands them all to a driver, which runs the rest in pieces. No sour
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property, partial
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR, CO_OPTIMIZED, CO_VARARGS, CO_VARKEYWORDS
 from types import CellType, CodeType, FrameType, FunctionType
@@ -21,6 +21,7 @@ from lanewise.trace.watch.assembly import JUMP_IF_TRUE, SUBSCRIPT, Assembler, Li
 
 SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 EXTRA_STACK = 3
+COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>"}
 
 Slots = Mapping[int, Any]  # those that are bound: variables, cells and then the stack
 
@@ -33,6 +34,13 @@ class Pause(NamedTuple):
 
 def can_pause(code: CodeType) -> bool:
     return bool(code.co_flags & CO_OPTIMIZED) and not code.co_flags & SUSPENDS
+
+
+def _closures(code: CodeType, name: str) -> Iterator[CodeType]:
+    """Those at any depth that have this variable of the code's."""
+    for each in code.co_consts:
+        if isinstance(each, CodeType) and name in each.co_freevars:
+            yield from (each, *_closures(each, name))
 
 
 class _Hook:
@@ -82,6 +90,14 @@ class Pausable:
         is_rebound |= any(written & (1 << count) - 1 for _, written in self.graph.accesses)
         is_rebound |= any(op.name == "DELETE_FAST" and op.argument < count for op in self.listing.ops)
         return range(sys.maxsize) if is_rebound else given
+
+    @cached_property
+    def private_cells(self) -> list[int]:
+        """Those that only comprehensions share, before Python 3.12. No closure keeps one."""
+        users = {
+            name: {each.co_name for each in _closures(self.code, name)} for name in self.code.co_cellvars
+        }
+        return [self.names.index(name) for name, own in users.items() if own and own <= COMPREHENSIONS]
 
     def line(self, point: int) -> int:
         positions = (each.positions for each in self.listing.instructions[point:])

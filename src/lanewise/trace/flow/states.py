@@ -159,6 +159,10 @@ def _held(member: Any, item: object) -> Any:
         return MISSING
 
 
+def in_cell(cell: CellType) -> Any:
+    return _held(CellType.cell_contents, cell)
+
+
 def opened(item: Any) -> tuple[Any, Sequence[Any]] | None:
     """Its form and its parts. None for what the kernel can't change, or we can't look into."""
     kind = type(item)
@@ -192,7 +196,7 @@ def opened(item: Any) -> tuple[Any, Sequence[Any]] | None:
         case _ if isinstance(item, (*DICT_VIEWS, MappingProxyType)):
             return id(item), gc.get_referents(item)
         case CellType():
-            return CellType, [_held(CellType.cell_contents, item)]
+            return CellType, [in_cell(item)]
         case Cursor():
             return (item, item.position, item.is_lent), item.sources
         case FunctionType() if not str(item.__module__).startswith("lanewise."):

@@ -128,8 +128,8 @@ def has_two_slots(name: str) -> bool:
 
 
 def accesses(name: str, argument: int) -> tuple[int, int]:
-    """The slots that an instruction reads, and those that it sets, as bits."""
-    if "FAST" not in name:
+    """The slots that an instruction reads, and those that it sets, as bits. A cell's is its contents."""
+    if name not in NAMES_SLOT or name == "MAKE_CELL":
         return 0, 0
     slots = divmod(argument, 16) if has_two_slots(name) else (argument,)
     verbs = [word for word in name.split("_") if word in ("LOAD", "STORE", "DELETE")]
