@@ -203,7 +203,7 @@ def test_what_the_trace_assumed_is_checked_and_so_are_indices():
     assert not out.any()
     assert library(table, rows, rows, out, 6, 3, 3, None) == Status.OK
     np.testing.assert_array_equal(out, kernel(table, rows, rows))
-    assert re.search(r"It needs (R - S|-R \+ S|S - R|-S \+ R) == 0", library.header)
+    assert "It needs R - S == 0" in library.header
 
 
 def test_captured_weights_are_in_the_library_and_threads_may_race_to_the_first_call():

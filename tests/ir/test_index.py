@@ -20,6 +20,7 @@ from lanewise.ir.index import (
     least,
 )
 from lanewise.ir.walk import move
+from lanewise.trace.assumptions import spell
 
 N, M, STRIDE = Size("n", 0), Size("m", 1), Size("stride", None)
 SIZES = {N: (0, 1, 3), M: (1, 2), STRIDE: (-2, 0, 3)}
@@ -115,3 +116,14 @@ def test_a_long_chain_of_locals_stays_quick_to_walk_and_keeps_its_bounds(first):
         length = Local("length", 0, number + 1, ZERO, length.index - start.index)
         assert length.ancestors <= MOST_ANCESTORS
     assert at_least(first.index, length.index) and not at_least(first.index - 1, length.index)
+
+
+def test_the_order_of_terms_owes_nothing_to_what_was_made_before():
+    def spelled(*earlier):
+        a, b = (f"{'_'.join(earlier)}{name}" for name in "ab")
+        sizes = {name: Size({"a": a, "b": b}[name], 0).index for name in earlier}
+        halves = {name: sizes[name] // 2 for name in earlier}
+        index = sizes["b"] - sizes["a"] + halves["b"] * halves["a"] + least(halves["a"], 9)
+        return spell(index).replace(a, "a").replace(b, "b")
+
+    assert spelled("a", "b") == spelled("b", "a")

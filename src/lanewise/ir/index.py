@@ -9,7 +9,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 from lanewise.ir.node import Numbered, Shared, by_age, lazy, node
 
@@ -22,6 +23,15 @@ class Atom(Numbered):
     @lazy
     def index(self) -> Index:
         return Index({(self,): 1})
+
+    @lazy
+    def rank(self) -> tuple[Any, ...]:
+        """Its place among others. A shared atom's age would depend on what the process compiled before."""
+        return max(map(by_age, self.axes), default=-1), *self._identity()
+
+    def _identity(self) -> tuple[Any, ...]:
+        forms = [[(_ranks(term), term[1]) for term in operand.terms] for operand in self.operands]
+        return 2, type(self).__name__, forms, self.serial
 
     @property
     def axes(self) -> frozenset[Axis]:
@@ -42,8 +52,11 @@ class Atom(Numbered):
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
-def _ages(term: tuple[Monomial, int]) -> list[int]:
-    return [*map(by_age, term[0])]
+_by_rank: Callable[[Atom], tuple[Any, ...]] = attrgetter("rank")
+
+
+def _ranks(term: tuple[Monomial, int]) -> list[tuple[Any, ...]]:
+    return [*map(_by_rank, term[0])]
 
 
 class Index:
@@ -52,7 +65,7 @@ class Index:
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         kept = [term for term in terms.items() if term[1]] if 0 in terms.values() else [*terms.items()]
         if len(kept) > 1:
-            kept.sort(key=_ages)
+            kept.sort(key=_ranks)
         self.terms = tuple(kept)  # a constant term comes first
         self.value: int | None = None if kept and kept[-1][0] else terms.get((), 0)
         self._hash = hash(self.terms if self.value is None else self.value)
@@ -87,7 +100,7 @@ class Index:
         total: dict[Monomial, int] = {}
         for right, scale in other.terms:
             for left, factor in self.terms:
-                atoms = tuple(sorted(left + right, key=by_age))
+                atoms = tuple(sorted(left + right, key=_by_rank))
                 total[atoms] = total.get(atoms, 0) + factor * scale
         return Index(total)
 
@@ -217,6 +230,9 @@ class Axis(Atom):
     def axes(self) -> frozenset[Axis]:
         return frozenset([self])
 
+    def _identity(self) -> tuple[Any, ...]:
+        return ()
+
     def bounds(self) -> tuple[Index | None, Index | None]:
         return ZERO, (self.extent - 1).bounds[1]
 
@@ -227,6 +243,9 @@ class Size(Atom, metaclass=Shared):
 
     name: str
     least: int | None
+
+    def _identity(self) -> tuple[Any, ...]:
+        return 0, self.name, self.serial
 
     def bounds(self) -> tuple[Index | None, Index | None]:
         return self.index, self.index
@@ -263,6 +282,9 @@ class Local(Size):
     @lazy
     def ancestors(self) -> int:
         return _ancestors(self)
+
+    def _identity(self) -> tuple[Any, ...]:
+        return 1, self.number, self.serial
 
 
 def _ancestors(local: Local) -> int:
