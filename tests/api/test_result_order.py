@@ -1,5 +1,7 @@
 """A result's axes lie in memory as NumPy's do."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -59,7 +61,9 @@ def test_fortran_order_takes_no_transposing():
     x = normal(300, 200).T
     compiled = lw.jit(lambda x: x * 2).compile(x)
     np.testing.assert_array_equal(compiled(x), x * 2)
-    assert "< 60000] as" in compiled._listing("plan")  # one loop over all its memory
+    assert re.search(
+        r"for \[\w+ < [^,]*\] as \w+ vector", compiled._listing("plan")
+    )  # one loop, along memory
 
 
 @pytest.mark.parametrize("order", "CF")

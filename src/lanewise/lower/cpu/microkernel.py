@@ -197,7 +197,7 @@ class Microkernel:
             )
         elif self.tile.ahead and stored.buffer.constant:
             first = stored.offset
-            if stage.block in stored.axes and len(stage.products) == 1:
+            if stage.in_blocks and stage.block in stored.axes and len(stage.products) == 1:
                 share = round_up(ceil_div(stage.block_bytes, product.chunk.extent), CACHE_LINE)
                 first = move(first, {stage.block: ZERO, product.chunk: ZERO})
                 first += stage.block.index * stage.block_bytes + product.chunk.index * share
