@@ -164,7 +164,9 @@ def product(x, w):
 def check_all():
     x, w = np.random.default_rng(0).integers(-128, 128, (2, 8, 32), np.int8)
     for function in [lambda x, w: x ^ w, product, lambda x, w: np.maximum(x, w).sum(-1)]:
-        assert np.array_equal(lw.jit(function)(x, lw.constant(w)), function(x, w))
+        kernel = lw.jit(function)
+        for _ in range(3):  # the second makes a native entry
+            assert np.array_equal(kernel(x, lw.constant(w)), function(x, w))
 """
 
 # Forked, so that all start at once. Two die between writing and renaming, and two at some moment.
@@ -198,6 +200,19 @@ print(json.dumps(list(sys.modules)))
 """
 
 
+WRITER = """
+def add_to_all(arrays):
+    for each in arrays:
+        each += 1
+
+whole, kernel = np.zeros((3, 8)), lw.jit(add_to_all)
+for _ in range(3):
+    kernel(list(whole[::STEP]))
+assert (whole == 3).all()
+print(len(kernel._entries))
+"""
+
+
 def python(script):
     return json.loads(subprocess.check_output([sys.executable, "-c", KERNELS + script]))
 
@@ -213,3 +228,10 @@ def test_eight_processes_fill_one_cache_while_some_are_killed_and_then_a_start_i
     finished = [path for path in entries(cache_folder) if not path.name.startswith("tmp")]
     starts = {path.read_bytes()[cache.CHECKSUM_BYTES :][:2] for path in finished}
     assert starts == {b"x\x01", b"\x7fE"}  # zlib's and ELF's
+
+
+def test_a_native_entry_is_a_hit_wherever_the_arrays_lie(cache_folder):
+    assert python("STEP = 1" + WRITER) == 1
+    first = entries(cache_folder)
+    assert python("STEP = -1" + WRITER) == 1
+    assert sorted(entries(cache_folder)) == sorted(first)

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import mmap
 import os
 import re
 from functools import cache
@@ -12,6 +13,10 @@ from lanewise.platforms.posix import libc
 
 BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 OPENMP_LIBRARY = re.compile(r"/.*/lib[gi]?omp[^/\n]*\.so[.\d]*$", re.MULTILINE)
+CODE_MAPPING = re.compile(
+    r"^(\w+)-(\w+) r-xp \w+ \S+ [1-9]\d* .*\n((?:\w+:.*\n)*)", re.MULTILINE
+)  # of a file
+NO_OWN_PAGES = re.compile(r"^(?:Anonymous|Swap): +0 kB$", re.MULTILINE)
 PR_SVE_GET_VL, PR_SME_GET_VL = 51, 64
 REQUEST_TILES = 158, 0x1023, 18  # SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA
 
@@ -80,6 +85,23 @@ def _caches_of(number: int) -> dict[int, int]:
             cores = max(1, count(f"{index}/shared_cpu_map") // count("topology/thread_siblings"))
             sizes[int(read(f"{index}/level") or 0)] = int(size) // cores * 1024
     return sizes
+
+
+def trim_heap() -> None:
+    """Gives the system the pages that `malloc` holds and nothing uses. musl does that unasked."""
+    if hasattr(libc(), "malloc_trim"):
+        libc().malloc_trim(ctypes.c_size_t(0))
+
+
+def drop_code(address: int) -> None:
+    """Takes the code of the library at `address` out of memory. What runs again comes back from its file.
+
+    It stays if any page differs from the file, as under a debugger.
+    """
+    for found in CODE_MAPPING.finditer(read_text("/proc/self/smaps")):
+        start, stop = int(found[1], 16), int(found[2], 16)
+        if start <= address < stop and len(NO_OWN_PAGES.findall(found[3])) == 2:
+            libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
 
 
 def saved_state(xcr0: int) -> int:

@@ -28,6 +28,14 @@ def cache_sizes() -> dict[int, int]:
     return {1: read("l1dcachesize"), 2: read("l2cachesize") // (read("cpusperl2") or 1)}
 
 
+def trim_heap() -> None:
+    """Left to the system."""
+
+
+def drop_code(address: int) -> None:
+    """Left to the system."""
+
+
 def saved_state(xcr0: int) -> int:
     """A thread's XCR0 gains AVX-512 only when the kernel traps its first such instruction."""
     darwin = tuple(map(int, os.uname().release.split(".")[:2]))

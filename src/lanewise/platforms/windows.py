@@ -109,6 +109,14 @@ def cache_sizes() -> dict[int, int]:
     }
 
 
+def trim_heap() -> None:
+    """Left to the system."""
+
+
+def drop_code(address: int) -> None:
+    """Left to the system."""
+
+
 def saved_state(xcr0: int) -> int:
     return xcr0
 

@@ -1,6 +1,7 @@
 """LLVM IR text to assembly, to object code, and to functions loaded into this process."""
 
 import atexit
+import ctypes
 import os
 import pickle
 import sys
@@ -34,6 +35,7 @@ MOST_LINES_IN_PROCESS = 10_000
 
 _loaded: dict[weakref.ref["Library"], Callable[[], None]] = {}  # and what frees each
 _unused: list[weakref.ref["Library"]] = []
+_put_away = threading.Event()  # LLVM's code generator is out of memory
 
 T = TypeVar("T")
 
@@ -81,9 +83,18 @@ def assembly(ir: str, machine: LlvmMachine) -> str:
 
 def _generated(ir: str, machine: LlvmMachine, optimise: bool, as_text: bool) -> bytes:
     job = ir, tuple(machine), optimise, as_text
-    if ir.count("\n") > MOST_LINES_IN_PROCESS and (code := _from_child(pickle.dumps(job))):
+    is_glue = not machine.cpu
+    is_apart = ir.count("\n") > MOST_LINES_IN_PROCESS or (is_glue and _put_away.is_set())
+    if is_apart and (code := _from_child(pickle.dumps(job))):
         return code
+    _put_away.clear()
     return off_main_thread(partial(codegen.generate, *job), _LLVM_LOCK)
+
+
+def put_away() -> None:
+    """Frees the tens of megabytes that LLVM's code takes. Glue doesn't bring them back, and a kernel does."""
+    this_os.drop_code(ctypes.cast(binding.ffi.lib._lib.LLVMPY_GetProcessTriple, ctypes.c_void_p).value or 0)
+    _put_away.set()
 
 
 def _from_child(job: bytes) -> bytes | None:
@@ -126,17 +137,11 @@ class Library:
 
 
 def compile_glue(
-    ir: str,
-    exports: Iterable[str],
-    imports: Mapping[str, int] | None = None,
-    *,
-    cached: bool = True,
-    optimise: bool = False,
+    ir: str, exports: Iterable[str], imports: Mapping[str, int] | None = None, *, optimise: bool = False
 ) -> Library:
     """Load the runtime's own IR. Optimising it usually costs milliseconds to save nanoseconds."""
     any_host = LlvmMachine(_process_triple(), "", "")
-    generate = cached_object_code if cached else object_code
-    return Library(generate(ir, any_host, optimise=optimise), exports, imports)
+    return Library(cached_object_code(ir, any_host, optimise=optimise), exports, imports)
 
 
 @cache

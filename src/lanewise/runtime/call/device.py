@@ -79,7 +79,7 @@ class DeviceEntryWriter(EntryWriter):
         return self.normalised(holder, type(example), result.dtype, len(result.shape))[0]
 
     def _service(self, name: str) -> str:
-        return f"inttoptr (i64 {self.executor.gpu.services[name]} to ptr)"
+        return self.pointer(self.executor.gpu.services[name])
 
     def _in_context(self, instruction: str) -> str:
         """Gives a status."""
@@ -163,7 +163,7 @@ class DeviceEntryWriter(EntryWriter):
         for number, (_, out) in enumerate(outs):
             self.guard_flag(out, CONTIGUOUS["C"])
             others = [out, *self.arrays, *(array for _, array in outs[:number])]
-            self.guard_apart(others, [True] + [False] * (len(others) - 1), overlapping=False)
+            self.guard_apart(others, [(at, not at) for at in range(len(others))], overlapping=False)
             outputs.append(self.load("ptr", out, DATA))
         for result, shape in list(zip(results, shapes, strict=True))[len(outs) :]:
             size = self.evaluate(product(result.shape) * result.dtype.itemsize)

@@ -33,6 +33,7 @@ _SETTERS: Mapping[Any, str] = {
 @frozen
 class Entry:
     ir: str  # defines `ptr @attempt(ptr %arguments, i64 %positional, ptr %keywords)`
+    imports: Mapping[str, int]
     referents: Sequence[object]
 
 
@@ -67,7 +68,8 @@ def write_entry(
     writer.take_captured([(objects[place], type(examples[place])) for place in traced.state.inputs])
     writer.give(structure, writer.run(traced), objects)
     ir = writer.function("ptr @attempt(ptr %arguments, i64 %positional, ptr %keywords)")
-    return Entry(ir, [writer.executor, *writer.referents])
+    imports = {name: address for address, name in writer.symbols.items()}
+    return Entry(ir, imports, [writer.executor, *writer.referents])
 
 
 class Native(Protocol):
@@ -157,19 +159,20 @@ class EntryWriter(StateWriter):
         ]
         if not written <= set(places):  # a constant, which the slow call refuses
             self.refuse()
-        places.sort(
-            key=lambda at: examples[at].address if self.can_read(examples[at]) else address_of(examples[at])
-        )
         found_at = {place: self.array_of(objects[place], type(examples[place])) for place in places}
-        for place in written.intersection(places):
+        for place in sorted(written.intersection(places)):
             self.guard_flag(found_at[place], WRITEABLE)
-        self.guard_apart(
-            list(found_at.values()), [place in written for place in places], overlapping=overlapping
-        )
+        arrays = (examples[place] for place in places)
+        addresses = [each.address if self.can_read(each) else address_of(each) for each in arrays]
+        order = [(at, places[at] in written) for at in sorted(range(len(places)), key=addresses.__getitem__)]
+        self.guard_apart(list(found_at.values()), order, overlapping=overlapping)
 
-    def guard_apart(self, arrays: Sequence[str], written: Sequence[bool], *, overlapping: bool) -> None:
+    def guard_apart(
+        self, arrays: Sequence[str], order: Sequence[tuple[int, bool]], *, overlapping: bool
+    ) -> None:
+        """`order` has each one's number and whether it is written. Addresses decide it, so it is data."""
         listed = self.on_stack([f"ptr {array}" for array in arrays])
-        marks = self.address(ctypes.create_string_buffer(bytes(written)))
+        marks = self.address(ctypes.create_string_buffer(np.array(order, np.int32).tobytes()))
         spans = self.on_stack([None] * 3 * len(arrays))
         found = self.call(
             "i1", "overlap", f"ptr {listed}", f"ptr {marks}", f"i64 {len(arrays)}", f"ptr {spans}"
@@ -262,7 +265,7 @@ class EntryWriter(StateWriter):
         """Once the kernel has started, no other code may get the call: it may have written."""
         buffers = self.on_stack([f"ptr {pointer}" for pointer in pointers])
         sizes = self.on_stack([f"i64 {self.sizes[size]}" for size in self.executor.code.module.sizes])
-        code = f"ptr inttoptr (i64 {self.executor.library['run']} to ptr)"
+        code = f"ptr {self.pointer(self.executor.library['run'])}"
         context = f"ptr {self.address(self.executor.context)}"
         status = self.call("i32", "enter", code, f"ptr {buffers}", f"ptr {sizes}", context)
         self.require(f"icmp ne i32 {status}, {TOO_LONG}")  # which it finds before it starts
@@ -282,7 +285,7 @@ class EntryWriter(StateWriter):
     def take_over(self, results: Sequence[Result], descriptors: Mapping[int, str]) -> dict[int, str]:
         """Every block is released, and every array held, even if there is no memory for some."""
         context, arrays = self.executor.context, {}
-        services = f"ptr {self.address(context)}", f"ptr inttoptr (i64 {context.release} to ptr)"
+        services = f"ptr {self.address(context)}", f"ptr {self.pointer(context.release)}"
         for number, descriptor in descriptors.items():
             kind = f"ptr {self.reference(results[number].dtype)}", f"i32 {len(results[number].shape)}"
             arrays[number] = self.call("ptr", "take_over", f"ptr {descriptor}", *kind, *services)

@@ -19,6 +19,7 @@ class GuardWriter:
 
     def __init__(self) -> None:
         self.referents: list[object] = []  # the code holds their addresses
+        self.symbols: dict[int, str] = {}  # by address
         self.sizes: dict[Atom, str] = {}
         self._allocas: list[str] = []
         self._lines: list[str] = []
@@ -104,11 +105,17 @@ class GuardWriter:
 
     def reference(self, value: object) -> str:
         self.referents.append(value)
-        return f"inttoptr (i64 {id(value)} to ptr)"
+        return self.pointer(id(value))
 
     def address(self, memory: ctypes.Structure | ctypes.Array[Any]) -> str:
         self.referents.append(memory)
-        return f"inttoptr (i64 {ctypes.addressof(memory)} to ptr)"
+        return self.pointer(ctypes.addressof(memory))
+
+    def pointer(self, address: int) -> str:
+        """The linker fills it in, so that the code is the same in each process, and can be cached."""
+        name = self.symbols.setdefault(address, f"lanewise_address{len(self.symbols)}")
+        self._declarations[name] = f"@{name} = external dllimport global i8"
+        return f"@{name}"
 
     def slot(self, array: str, position: int) -> str:
         """The address of an element of an array of pointers or of i64."""

@@ -173,10 +173,10 @@ done:
   ret { i64, i64 } %both
 }
 
-; Whether a written array may share memory with another of %arrays, or with itself. %written has a byte for
-; each, and %spans room for a %Span. They come in the order that their addresses had in one call, so that
-; sorting them by insertion usually moves none.
-define i1 @overlap(ptr %arrays, ptr %written, i64 %count, ptr %spans) nounwind {
+; Whether a written array may share memory with another of %arrays, or with itself. For each, %marks has its
+; number and whether it is written, and %spans has room for a %Span. The marks come in the order that the
+; addresses had in one call, so that sorting them by insertion usually moves none.
+define i1 @overlap(ptr %arrays, ptr %marks, i64 %count, ptr %spans) nounwind {
 entry:
   br label %next
 
@@ -187,10 +187,12 @@ next:
   br i1 %more, label %measure, label %sweep
 
 measure:
-  %place = getelementptr ptr, ptr %arrays, i64 %index
-  %written.place = getelementptr i8, ptr %written, i64 %index
+  %number.place = getelementptr [2 x i32], ptr %marks, i64 %index, i64 0
+  %written.place = getelementptr [2 x i32], ptr %marks, i64 %index, i64 1
+  %number = load i32, ptr %number.place, align 1
+  %written = load i32, ptr %written.place, align 1
+  %place = getelementptr ptr, ptr %arrays, i32 %number
   %array = load ptr, ptr %place
-  %written.byte = load i8, ptr %written.place
   %span = call { i64, i64 } @span(ptr %array)
   %low = extractvalue { i64, i64 } %span, 0
   %high = extractvalue { i64, i64 } %span, 1
@@ -198,7 +200,7 @@ measure:
   %flags = load i32, ptr %array.flags
   %orders = and i32 %flags, 3
   %strided = icmp eq i32 %orders, 0
-  %is.written = icmp ne i8 %written.byte, 0
+  %is.written = icmp ne i32 %written, 0
   %doubtful = and i1 %strided, %is.written
   br i1 %doubtful, label %inspect, label %look
 

@@ -66,8 +66,7 @@ class Loaded(NamedTuple):
 
 
 def loaded(entry: Entry) -> Loaded:
-    # It holds addresses, and so isn't cached.
-    return Loaded(compile_glue(entry.ir, ["attempt"], _shared_code().symbols, cached=False), entry)
+    return Loaded(compile_glue(entry.ir, ["attempt"], {**_shared_code().symbols, **entry.imports}), entry)
 
 
 def dispatcher(slow_call: Callable[..., Any], entries: Sequence[Loaded]) -> Callable[..., Any]:
