@@ -2,6 +2,7 @@
 
 import mmap
 import pickle
+import subprocess
 import sys
 from pathlib import Path
 
@@ -77,6 +78,30 @@ def test_a_mapped_file_leaves_memory_once_it_is_packed_and_can_still_be_read(tmp
     assert resident_kb(path) < 256
     np.testing.assert_array_equal(w, weights)
     assert resident_kb(path) >= 4096
+
+
+MODEL = """
+import re, sys, numpy as np, lanewise as lw
+from lanewise.runtime import packing
+
+def llvm_kb():
+    return int(re.search(r"(?s) r-xp [^\\n]*libllvmlite.*?Rss: +(\\d+)", open("/proc/self/smaps").read())[1])
+
+packing.MODEL_BYTES, x, kernel = 1, np.ones((4, 64), np.float32), lw.jit(lambda x, w: x @ w.T)
+w = lw.constant(np.load(sys.argv[1], mmap_mode="r"))
+for _ in range(3):
+    assert (kernel(x, w) == 64).all()
+print(llvm_kb())
+assert (lw.jit(lambda x: x + 1)(x) == 2).all()
+print(llvm_kb())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_models_weights_take_the_room_of_llvm_until_another_kernel_compiles(tmp_path):
+    np.save(path := tmp_path / "w.npy", np.ones((64, 64), np.float32))
+    decoding, compiling = map(int, subprocess.check_output([sys.executable, "-c", MODEL, path]).split())
+    assert decoding < compiling * 2 / 3
 
 
 def test_bytes_are_used_where_they_lie():

@@ -74,6 +74,12 @@ def kernel(layers, cache, tokens, at):
 """
 
 
+def test_a_large_programs_build_is_freed_before_it_runs():
+    kernel = lw.jit(lambda x: x + 1)
+    kernel(X)
+    assert "build" not in vars(kernel._specialisations[0])
+
+
 def test_trees_writes_and_refusals_come_back(traces):
     rng = np.random.default_rng(0)
     for rows in 3, 5:

@@ -107,6 +107,8 @@ class Specialisation:
             self.program, digest = traced.program, digest_of(traced.program)
             code = stored_code(traced.program, target, choices, lambda: self.build, digest)
             self.code = replace(code, raised=traced.raised)
+            if hints is not None and self.is_large:
+                vars(self).pop("build", None)  # a call can't ask to see it
             if entry:
                 entry.keep(Outcome(traced, digest, self.is_large))
             if target.arch == "spirv":

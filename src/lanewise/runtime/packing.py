@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 from lanewise.ir.node import node
+from lanewise.platforms import this_os
 from lanewise.runtime.code import Call, Code
 from lanewise.runtime.constant import drop_pages, mapping_of
-from lanewise.runtime.llvm import COMPILER_LOCK
+from lanewise.runtime.llvm import COMPILER_LOCK, put_away
 from lanewise.runtime.memory import Array
 from lanewise.runtime.reads import Part, Reads, reads_of
 
@@ -24,6 +25,8 @@ class _Shared:
 _shared: dict[Hashable, weakref.ref[_Shared]] = {}
 
 Key = bytes  # of int64s, which the warm call makes and hashes at once
+
+MODEL_BYTES = 32 << 20  # of mapped weights, from which it pays to make room for them
 
 
 class Packs:
@@ -60,8 +63,12 @@ class Packs:
         found = {own: shared for own in keys if (known := _shared.get(own)) and (shared := known())}
         missing = {own: part for own, part in zip(keys, self._parts, strict=True) if own not in found}
         # A mapped file's pages go as each part is packed, so that a model is never in memory twice.
-        is_mapped = any(mapping_of(call.constants[at]) for at in self.positions)
-        for batch in [{own: part} for own, part in missing.items()] if is_mapped else filter(None, [missing]):
+        read = {at: call.constants[at] for part in missing.values() for at in part.reads.positions}
+        mapped = [constant for constant in read.values() if mapping_of(constant)]
+        if sum(constant.nbytes for constant in mapped) >= MODEL_BYTES:
+            put_away()
+            this_os.trim_heap()
+        for batch in [{own: part} for own, part in missing.items()] if mapped else filter(None, [missing]):
             wanted = {place for part in batch.values() for place in part.places}
             made = pack(replace(call, packed_already=frozenset(range(self._count)) - wanted))
             for own, part in batch.items():
@@ -69,6 +76,8 @@ class Packs:
                 _shared[own] = weakref.ref(found[own], partial(_shared.pop, own))
                 for at in part.reads.positions:
                     drop_pages(call.constants[at])
+        for constant in mapped:  # a fault maps its neighbours too, which may have gone already
+            drop_pages(constant)
         buffers: dict[int, Array] = {}
         for own, part in zip(keys, self._parts, strict=True):
             self._held[own] = found[own], forgetting(own, [self._held, _shared], part.reads, call)
