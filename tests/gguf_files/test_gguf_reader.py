@@ -8,7 +8,7 @@ import pytest
 
 from gguf_models import Type, random_blocks, written
 from lanewise.gguf import GgufError, load
-from lanewise.runtime.constant import is_immutable
+from lanewise.runtime.constant import is_immutable, mapping_of
 
 TENSORS = {
     "a.weight": (random_blocks(Type.Q4_K, 3, 256), Type.Q4_K),
@@ -56,6 +56,14 @@ def test_it_agrees_with_the_packages_reader(tmp_path, alignment):
         np.testing.assert_array_equal(ours.view(each.data.dtype), each.data, strict=True)
         assert is_immutable(ours)
         assert not ours.flags.owndata
+
+
+def test_only_small_tensors_are_copied_and_not_too_many(tmp_path, monkeypatch):
+    tensors = {"gain": np.ones(8192, np.float32), "matrix": np.ones((256, 256), np.float32)}
+    path = written(tmp_path / "model.gguf", tensors, fill)
+    assert [name for name, each in load(path).tensors.items() if mapping_of(each)] == ["matrix"]
+    monkeypatch.setattr("lanewise.gguf.model.MOST_COPIED", 1000)
+    assert all(map(mapping_of, load(path).tensors.values()))
 
 
 def parts(folder):

@@ -11,10 +11,13 @@ import numpy as np
 
 from lanewise.gguf.formats import DTYPES, FORMATS
 from lanewise.gguf.header import GgufError, Placed, read_header
-from lanewise.runtime.constant import Constant
+from lanewise.runtime.constant import Constant, drop_pages
+from lanewise.runtime.memory import Array
 
 PART = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE | re.DOTALL)
 MOST_ELEMENTS = 1 << 40
+# A gain or a bias is read at each call, and one fault may map 2 MiB of its neighbours. So it is copied.
+LARGEST_COPIED, MOST_COPIED = 1 << 16, 1 << 26  # bytes, of one tensor and of all
 
 
 class Model(NamedTuple):
@@ -60,12 +63,17 @@ def _one_file(path: Path) -> Model:
         data = memoryview(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     try:
         metadata, placed = read_header(data)
-        return Model(metadata, {name: _tensor(data, name, each) for name, each in placed.items()})
+        arrays = {name: _tensor(data, name, each) for name, each in placed.items()}
     except GgufError as error:
         raise GgufError(f"{path}: {error}") from None
+    small = {name: each for name, each in arrays.items() if each.nbytes <= LARGEST_COPIED}
+    if sum(each.nbytes for each in small.values()) <= MOST_COPIED:
+        arrays |= {name: np.ndarray(each.shape, each.dtype, each.tobytes()) for name, each in small.items()}
+    drop_pages(Constant(np.frombuffer(data, np.uint8)))
+    return Model(metadata, {name: Constant(each) for name, each in arrays.items()})
 
 
-def _tensor(data: memoryview, name: str, placed: Placed) -> Constant:
+def _tensor(data: memoryview, name: str, placed: Placed) -> Array:
     if (dtype := DTYPES.get(placed.kind)) is None:
         raise GgufError(
             f"The tensor {name!r:.200} has ggml's type {placed.kind}, which lanewise doesn't know."
@@ -83,4 +91,4 @@ def _tensor(data: memoryview, name: str, placed: Placed) -> Constant:
         raise GgufError(f"The tensor {name!r:.200} claims the shape {placed.shape}.")
     if (end := placed.start + count * dtype.itemsize) > len(data):
         raise GgufError(f"It is cut short: it has {len(data):,} bytes, and {name!r:.200} ends at {end:,}.")
-    return Constant(np.frombuffer(data, dtype, count, placed.start).reshape(shape))
+    return np.frombuffer(data, dtype, count, placed.start).reshape(shape)
