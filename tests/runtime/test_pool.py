@@ -244,6 +244,21 @@ def test_scratch_is_aligned_and_reused():
     assert scratch_address(1000) == first
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_scratch_that_is_kept_has_a_bound_on_its_total():
+    def mapped():
+        return int(linux.read_text("/proc/self/status").partition("VmSize:")[2].split()[0]) << 10
+
+    taken = [f"%block{n} = call ptr %allocate(ptr %context, i64 {200 << 20})" for n in range(6)]
+    given = [f"call void %release(ptr %context, ptr %block{n})" for n in range(6)]
+    executor = NativeExecutor(raw_code("\n".join([*taken, *given, "ret i32 0"]), [], []), 1)
+    before = mapped()
+    for _ in range(4):
+        executor.run(Call([], []))
+        assert mapped() - before < 512 << 20
+    assert scratch_address(40 << 20) == scratch_address(1000)
+
+
 def test_too_much_scratch_is_a_memory_error():
     with pytest.raises(MemoryError, match="temporaries"):
         scratch_address(1 << 60)

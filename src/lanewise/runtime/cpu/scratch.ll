@@ -3,6 +3,7 @@
 ; A block begins with 64 bytes that hold its capacity. The shelf has no lock for a fork to inherit.
 
 @shelf = internal global [32 x ptr] zeroinitializer
+@shelved = internal global i64 0 ; the capacities of the blocks that are on it, or on their way there
 
 define ptr @allocate(ptr %context, i64 %bytes) nounwind {
 entry:
@@ -24,6 +25,7 @@ next:
 
 measure:
   %capacity = load i64, ptr %used
+  atomicrmw sub ptr @shelved, i64 %capacity monotonic
   %fits = icmp ule i64 %bytes, %capacity
   br i1 %fits, label %done, label %discard
 
@@ -61,23 +63,33 @@ fail:
 }
 
 define void @release(ptr %context, ptr %memory) nounwind {
-entry: ; a block above 256 MiB goes back to the system
+entry: ; a block above 256 MiB goes back to the system, as does one that would make the total pass 512 MiB
   %block = getelementptr i8, ptr %memory, i64 -64
   %capacity = load i64, ptr %block
   %keep = icmp ule i64 %capacity, 268435456
-  br i1 %keep, label %search, label %discard
+  br i1 %keep, label %count, label %discard
+
+count:
+  %others = atomicrmw add ptr @shelved, i64 %capacity monotonic
+  %total = add i64 %others, %capacity
+  %has.room = icmp ule i64 %total, 536870912
+  br i1 %has.room, label %search, label %full
 
 search:
-  %index = phi i64 [ 0, %entry ], [ %index.next, %next ]
+  %index = phi i64 [ 0, %count ], [ %index.next, %next ]
   %place = getelementptr ptr, ptr @shelf, i64 %index
   %if.empty = cmpxchg ptr %place, ptr null, ptr %block release monotonic
-  %shelved = extractvalue { ptr, i1 } %if.empty, 1
-  br i1 %shelved, label %done, label %next
+  %placed = extractvalue { ptr, i1 } %if.empty, 1
+  br i1 %placed, label %done, label %next
 
 next:
   %index.next = add i64 %index, 1
   %more = icmp ult i64 %index.next, 32
-  br i1 %more, label %search, label %discard
+  br i1 %more, label %search, label %full
+
+full:
+  atomicrmw sub ptr @shelved, i64 %capacity monotonic
+  br label %discard
 
 discard:
   call void @free(ptr %block)
