@@ -178,7 +178,7 @@ def tokenizer_of(own, ids):
         parts = {"normalizer": {"type": "Sequence", "normalizers": [first, mark]}}
         parts["decoder"] = {"type": "Sequence", "decoders": [unmark, {"type": "ByteFallback"}]}
     elif kind in SPLITS:
-        model = {"merges": [each.split(" ") for each in own["merges"]], "ignore_merges": kind == "llama-bpe"}
+        model = {"merges": own["merges"], "ignore_merges": kind == "llama-bpe"}
         split = {"type": "Split", "behavior": "Isolated", "invert": False}
         as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
         steps = [*(split | {"pattern": {"Regex": pattern}} for pattern in SPLITS[kind]), as_bytes]
