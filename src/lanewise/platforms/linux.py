@@ -7,18 +7,24 @@ import os
 import re
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from lanewise.platforms.posix import *  # noqa: F403
 from lanewise.platforms.posix import libc
 
 BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 OPENMP_LIBRARY = re.compile(r"/.*/lib[gi]?omp[^/\n]*\.so[.\d]*$", re.MULTILINE)
-CODE_MAPPING = re.compile(
-    r"^(\w+)-(\w+) r-xp \w+ \S+ [1-9]\d* .*\n((?:\w+:.*\n)*)", re.MULTILINE
-)  # of a file
+FILE_MAPPING = re.compile(r"^(\w+)-(\w+) (\S+) \w+ (\S+ [1-9]\d*) .*\n((?:\w+:.*\n)*)", re.MULTILINE)
 NO_OWN_PAGES = re.compile(r"^(?:Anonymous|Swap): +0 kB$", re.MULTILINE)
 PR_SVE_GET_VL, PR_SME_GET_VL = 51, 64
 REQUEST_TILES = 158, 0x1023, 18  # SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA
+
+
+class _Mapping(NamedTuple):
+    span: range
+    access: str
+    file: str  # its device and inode
+    is_clean: bool  # every page is the file's
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -94,14 +100,20 @@ def trim_heap() -> None:
 
 
 def drop_code(address: int) -> None:
-    """Takes the code of the library at `address` out of memory. What runs again comes back from its file.
+    """Takes the code and tables of the library at `address` out of memory. They come back from its file.
 
-    It stays if any page differs from the file, as under a debugger.
+    A mapping stays if any page differs from the file, as after a relocation or under a debugger.
     """
-    for found in CODE_MAPPING.finditer(read_text("/proc/self/smaps")):
-        start, stop = int(found[1], 16), int(found[2], 16)
-        if start <= address < stop and len(NO_OWN_PAGES.findall(found[3])) == 2:
-            libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
+    mappings = [
+        _Mapping(range(int(start, 16), int(stop, 16)), access, file, len(NO_OWN_PAGES.findall(counts)) == 2)
+        for start, stop, access, file, counts in FILE_MAPPING.findall(read_text("/proc/self/smaps"))
+    ]
+    files = [each.file for each in mappings if address in each.span]
+    own = [each for each in mappings if each.file in files]
+    if all(each.is_clean for each in own):  # its data never is, so an emulator has made these counts up
+        return
+    for span in (each.span for each in own if each.is_clean and each.access in ("r--p", "r-xp")):
+        libc().madvise(ctypes.c_void_p(span.start), ctypes.c_size_t(len(span)), mmap.MADV_DONTNEED)
 
 
 def saved_state(xcr0: int) -> int:
