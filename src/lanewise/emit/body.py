@@ -19,13 +19,25 @@ from lanewise.isa import Instruction
 class Body:
     """A back end supplies the sizes in `atoms` and each buffer's `pointer`, and adds its own statements."""
 
-    def __init__(self, text: FunctionText, arch: str, pointer: Callable[[Buffer], str]) -> None:
-        self.text, self.arch, self.pointer = text, arch, pointer
+    def __init__(self, text: FunctionText, arch: str) -> None:
+        self.text, self.arch = text, arch
         self.atoms: dict[Atom, str] = {}
         self.values: dict[Value, str] = {}
         self._variables: dict[Variable, str] = {}
         self._bound_at: dict[Atom, int] = {}
         self._lifted: dict[tuple[Atom, int], str] = {}
+        self._leaves: dict[Atom, tuple[Atom, ...]] = {}
+
+    def pointer(self, buffer: Buffer) -> str:
+        raise NotImplementedError
+
+    def leaves(self, atom: Atom) -> tuple[Atom, ...]:
+        """Each once, in order. They are remembered, since a tile's bounds nest deep and share their parts."""
+        if atom not in self._leaves:
+            inner = (each for operand in atom.operands for atoms, _ in operand.terms for each in atoms)
+            found = dict.fromkeys(leaf for each in inner for leaf in self.leaves(each))
+            self._leaves[atom] = tuple(found) if atom.operands else (atom,)
+        return self._leaves[atom]
 
     def bind(self, atoms: dict[Atom, str]) -> None:
         """Divisions of these atoms alone are then done here, outside the loops that follow."""
@@ -44,7 +56,8 @@ class Body:
 
     def last_bound(self, index: Index) -> int | None:
         """The earliest mark at which it can be computed, if that is known."""
-        leaves = [leaf for leaf in index.atoms() if not leaf.operands and leaf is not VSCALE]
+        atoms = (atom for atoms, _ in index.terms for atom in atoms)
+        leaves = [leaf for atom in atoms for leaf in self.leaves(atom) if leaf is not VSCALE]
         is_known = leaves and all(leaf in self._bound_at for leaf in leaves)
         return max(self._bound_at[leaf] for leaf in leaves) if is_known else None
 

@@ -1,11 +1,12 @@
 """LLVM's spelling of types and constants. float16 and bfloat16 are held as their bits."""
 
 import struct
+from functools import cache
 
 import numpy as np
 
 from lanewise.ir.expr import Buffer
-from lanewise.ir.index import shortest
+from lanewise.ir.index import Index, shortest
 from lanewise.ir.loops import Type
 from lanewise.ir.types import HALVES, DType, bfloat16, bits, boolean, float16, float32, float64, wrap
 
@@ -28,7 +29,12 @@ def shaped(kind: Type, of: str) -> str:
 
 
 def spell(kind: Type) -> str:
-    return shaped(kind, element(kind.dtype))
+    return _spelled(kind.dtype, kind.lanes)
+
+
+@cache
+def _spelled(dtype: DType, lanes: Index) -> str:
+    return shaped(Type(dtype, lanes), element(dtype))
 
 
 def constant(number: int | float, kind: Type) -> str:

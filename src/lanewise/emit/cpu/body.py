@@ -36,7 +36,7 @@ ATTRIBUTES = 'nounwind "no-builtins" "prefer-vector-width"="512"'
 class Unit:
     module: Module
     target: Target
-    functions: list[FunctionText]
+    functions: list[FunctionText | str]
     tables: dict[Buffer, str]
     polls: dict[str, Polls]  # for each entry point
     scratch: dict[str, Scratch]  # likewise
@@ -49,7 +49,7 @@ class CpuBody(Body):
     """The workspace holds the scratch groups, then each worker's private buffers."""
 
     def __init__(self, unit: Unit, function: Function, header: str) -> None:
-        super().__init__(FunctionText(header), unit.target.arch, self._pointer)
+        super().__init__(FunctionText(header), unit.target.arch)
         self.unit, self.function = unit, function
         self.pointers: dict[Buffer, str] = {}
         self.polls = unit.polls[function.name]
@@ -67,7 +67,7 @@ class CpuBody(Body):
         self._locals, self._locals_at = {}, self.text.mark()
 
     def _atom(self, atom: Atom) -> str:
-        for local in (each for each in atom.index.atoms() if isinstance(each, Local)):
+        for local in [each for each in self.leaves(atom) if isinstance(each, Local)]:
             if local not in self._locals:
                 with self.text.back_at(self._locals_at):
                     self._locals[local] = self.read_local(local)
@@ -172,7 +172,7 @@ class CpuBody(Body):
     def advanced(self, pointer: str, offset: str) -> str:
         return self.text.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
 
-    def _pointer(self, buffer: Buffer) -> str:
+    def pointer(self, buffer: Buffer) -> str:
         if buffer in self.pointers:
             return self.pointers[buffer]
         if buffer.data is None:

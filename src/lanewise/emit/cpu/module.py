@@ -82,11 +82,11 @@ class _TaskBody(CpuBody):
         self.taken: list[Local | Buffer] = []
 
     def merge(self) -> None:
-        """With an earlier function that does the same."""
-        first = self.unit.tasks.setdefault(str(self.text).partition("\n")[2], self.name)
-        if first != self.name:
-            self.unit.functions.remove(self.text)
-            self.name = first
+        """With an earlier function that does the same. Otherwise it becomes one string, to save room."""
+        text, place = str(self.text), self.unit.functions.index(self.text)
+        first = self.unit.tasks.setdefault(text.partition("\n")[2], self.name)
+        self.unit.functions[place : place + 1] = [text] if first == self.name else []
+        self.name = first
 
     def _take(self, item: Local | Buffer, kind: str) -> str:
         self.taken.append(item)
@@ -95,12 +95,12 @@ class _TaskBody(CpuBody):
     def read_local(self, local: Local) -> str:
         return self._take(local, "i64")
 
-    def _pointer(self, buffer: Buffer) -> str:
+    def pointer(self, buffer: Buffer) -> str:
         is_table = buffer.data is not None and buffer not in self.unit.module.buffers
         if buffer not in self.pointers and not is_table and buffer.size != 0:
             with self.text.back_at(self._locals_at):
                 self.pointers[buffer] = self._take(buffer, "ptr")
-        return super()._pointer(buffer)
+        return super().pointer(buffer)
 
 
 class _EntryBody(CpuBody):
@@ -163,8 +163,8 @@ class _EntryBody(CpuBody):
     def read_local(self, local: Local) -> str:
         return self.text.value(f"load i64, ptr {self._stack[local]}")
 
-    def _pointer(self, buffer: Buffer) -> str:
-        return self.grown[buffer].pointer if buffer in self.grown else super()._pointer(buffer)
+    def pointer(self, buffer: Buffer) -> str:
+        return self.grown[buffer].pointer if buffer in self.grown else super().pointer(buffer)
 
     def statement(self, statement: Statement) -> None:
         text = self.text

@@ -8,6 +8,7 @@ from lanewise.emit.cpu.registers import insert, pointer_to
 from lanewise.emit.text import FunctionText
 from lanewise.emit.types import shaped, spell
 from lanewise.ir import loops
+from lanewise.ir.expr import Buffer
 from lanewise.ir.index import ONE, VSCALE, ZERO, Axis, Index, shortest
 from lanewise.ir.loops import Address, Statement, Type, buffers_named
 from lanewise.ir.node import node
@@ -32,6 +33,13 @@ class _StoreSlice(Statement):
 
 
 class _StreamingBody(Body):
+    def __init__(self, header: str, arch: str, pointers: dict[Buffer, str]) -> None:
+        super().__init__(FunctionText(header), arch)
+        self._pointers = pointers
+
+    def pointer(self, buffer: Buffer) -> str:
+        return self._pointers[buffer]
+
     def statement(self, statement: Statement) -> None:
         text = self.text
         match statement:
@@ -132,7 +140,7 @@ def call_streaming(caller: Body, streaming: loops.InMode, name: str, attributes:
     caller.text.do(f"call void {name}({', '.join(arguments)}) {STREAMING}")
 
     header = f"define internal void {name}({', '.join(parameters)}) noinline {STREAMING} {attributes}"
-    body = _StreamingBody(FunctionText(header), caller.arch, pointers.__getitem__)
+    body = _StreamingBody(header, caller.arch, pointers)
     body.bind(atoms)
     body.text.do("call void @take_za()")
     body.block(streaming.body)

@@ -86,7 +86,7 @@ class _Host(Body):
 
     def __init__(self, unit: _Unit, module: Module, function: Function) -> None:
         header = f"define internal i32 @{unit.names[id(function)]}({PARAMETERS}) nounwind"
-        super().__init__(FunctionText(header), "host", self._pointer)
+        super().__init__(FunctionText(header), "host")
         text, self._unit, self._scratch = self.text, unit, scratch_of(function)
         self._places = {buffer: place for place, buffer in enumerate(module.buffers)}
         self._status, self._lent = text.slot("i32"), self._block()
@@ -132,7 +132,7 @@ class _Host(Body):
         is_own = isinstance(atom, Local) and atom not in self.atoms
         return self.text.value(f"load i64, ptr {self._local(atom)}") if is_own else super()._atom(atom)
 
-    def _pointer(self, buffer: Buffer) -> str:
+    def pointer(self, buffer: Buffer) -> str:
         value = self.text.value
         if buffer in self._places:
             return value(f"load ptr, ptr {self._word('%buffers', self._places[buffer])}")
@@ -147,7 +147,7 @@ class _Host(Body):
         return "null"  # what nothing writes is empty, and so is never read
 
     def _on_device(self, buffer: Buffer) -> str:
-        return f"i64 {self.text.value(f'ptrtoint ptr {self._pointer(buffer)} to i64')}"
+        return f"i64 {self.text.value(f'ptrtoint ptr {self.pointer(buffer)} to i64')}"
 
     def _leave_unless(self, condition: str, status: str) -> None:
         onward = self.text.name("onward")
@@ -197,9 +197,9 @@ class _Host(Body):
                 if buffer in self._grown:
                     self._reserve(self._grown[buffer], size, keeps=keeps)
             case loops.Hand(descriptor, contents, words):
-                typed = [f"ptr {self._pointer(contents)}", *(f"i64 {self.index(word)}" for word in words)]
+                typed = [f"ptr {self.pointer(contents)}", *(f"i64 {self.index(word)}" for word in words)]
                 for place, word in enumerate(typed):
-                    text.do(f"store {word}, ptr {self._word(self._pointer(descriptor), place)}")
+                    text.do(f"store {word}, ptr {self._word(self.pointer(descriptor), place)}")
                 text.do(f"store {BLOCK} zeroinitializer, ptr {self._grown[contents]}")
             case loops.Calls(calls):
                 for call in calls:
@@ -209,7 +209,7 @@ class _Host(Body):
 
     def _launch(self, launch: gpu.Launch) -> None:
         """The driver takes the address of each parameter."""
-        typed = [f"ptr {self._pointer(buffer)}" for buffer in launch.buffers]
+        typed = [f"ptr {self.pointer(buffer)}" for buffer in launch.buffers]
         values = self._words([*typed, *(f"i64 {self.index(size.index)}" for size in launch.numbers)])
         places = [f"ptr {self._word(values, place)}" for place in range(len(typed) + len(launch.numbers))]
         for place, buffer in enumerate(launch.buffers):

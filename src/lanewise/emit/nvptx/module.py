@@ -96,7 +96,7 @@ class _Kernel(Body):
         if any(isinstance(statement, loops.For) for statement in loops.statements(launch.body)):
             attributes += ONE_WORKGROUP_WILL_DO
         header = f"define ptx_kernel void @{launch.name}({', '.join(parameters)}) {attributes}"
-        super().__init__(FunctionText(header), "nvptx", self.pointers.__getitem__)
+        super().__init__(FunctionText(header), "nvptx")
         for buffer, start in zip(launch.shared, accumulate([0, *launch.shared_sizes]), strict=False):
             self.pointers[buffer] = self.text.value(f"getelementptr i8, {SHARED} @shared, i64 {start}")
         for buffer in (buffer for buffer in launch.buffers if buffer.by_value):
@@ -139,6 +139,9 @@ class _Kernel(Body):
 
     def loop_metadata(self, loop: loops.For) -> str:
         return ", !llvm.loop !0" if isinstance(loop, gpu.RolledFor) else ""
+
+    def pointer(self, buffer: Buffer) -> str:
+        return self.pointers[buffer]
 
     def pointer_type(self, buffer: Buffer) -> str:
         return SHARED if buffer in self.launch.shared else "ptr" if buffer.by_value else GLOBAL
