@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from lanewise.platforms import this_os
 
@@ -95,21 +95,31 @@ def _started(run: Callable[[], None]) -> bool:
 def run_child(
     command: Sequence[str], *, stdin: IO[bytes] | int = subprocess.DEVNULL, cwd: str | None = None
 ) -> subprocess.CompletedProcess[bytes]:
-    """The child is killed if a signal's handler raises here.
+    return run_children(command, [stdin], cwd=cwd)[0]
 
-    A terminal would send Ctrl-C to the child too, though the handler may not raise.
+
+def run_children(
+    command: Sequence[str], inputs: Sequence[IO[bytes] | int], *, cwd: str | None = None
+) -> list[subprocess.CompletedProcess[bytes]]:
+    """One for each input, side by side. They are killed if a signal's handler raises here.
+
+    A terminal would send Ctrl-C to them too, though the handler may not raise.
     """
-    child = None
+    children: list[subprocess.Popen[bytes]] = []
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     try:
         with this_os.deaf_to_ctrl_c() as options:
-            child = subprocess.Popen(
-                command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=cwd, **options
-            )
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                output, errors = child.communicate(timeout=GLANCE)
-                return subprocess.CompletedProcess(command, child.returncode, output, errors)
+            for stdin in inputs:
+                children.append(subprocess.Popen(command, stdin=stdin, cwd=cwd, **pipes, **options))
+        return list(map(_finished, children))
     finally:
-        if child is not None:
+        for child in children:
             with child:
                 child.kill()
+
+
+def _finished(child: subprocess.Popen[bytes]) -> subprocess.CompletedProcess[bytes]:
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            output, errors = child.communicate(timeout=GLANCE)
+            return subprocess.CompletedProcess(child.args, child.returncode, output, errors)

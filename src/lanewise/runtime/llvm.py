@@ -8,8 +8,9 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, TypeVar
@@ -20,7 +21,7 @@ from lanewise.cache import remembered
 from lanewise.errors import LanewiseError
 from lanewise.platforms import this_os
 from lanewise.runtime import codegen
-from lanewise.runtime.interrupts import keeping_interrupts, off_main_thread, run_child
+from lanewise.runtime.interrupts import keeping_interrupts, off_main_thread, run_children
 from lanewise.targets import LlvmMachine
 
 # Held for a whole compilation, from the trace on.
@@ -68,7 +69,7 @@ def packaged(path: str) -> str:
 
 
 def object_code(ir: str, machine: LlvmMachine, *, optimise: bool = True) -> bytes:
-    return _generated(ir, machine, optimise, as_text=False)
+    return _generated([ir], machine, optimise, as_text=False)[0]
 
 
 def cached_object_code(ir: str, machine: LlvmMachine, *, optimise: bool = True) -> bytes:
@@ -78,17 +79,22 @@ def cached_object_code(ir: str, machine: LlvmMachine, *, optimise: bool = True) 
 
 def assembly(ir: str, machine: LlvmMachine) -> str:
     """Assembly, which for NVPTX is PTX."""
-    return _generated(ir, machine, optimise=True, as_text=True).decode()
+    return _generated([ir], machine, optimise=True, as_text=True)[0].decode()
 
 
-def _generated(ir: str, machine: LlvmMachine, optimise: bool, as_text: bool) -> bytes:
-    job = ir, tuple(machine), optimise, as_text
-    is_glue = not machine.cpu
-    is_apart = ir.count("\n") > MOST_LINES_IN_PROCESS or (is_glue and _put_away.is_set())
-    if is_apart and (code := _from_child(pickle.dumps(job))):
-        return code
+def object_codes(modules: Sequence[str], machine: LlvmMachine) -> list[bytes]:
+    """Side by side, if they are long."""
+    return _generated(modules, machine, optimise=True, as_text=False)
+
+
+def _generated(modules: Sequence[str], machine: LlvmMachine, optimise: bool, as_text: bool) -> list[bytes]:
+    jobs = [(ir, tuple(machine), optimise, as_text) for ir in modules]
+    is_glue, lines = not machine.cpu, sum(ir.count("\n") for ir in modules)
+    is_apart = lines > MOST_LINES_IN_PROCESS or (is_glue and _put_away.is_set())
+    if is_apart and (codes := _from_children(jobs)):
+        return codes
     _put_away.clear()
-    return off_main_thread(partial(codegen.generate, *job), _LLVM_LOCK)
+    return [off_main_thread(partial(codegen.generate, *job), _LLVM_LOCK) for job in jobs]
 
 
 def put_away() -> None:
@@ -97,29 +103,42 @@ def put_away() -> None:
     _put_away.set()
 
 
-def _from_child(job: bytes) -> bytes | None:
-    """None if anything fails: the same job in this process will then work, or say why not."""
+def _from_children(jobs: Sequence[object]) -> list[bytes] | None:
+    """None if anything fails: the same jobs in this process will then work, or say why not."""
     if not os.path.basename(sys.executable or "").startswith("python"):
         return None  # Python is embedded, and this is some other program
     start = "import runpy, sys; _, file, *sys.path[:] = sys.argv; runpy.run_path(file, None, '__main__')"
-    with suppress(OSError), tempfile.TemporaryFile() as file:
-        file.write(job)
-        file.seek(0)
-        done = run_child(
-            [sys.executable, "-I", "-S", "-c", start, codegen.__file__, *map(str, sys.path)], stdin=file
+    with suppress(OSError), ExitStack() as stack:
+        inputs = [stack.enter_context(tempfile.TemporaryFile()) for _ in jobs]
+        for job, file in zip(jobs, inputs, strict=True):
+            pickle.dump(job, file)
+            file.seek(0)
+        done = run_children(
+            [sys.executable, "-I", "-S", "-c", start, codegen.__file__, *map(str, sys.path)], inputs
         )
-        return None if done.returncode else done.stdout
+        if all(each.stdout and not each.returncode for each in done):
+            return [each.stdout for each in done]
     return None
 
 
 class Library:
     """Object code linked into this process. The code is freed at the first link after the `Library` dies.
 
-    An undefined symbol is looked for in `imports`, and then in the process.
+    An undefined symbol is looked for in `imports`, in the libraries that it `needs`, and then in the process.
     """
 
-    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        self._addresses = off_main_thread(partial(self._link, code, list(exports), imports or {}), _LLVM_LOCK)
+    def __init__(
+        self,
+        code: bytes,
+        exports: Iterable[str],
+        imports: Mapping[str, int] | None = None,
+        needs: Sequence["Library"] = (),
+    ) -> None:
+        self._needs = needs
+        known = ChainMap(dict(imports or {}), *(each._addresses for each in needs))
+        self._addresses: dict[str, int] = off_main_thread(
+            partial(self._link, code, list(exports), known), _LLVM_LOCK
+        )
 
     def _link(self, code: bytes, exports: list[str], imports: Mapping[str, int]) -> dict[str, int]:
         while _unused:

@@ -10,6 +10,7 @@ import numpy as np
 from lanewise.ir.loops import TOO_LONG
 from lanewise.runtime.code import Call, Code
 from lanewise.runtime.cpu.context import Context, Enter, context_for, services
+from lanewise.runtime.cpu.shares import loaded
 from lanewise.runtime.llvm import Library, compiled_once
 from lanewise.runtime.memory import Array, address_of, aligned_bytes
 from lanewise.runtime.packing import Packs
@@ -22,7 +23,7 @@ LEFT_OUT = np.empty(0, np.uint8)  # in place of a packed buffer that needn't be 
 class NativeExecutor:
     def __init__(self, code: Code, threads: int | None) -> None:
         self.code, self.check = code, code.check
-        self.library = Library(code.binary, code.entry_points)
+        self.library = loaded(code)
         self.context = context_for(threads)
         self.packs = Packs(code)
         self._through = Enter(services()["enter"])
@@ -32,8 +33,7 @@ class NativeExecutor:
         """The code for calls that are TOO_LONG for the usual one."""
         from lanewise.emit.cpu.polls import switch  # which a warm start doesn't need
 
-        code = replace(self.code, ir=self.code.ir.replace(switch(on=False), switch(on=True)))
-        return Library(code.binary, code.entry_points)
+        return loaded(replace(self.code, ir=self.code.ir.replace(switch(on=False), switch(on=True))))
 
     def run(self, call: Call) -> None:
         self._enter("run", call, self.packed_for(call))
