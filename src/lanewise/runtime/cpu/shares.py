@@ -44,10 +44,10 @@ def shared_out(code: Code, count: int) -> list[tuple[str, Sequence[str]]]:
         for piece in pieces
         if (found := TASK.match(piece)) and set(GLOBAL.findall(piece, found.end())) <= constants.keys()
     }
-    shares: list[list[str]] = [[piece for piece in pieces if piece not in tasks]]
-    shares += [[] for _ in range(count - 1)]
-    for task in sorted(tasks, key=len, reverse=True):
-        min(shares, key=lambda share: sum(map(len, share))).append(task)
+    shares: list[list[str]] = [[] for _ in range(count)]
+    for task in sorted(tasks, key=len, reverse=True):  # the rest has few loops, and takes little time
+        min(reversed(shares), key=lambda share: sum(map(len, share))).append(task)
+    shares[0] += [piece for piece in pieces if piece not in tasks]
 
     modules: list[tuple[str, Sequence[str]]] = []
     for share in filter(None, shares[1:]):
