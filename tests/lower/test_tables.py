@@ -52,6 +52,15 @@ def test_a_table_is_held_in_registers(target, dtype, entries, instruction, is_kn
     assert "slow" not in compiled.explain()
 
 
+@pytest.mark.parametrize("registers", [1, 2])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
+def test_a_host_without_the_permute_emulates_it(dtype, registers):
+    table = random(rng, dtype, registers * 64 // np.dtype(dtype).itemsize)
+    ids = (rng.permutation(512) % len(table)).astype(np.uint8)
+    compiled = checked(lambda table, ids: table[ids], table, ids, target="graniterapids+avx10.2")
+    assert ("vpermi2var" if registers == 2 else "permvar") in compiled._listing("llvm")
+
+
 def colours(palette, ids):
     return palette[ids]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 
-from lanewise.emulate.definitions import Definition
+from lanewise.emulate.definitions import BITS, Definition
 from lanewise.emulate.tiles import with_portable_tiles
 from lanewise.errors import TargetError
 
@@ -54,14 +54,18 @@ def _pshufb(code: Definition) -> str:
     return code.let(f"select {code.vector('i1')} {cleared}, {bytes_} zeroinitializer, {bytes_} {picked}")
 
 
-def _permps(code: Definition) -> str:
-    """Each lane picks from the whole of the first operand, by the low bits of the second."""
-    floats, picked = code.vector("float"), "poison"
-    low = code.apply("and", "i32", "%p1", f"splat (i32 {code.lanes - 1})")
+def _permute(code: Definition) -> str:
+    """Each lane picks from the first operand, and any third, by the low bits of the second."""
+    element, number = code.element, f"i{BITS[code.element]}"
+    count = code.lanes * (len(code.parameters) - 1)
+    own, table, picked = code.vector(element), f"<{count} x {element}>", "poison"
+    second, lanes = "%p2" if code.parameters[2:] else "poison", ", ".join(f"i32 {at}" for at in range(count))
+    entries = code.let(f"shufflevector {own} %p0, {own} {second}, <{count} x i32> <{lanes}>")
+    low = code.apply("and", number, "%p1", f"splat ({number} {count - 1})")
     for lane in range(code.lanes):
-        place = code.let(f"extractelement {code.vector('i32')} {low}, i32 {lane}")
-        entry = code.let(f"extractelement {floats} %p0, i32 {place}")
-        picked = code.let(f"insertelement {floats} {picked}, float {entry}, i32 {lane}")
+        place = code.let(f"extractelement {code.vector(number)} {low}, i32 {lane}")
+        entry = code.let(f"extractelement {table} {entries}, {number} {place}")
+        picked = code.let(f"insertelement {own} {picked}, {element} {entry}, i32 {lane}")
     return picked
 
 
@@ -73,8 +77,9 @@ DEFINITIONS: dict[str, Callable[[Definition], str]] = {
     "pmaddubs.w": _pmaddubsw,
     "psad.bw": _psadbw,
     "pshuf.b": _pshufb,
-    "permps": _permps,
-    "permvar.sf": _permps,
+    "permps": _permute,
+    **dict.fromkeys(["permvar.qi", "permvar.hi", "permvar.sf"], _permute),
+    **dict.fromkeys(["vpermi2var.qi", "vpermi2var.hi", "vpermi2var.ps"], _permute),
     "dpbf16ps": _vdpbf16ps,
     # A VNNI mnemonic spells its meaning: vpdpbusd takes bytes, unsigned by signed.
     **{
