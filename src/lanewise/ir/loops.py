@@ -528,21 +528,31 @@ class Module:
 
 
 def statements(block: Block) -> Iterator[Statement]:
-    for statement in block:
-        yield statement
-        for inner in statement.blocks:
-            yield from statements(inner)
+    pending = [iter(block)]  # nested generators would each pass on every statement
+    while pending:
+        for statement in pending[-1]:
+            yield statement
+            if inner := statement.blocks:
+                pending += map(iter, reversed(inner))
+                break
+        else:
+            pending.pop()
 
 
 def calls_in(function: Function) -> Iterator[Call]:
     return (call for each in function.body if isinstance(each, Calls) for call in each.calls)
 
 
+def _fields_of(statement: Any) -> list[object]:
+    """`vars` would leave a dict on each."""
+    return [getattr(statement, name) for name in statement.__dataclass_fields__]
+
+
 def buffers_named(block: Block, *, in_calls: bool = True) -> dict[Buffer, None]:
     """In order."""
     found: dict[Buffer, None] = {}
     for statement in statements(block):
-        fields: Iterable[object] = vars(statement).values()
+        fields: Iterable[object] = _fields_of(statement)
         if in_calls and isinstance(statement, Calls):
             fields = (address for call in statement.calls for address in call.buffers)
         for value in fields:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from itertools import count
 from operator import attrgetter
+from types import GenericAlias
 from typing import Any, Generic, TypeVar, dataclass_transform
 from weakref import ref
 
@@ -14,7 +15,8 @@ _serials = count()
 
 # From a key, which its node owns, to that node. A WeakValueDictionary would run Python as each node dies,
 # and Python drops a Ctrl-C that comes then.
-_living: dict[ref[frozenset[Any]], ref[Any]] = {}
+_living: dict[ref[GenericAlias], ref[Any]] = {}
+_forget = _living.pop
 
 
 class lazy(Generic[T]):
@@ -26,7 +28,8 @@ class lazy(Generic[T]):
     def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = instance.__dict__[self._name] = self._compute(instance)
+        value = self._compute(instance)
+        object.__setattr__(instance, self._name, value)  # which makes no `__dict__`
         return value
 
 
@@ -47,8 +50,8 @@ class Shared(type):
 
     def __call__(cls: type[T], *fields: Any) -> T:
         # By repr, 0.0 differs from -0.0 and NaN equals itself.
-        parts = (cls, *[repr(field) if isinstance(field, float) else field for field in fields])
-        key = frozenset([parts])  # a tuple can have no weak reference
+        parts = tuple([repr(field) if isinstance(field, float) else field for field in fields])
+        key = GenericAlias(cls, parts)  # it compares as a tuple, but can have weak references
         known = _living.get(ref(key))
         found: T | None = known() if known else None
         if found is not None:
@@ -56,8 +59,8 @@ class Shared(type):
         if known:  # its key is about to go too
             _living.pop(ref(key), None)
         made: T = type.__call__(cls, *fields)
-        vars(made)["_key"] = key
-        found = _living.setdefault(ref(key, _living.pop), ref(made))()
+        object.__setattr__(made, "_key", key)
+        found = _living.setdefault(ref(key, _forget), ref(made))()
         return made if found is None else found
 
 

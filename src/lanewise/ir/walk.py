@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
 
 from lanewise.ir.expr import DEEP, Computed, Const, Expr, Guard, Load, Position, Read, Scan, Tensor
 from lanewise.ir.index import Atom, Axis, Index, as_index
 from lanewise.ir.node import by_age
 from lanewise.ir.program import Program
+
+Change: TypeAlias = Callable[[Expr], Expr | None]
 
 
 def nodes(*roots: Expr, into: Callable[[Expr], bool] | None = None) -> list[Expr]:
@@ -42,8 +45,8 @@ def inner_axes(*exprs: Expr) -> set[Axis]:
 
 def parts_of(tensor: Tensor) -> list[Expr]:
     """The nodes of its body, which are remembered."""
-    if (known := vars(tensor).get("_parts")) is None:
-        known = vars(tensor)["_parts"] = nodes(tensor.body)
+    if (known := getattr(tensor, "_parts", None)) is None:
+        object.__setattr__(tensor, "_parts", known := nodes(tensor.body))
     return known
 
 
@@ -88,52 +91,59 @@ def copies(root: Expr) -> dict[Expr, int]:
 def rewrite(
     root: Expr,
     *,
-    before: Callable[[Expr], Expr | None] = lambda _: None,
-    after: Callable[[Expr], Expr | None] = lambda _: None,
+    before: Change = lambda _: None,
+    after: Change = lambda _: None,
     axes: Mapping[Axis, Index] | None = None,
 ) -> Expr:
     """Rebuild `root`. `before` may replace a node unopened; `after` sees it with its parts rebuilt."""
-    done: dict[Expr, Expr] = {}
-    early: dict[Expr, Expr | None] = {}  # what `before` made of the deep nodes
-    moved = axes or {}
+    rewriter = _Rewriter(before, after, axes or {})
+    if root.depth > DEEP:
+        for part in nodes(root, into=rewriter.opens):
+            rewriter.on_expr(part)
+    return rewriter.on_expr(root)
 
-    def on_atom(atom: Atom) -> Index | None:
+
+class _Rewriter:
+    """Closures that call each other would be a cycle, and keep every node until the collector runs."""
+
+    def __init__(self, before: Change, after: Change, moved: Mapping[Axis, Index]) -> None:
+        self._before, self._after, self._moved = before, after, moved
+        self._done: dict[Expr, Expr] = {}
+        self._early: dict[Expr, Expr | None] = {}  # what `before` made of the deep nodes
+
+    def on_atom(self, atom: Atom) -> Index | None:
         if isinstance(atom, Computed):
-            value = on_expr(atom.value)
+            value = self.on_expr(atom.value)
             if isinstance(value, Position):
                 return value.index
             return (
                 as_index(int(value.value)) if isinstance(value, Const) else Computed(value, atom.extent).index
             )
-        return moved.get(atom) if isinstance(atom, Axis) else None
+        return self._moved.get(atom) if isinstance(atom, Axis) else None
 
-    def on_index(index: Index) -> Index:
-        if (not moved or index.axes.isdisjoint(moved)) and (
+    def on_index(self, index: Index) -> Index:
+        if (not self._moved or index.axes.isdisjoint(self._moved)) and (
             index.is_plain or not any(isinstance(atom, Computed) for atom in index.atoms())
         ):
             return index
-        return index.replace(on_atom)
+        return index.replace(self.on_atom)
 
-    def opens(expr: Expr) -> bool:
+    def opens(self, expr: Expr) -> bool:
         if expr.depth > DEEP:
-            early[expr] = before(expr)
-        return expr.depth > DEEP and early[expr] is None
+            self._early[expr] = self._before(expr)
+        return expr.depth > DEEP and self._early[expr] is None
 
-    def on_expr(expr: Expr) -> Expr:
+    def on_expr(self, expr: Expr) -> Expr:
+        done = self._done
         if expr not in done:
-            result = early[expr] if expr in early else before(expr)
+            result = self._early[expr] if expr in self._early else self._before(expr)
             if result is None:
-                rebuilt = expr.mapped(on_expr, on_index)
+                rebuilt = expr.mapped(self.on_expr, self.on_index)
                 # A guard can turn into one of its sides, which `after` has already seen.
                 is_seen = rebuilt is not expr and any(done.get(part) is rebuilt for part in expr.parts)
-                result = rebuilt if is_seen else after(rebuilt) or rebuilt
+                result = rebuilt if is_seen else self._after(rebuilt) or rebuilt
             done[expr] = result
         return done[expr]
-
-    if root.depth > DEEP:
-        for part in nodes(root, into=opens):
-            on_expr(part)
-    return on_expr(root)
 
 
 def substitute(root: Expr, axes: Mapping[Axis, Index]) -> Expr:
