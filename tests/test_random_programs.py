@@ -388,3 +388,18 @@ def test_too_many_versions_for_want_of_a_value_are_refused_for_that_reason(funct
     monkeypatch.setattr(loops, "MOST_VERSIONS", 1)
     with pytest.raises(lw.UnsupportedError, match=r"`last`, which.* may have no value yet"):
         lw.jit(function)(np.arange(4), np.array([3]))
+
+
+@pytest.mark.parametrize("item", [lambda a, at: a[at], lambda a, at: a * at, lambda a, at: a[:at] * 1])
+def test_two_lists_that_trade_places_on_some_paths_have_a_memory_each(item):
+    def kernel(a, turns):
+        new, old = [], [item(a, 1)]
+        for turn in range(turns[0]):
+            new = []
+            if a[turn] != 1:
+                new, old = old, new
+        new.append(item(a, 2))
+        old.append(item(a, 3))
+        return new, old
+
+    assert_like_python(kernel, *each_count(0, 1, 2, 3))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 from collections.abc import Hashable, Sequence
@@ -58,6 +59,10 @@ class Column:
         if lessons:
             raise misfit()
 
+    def another(self) -> Column:
+        """For the same items, with memory of its own."""
+        raise NotImplementedError
+
     def appended(self, item: Any, count: Index, rows: Index) -> tuple[list[Move], Index]:
         raise NotImplementedError
 
@@ -107,6 +112,9 @@ class Numbers(Column):
         super().__init__(key)
         self.scalars = Scalars([*kinds, *recording().lessons.columns[key]])
         self.dtype = np.result_type(*(kind.dtype for kind in self.scalars.kinds))
+
+    def another(self) -> Column:
+        return Numbers(self.key, self.scalars.kinds)
 
     def _take(self, kinds: Sequence[Kind]) -> None:
         if not kinds:
@@ -196,6 +204,11 @@ class Arrays(Column):
         self.is_ragged = any(varies) or RAGGED in recording().lessons.columns[key]
         self.dtype, self.shape = sample.dtype, sample.extents[self.is_ragged :]
         self.buffer, self.ends = Buffer("list"), Buffer("ends")
+
+    def another(self) -> Column:
+        other = copy.copy(self)
+        other.buffer, other.ends = Buffer("list"), Buffer("ends")
+        return other
 
     def _take(self, dtype: DType, shape: Shape, *, is_ragged: bool = False) -> None:
         """`shape` lacks the first axis if that `is_ragged`."""

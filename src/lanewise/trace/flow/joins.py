@@ -114,12 +114,8 @@ class _View(_Shaped):
 
 
 class _List(Carrier):
-    def __init__(
-        self, items: list[Any], holder: list[Any], samples: list[Any], key: Hashable, first_local: int
-    ) -> None:
-        growing = next((each[0] for each in (items, samples) if is_growing(each)), None)
-        self._holder = holder
-        self._storage = Storage(key, samples, first_local) if growing is None else growing.storage
+    def __init__(self, holder: list[Any], storage: Storage) -> None:
+        self._holder, self._storage = holder, storage
         self._gone = new_local("gone", 0, None) if self._storage.is_queue else None
         self._locals = [new_local("count", 0, None) for _ in range(1 + len(self._storage.columns))]
 
@@ -151,6 +147,7 @@ class Join:
         copies: dict[int, _Copy] = {}
         wholes: dict[int, _Whole] = {}
         views: dict[Hashable, _View] = {}
+        storages: set[Storage] = set()
 
         def view(address: Address, item: Array, owner: Array) -> _View:
             key = address if need.APART in needs.at[address] else id(item)
@@ -165,10 +162,15 @@ class Join:
             if need.ROW in wanted:
                 self._rows[address] = needs.samples[address][0]
             elif need.GROWS in wanted:
-                items = entry.items
-                self._carriers[address] = _List(
-                    items, item, needs.samples[address], (site, address), first_local
+                samples = needs.samples[address]
+                growing = next((each[0] for each in (entry.items, samples) if is_growing(each)), None)
+                storage = (
+                    growing.storage if growing is not None else Storage((site, address), samples, first_local)
                 )
+                if storage in storages and not storage.is_table:  # another list has it on another path
+                    storage = storage.another()
+                storages.add(storage)
+                self._carriers[address] = _List(item, storage)
             elif need.SCALAR in wanted:
                 self._carriers[address] = _Scalar(item, wanted)
             elif need.WHOLE in wanted:

@@ -6,6 +6,7 @@ The list stays the object that it was. Its first item is a `Prefix`, which stand
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
@@ -68,6 +69,15 @@ class Storage:
                 Numbers(own, kinds) if kinds_of(parts[0]) else Arrays(own, parts[0], first_local)
             )
         self.mark = Array(of_scalar(const(False, boolean)))  # the twin of each array that is copied in
+
+    def another(self) -> Storage:
+        """For the same items, with memory of its own."""
+        other = copy.copy(self)
+        other.columns, other.mark = (
+            [column.another() for column in self.columns],
+            Array(self.mark.contents.value),
+        )
+        return other
 
     @property
     def empty(self) -> Length:
