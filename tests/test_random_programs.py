@@ -151,6 +151,19 @@ def test_nested_loops_with_too_many_versions_are_refused(monkeypatch):
         lw.jit(kernel)(np.zeros(2, np.int8))
 
 
+def test_many_versions_of_much_code_are_refused(monkeypatch):
+    def kernel(x):
+        names = "a", "b", "c", "d", "e", "f"
+        while x[0] < 9:
+            x[0] += 1 + (names[0] == "c")
+            names = *names[1:], names[0]
+
+    assert_like_python(kernel, lambda: [np.zeros(1)])
+    monkeypatch.setattr(loops, "MOST_STEPS", 9)
+    with pytest.raises(lw.UnsupportedError, match=r"so many ways.*\n  test_random_programs.py"):
+        lw.jit(kernel)(np.zeros(2))
+
+
 def test_a_write_to_what_a_helper_chose_is_refused_for_that_reason():
     def chosen(x, y):
         return x if x[0] > 0 else y

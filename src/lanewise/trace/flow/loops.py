@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 FEW_VERSIONS, MOST_VERSIONS = 4, 7  # of one header. Beyond a few, a scalar's type is left to run time.
 MOST_IN_A_NEST = 500  # with each try counted, since nesting multiplies them
+MOST_STEPS = 4_000  # in the versions of a loop that has more than a few. LLVM takes minutes over more.
 
 
 def repeated(driver: Driver, loop: Loop, paths: list[Path]) -> list[Path]:
@@ -64,6 +65,7 @@ class _Loop:
         self.driver, self.loop, self.site = driver, loop, driver.site(loop.header)
         self.iterator = _iterator(driver, path)
         self.cursor = self.iterator if isinstance(self.iterator, Counted) else None
+        self.first_step = len(recording().steps)
 
     def traced(self, paths: list[Path]) -> list[Path]:
         driver, choices = self.driver, recording().rolls
@@ -191,7 +193,8 @@ class _Loop:
         needs.at.update({address: set(wanted) for address, wanted in known.items()})
         while True:
             driver.point_at(self.loop.header)
-            driver.versions += 1
+            is_vast = len(outer) >= FEW_VERSIONS and len(recording().steps) - self.first_step > MOST_STEPS
+            driver.versions += MOST_IN_A_NEST if is_vast else 1
             if driver.versions > MOST_IN_A_NEST:
                 raise unsupported(
                     "Nested loops whose variables change their types, or trade arrays, in so many ways",
