@@ -416,3 +416,20 @@ def test_two_lists_that_trade_places_on_some_paths_have_a_memory_each(item):
         return new, old
 
     assert_like_python(kernel, *each_count(0, 1, 2, 3))
+
+
+def test_a_write_to_a_part_stays_on_its_path_when_unrolling_is_taken_back():
+    def kernel(a, turns):
+        u, rest = a * 1, a
+        if a[2] % 2:
+            for _ in range(turns[0]):
+                rest = u = u + 1
+            u[-1] += 1
+        while len(rest) > 1:
+            rest = rest[1:]
+            u += 1
+        return u
+
+    compiled = lw.jit(kernel).compile(np.arange(33), np.array([3]))
+    for a in np.arange(33), np.arange(1, 34):
+        assert_same(run_by(Evaluator, compiled, [a, np.array([3])]), kernel(a, np.array([3])))

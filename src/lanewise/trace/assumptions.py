@@ -334,7 +334,8 @@ class Assumptions:
         """Drop a size in favour of others. Keep a constant's, so that it is packed once, and an array's."""
         if not all(isinstance(atom, Size) for atom in zero.atoms()):
             return
-        for size in sorted(sizes_in([zero]), key=lambda s: (s in self.fixed, s.least is not None, -s.serial)):
+        ranked = sorted(sizes_in([zero]), key=lambda s: (s not in self.fixed, s.least is None, s.rank))
+        for size in reversed(ranked):
             factor = dict(zero.terms).get((size,), 0)
             rest = size.index - zero * factor
             if abs(factor) == 1 and size not in rest.atoms() and (size.least is None or at_least(rest, 0)):

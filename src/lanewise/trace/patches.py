@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from lanewise.ir.expr import Expr, Tensor, guard
 from lanewise.ir.index import ONE, ZERO, Index
+from lanewise.ir.node import Numbered
 from lanewise.trace.source import user_line
 from lanewise.trace.value import Place, Value, fresh_axes, place_of
 
@@ -40,19 +41,22 @@ class Patch(NamedTuple):
     value: Value
 
 
-class Patched(Value):
+class Patched(Value, Numbered):
     """`under`, but for some patches that don't overlap."""
 
     def __init__(self, under: Value, patches: Sequence[Patch], boxes: Boxes) -> None:
         self.under, self.patches, self.boxes, self._source = under, patches, boxes, str(user_line())
         axes = fresh_axes(under.shape)
         vars(self).update(axes=axes, place=place_of(axes), dtype=under.dtype)
+        Numbered.__post_init__(self)
 
     @cached_property
     def base(self) -> Tensor:
         everywhere = np.array([(0, ENDLESS if size.value is None else size.value) for size in self.shape])
         body = self._element(np.arange(len(self.patches)), everywhere.reshape(-1, 2))
-        return Tensor("assign", self.axes, body, self._source)
+        tensor = Tensor("assign", self.axes, body, self._source)
+        tensor.serial = self.serial  # what needs it first may be taken back, and another path take its place
+        return tensor
 
     @property
     def is_built(self) -> bool:
@@ -92,7 +96,9 @@ def read(parent: Value, spans: Spans) -> Value:
         if not near:
             return view(parent.under, spans)
         if len(near) <= FEW_PATCHES and len(near) < len(parent.patches):
-            parent = Patched(parent.under, [parent.patches[at] for at in near], parent.boxes[near])
+            fewer = Patched(parent.under, [parent.patches[at] for at in near], parent.boxes[near])
+            fewer.serial = parent.serial
+            return view(fewer, spans)
     return view(parent, spans)
 
 
