@@ -13,6 +13,7 @@ from test_python_state import CASES, X, agrees, run
 
 import lanewise as lw
 from lanewise.api import specialisation
+from lanewise.api.portable import Names
 from lanewise.trace.watch.calls import Unwatched
 
 pytestmark = pytest.mark.filterwarnings("ignore::lanewise.LanewiseWarning")
@@ -146,3 +147,11 @@ def test_a_model_that_a_kernel_calls_is_traced_again(traces):
         part = Unwatched(operator.mul, sign)
         agrees(lw.jit(lambda x, part=part: part(x)), X)
     assert len(traces) == 2
+
+
+def test_code_with_a_slice_among_its_constants_has_a_digest():
+    def digest(part):
+        inner = (lambda: 0).__code__.replace(co_consts=(None, (part, 1)))
+        return Names().digest((lambda: 0).__code__.replace(co_consts=(inner,)))
+
+    assert digest(slice(1, None)) == digest(slice(1, None)) != digest(slice(2, None))

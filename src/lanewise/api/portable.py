@@ -103,7 +103,7 @@ class Names:
             parts = [repr(self._described(part)) for part in value]
             return kind.__name__, parts if kind is tuple else sorted(parts)
         if kind is CodeType:
-            return marshal.dumps(value, 2)  # later versions depend on reference counts
+            return marshal.dumps(_without_slices(value), 2)  # later versions depend on reference counts
         if isinstance(value, enum.Enum):
             return self._described((kind, value._name_, value._value_))
         if isinstance(value, np.generic) and is_atom(value):
@@ -192,3 +192,15 @@ def read_state(written: list[Any], names: Names, values: list[Any]) -> State:
                 steps.append(CHECKS[kind](place, values[place]))
                 require(names.digest(_expected(steps[-1])) == digest)
     return State(tuple(steps), tuple(written[1]))
+
+
+def _without_slices(constant: Any) -> Any:
+    """From Python 3.14 on they are among a function's constants, and marshal's version 2 has none."""
+    match constant:
+        case CodeType():
+            return constant.replace(co_consts=_without_slices(constant.co_consts))
+        case slice():
+            return "slice", constant.start, constant.stop, constant.step
+        case tuple():
+            return tuple(map(_without_slices, constant))
+    return constant
