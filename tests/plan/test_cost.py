@@ -220,3 +220,12 @@ def test_a_batch_that_shares_a_filter_still_fuses_its_padding():
         return np.einsum("nchwij,cij->nchw", sliding_window_view(padded, (13, 13), axis=(2, 3)), w)
 
     assert "private pad" in checked(depthwise, f32(2, 80, 8, 16), f32(80, 13, 13))._listing("plan")
+
+
+def test_a_block_that_is_read_out_of_order_is_prefetched_a_block_ahead():
+    def scores(q, keys):
+        return np.einsum("grd,sgd->grs", q, keys.astype(np.float32))
+
+    compiled = checked(scores, f32(8, 4, 128), random(rng, np.float16, 1024, 8, 128), target="znver5")
+    distances = re.findall(r"prefetch.* keys\[.* (\d+)\]", compiled._listing("loops"))
+    assert min(map(int, distances)) >= 4 * 8 * 128 * 2  # the keys that a turn takes

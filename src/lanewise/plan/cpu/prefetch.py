@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from lanewise.combine.inline import WORTH_STORING
 from lanewise.ir.expr import Op, Read, Scan
-from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least
+from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, shortest
 from lanewise.ir.ops import OPERATIONS
 from lanewise.ir.walk import inner_axes, move, nodes, reads
 from lanewise.plan.access import is_contiguous
 from lanewise.plan.machine import Machine
 from lanewise.plan.schedule import Loop
-from lanewise.plan.sizes import nominal, span
+from lanewise.plan.sizes import nominal, span, typical
 from lanewise.plan.stages import Nest
 
 
@@ -22,6 +22,8 @@ def with_streams(nest: Nest, machine: Machine) -> Nest:
 
     def fetching(loop: Loop, along: Axis, between: Loop | None) -> Loop:
         def distance(read: Read) -> Index:
+            if costs.ahead < (block := _out_of_order(read, nest)) <= machine.caches.l2 // 4:
+                return as_index(block)
             step = (read.offset.stride(between.axis) or ZERO) * between.step if between else ZERO
             if step.value is not None and abs(step.value) <= costs.ahead // 2:
                 return step * (costs.ahead // abs(step.value)) if step.value else as_index(costs.ahead)
@@ -54,6 +56,18 @@ def with_streams(nest: Nest, machine: Machine) -> Nest:
     return replace(
         nest, schedule=replace(schedule, loops=loops, reductions=tuple(map(reducing, schedule.reductions)))
     )
+
+
+def _out_of_order(read: Read, nest: Nest) -> int:
+    """The bytes of the greatest block that the loops don't walk in order. The next is to be fetched."""
+    schedule, covered, block = nest.schedule, read.dtype.itemsize, 0
+    bound = [Loop(axis) for part in nodes(nest.value) for axis in part.binds]
+    for loop in reversed([loop for loop in (*schedule.loops, *bound) if loop.kind != "tile"]):
+        if stride := abs(typical(read.offset.stride(loop.axis) or ZERO)):
+            is_across, is_within = loop.kind in ("horizontal", "unroll"), stride < covered
+            covered = max(covered, stride * nominal(loop.axis.extent))
+            block = covered if is_within else max(block, stride * shortest(loop.factor) * is_across)
+    return block
 
 
 def with_next_row(nests: Sequence[Nest], row: Axis, machine: Machine) -> tuple[Nest, ...]:
