@@ -229,3 +229,45 @@ def test_a_block_that_is_read_out_of_order_is_prefetched_a_block_ahead():
     compiled = checked(scores, f32(8, 4, 128), random(rng, np.float16, 1024, 8, 128), target="znver5")
     distances = re.findall(r"prefetch.* keys\[.* (\d+)\]", compiled._listing("loops"))
     assert min(map(int, distances)) >= 4 * 8 * 128 * 2  # the keys that a turn takes
+
+
+def test_joined_taps_are_computed_once_wherever_their_sum_is_used():
+    def convolve(x, w):
+        y = sum(w[:, :, tap] @ x[:, tap : tap + 64] for tap in range(3))
+        return y * (y + y * y)
+
+    assert checked(convolve, f32(48, 66), f32(64, 48, 3))._listing("plan").count("contraction") == 1
+
+
+def test_a_short_sum_over_a_stack_is_written_out():
+    def polynomial(x, terms):
+        return np.einsum("nk,nkc->nc", np.stack([x**power for power in range(1, 8)], 1), terms)
+
+    assert " if " not in checked(polynomial, f32(300), f32(300, 7, 3))._listing("plan")
+
+
+def test_a_quotient_under_a_stencil_is_computed_once():
+    def edges(image):
+        x = image.astype(np.float32) / 255
+        return (x[1:-1, 2:] - x[1:-1, :-2]) * (x[2:, 1:-1] - x[:-2, 1:-1])
+
+    assert checked(edges, random(rng, np.uint8, 30, 90))._listing("plan").count("255") == 1
+
+
+@pytest.mark.parametrize("target", ["x86-64", "x86-64-v3", "znver4", "cortex-a72"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64])
+@pytest.mark.parametrize("ufunc", [np.add, np.multiply, np.maximum, np.bitwise_xor])
+def test_integers_are_scanned_in_lanes(ufunc, dtype, target):
+    def scanned(x):
+        return ufunc.accumulate(x | 1, axis=1, dtype=dtype)
+
+    x = random(rng, dtype, 5, 203)
+    compiled = lw.jit(scanned)._forcing(schedule="*: reducing").compile(x, target=target)
+    np.testing.assert_array_equal(compiled.emulate(x), scanned(x), strict=True)
+    assert re.search(r"reducing \S+ vector.*\n.*scan_", compiled._listing("plan"))
+
+
+def test_a_long_running_sum_takes_lanes_unless_it_is_of_floats():
+    x = random(rng, np.int32, 5000)
+    assert "slow" not in checked(lambda x: x.cumsum(dtype=np.int32), x, target="znver4").explain()
+    assert "slow" in checked(lambda x: x.cumsum(), f32(5000), target="znver4").explain()

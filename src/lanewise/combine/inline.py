@@ -41,7 +41,7 @@ MOST_COPIES = 16  # of one tensor's body; a repeated stencil would otherwise gro
 MOST_ATOMS = 100  # in the index at which a tensor is written out
 LARGEST_BLOCK = 256  # of a block format
 SMALL_TABLE, REREADS = 4096, 4  # elements, and reads of each
-FEW_FLAGS = 8
+FEW_FLAGS, FEW_USES = 8, 3
 LONGEST_CHAIN = 80  # in cost; it bounds the depth of every expression
 
 
@@ -200,6 +200,8 @@ def _must_stay(tensor: Tensor, uses: dict[Use, int], recomputation: int) -> bool
         or slides_over_edges(tensor, [use.load for use in uses])
     ):
         return True
+    if len({use.load.place for use in uses}) > FEW_USES and cost(tensor.body) >= WORTH_STORING // 2:
+        return True  # such as a quotient under a stencil
     return (
         len(uses) > 1
         and recomputation >= WORTH_STORING

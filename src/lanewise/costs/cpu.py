@@ -113,6 +113,7 @@ class Costs:
     tiles_to_widen_for: int = 3  # with fewer, each tile may as well unpack the columns itself
     held_share: float = 1 / 4  # of the registers, up to which scaled sums stay in them from block to block
     scaled_tile: int = 32  # the most accumulators in a tile that scales each block's sums
+    scaled_block: int = 128  # elements; the scaling of a longer block doesn't show
     block_rows: tuple[int, int] = 96, 192  # the fewest and the most; each block reads all the columns
     repacking_rows: int = 384  # where each block also packs the columns
     span_columns: int = 512  # that a task takes if there are enough to go round, as each packs the rows

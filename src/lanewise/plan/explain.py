@@ -231,7 +231,7 @@ def _slow(stage: Stage, target: Target) -> Iterator[str]:
         yield f"this is done at each call. {_why_repacked(stage.nests)}"
         return
     for nest in (*stage.pack, *stage.finish) if isinstance(stage, Contraction) else nests_of(stage):
-        if type(nest.value) is Scan and not _lanes(nest):
+        if type(nest.value) is Scan and not (_lanes(nest) or nest.scanned):
             yield "a running sum along the last axis takes one element at a time."
         if any(_is_short_dot_in_loop(part) for part in nodes(nest.value)) and isinstance(stage, LoopNest):
             is_picked = any(read.buffer.constant and read.parts for read in reads(nest.value))

@@ -10,7 +10,7 @@ from lanewise.combine import simplify
 from lanewise.combine.axes import merge_neighbours
 from lanewise.combine.inline import WORTH_STORING, cost
 from lanewise.combine.reductions import has_reduction, is_one, plain_sum
-from lanewise.ir.expr import Expr, PartialReduce, Read, Reduce, Scan, const, op, reduce
+from lanewise.ir.expr import Expr, Guard, PartialReduce, Read, Reduce, Scan, const, op, reduce
 from lanewise.ir.index import ZERO, Axis, Index, as_index, at_least, every_place
 from lanewise.ir.types import int16, is_float
 from lanewise.ir.walk import nodes, reads, rewrite, substitute
@@ -105,7 +105,13 @@ def unrolled(value: Expr, lanes: Collection[Axis], machine: Machine) -> Expr:
             return None
         is_narrow = all(0 < (axis.extent.value or 0) <= costs.widest_summed for axis in expr.over)
         is_cheap = positions(expr.over) * (cost(*expr.parts) + 1) <= costs.unrolled_cost
-        if not (is_narrow and is_cheap) or has_reduction(*expr.parts):
+        # Each term takes one side of the guards on its axes, as with a stack.
+        guards = (part.index.axes for part in nodes(*expr.parts) if isinstance(part, Guard))
+        is_few = (
+            all(axis.extent.value for axis in expr.over) and positions(expr.over) <= costs.widest_unrolled
+        )
+        has_cases = is_few and any(axes <= set(expr.over) for axes in guards)
+        if not ((is_narrow and is_cheap) or has_cases) or has_reduction(*expr.parts):
             return merged(expr)
         return _term_by_term(expr, expr.over)
 

@@ -39,6 +39,8 @@ def tiles(axis: Axis, length: Index, *, evenly: bool = True) -> tuple[Axis, Axis
         outer = Axis("tile", count)
         return outer, Axis(axis.name, length + rest * ((outer.index + 1) // count))
     outer = Axis("tile", ceil_div(axis.extent, length))
+    if outer.extent == 1:
+        return outer, Axis(axis.name, axis.extent)
     return outer, Axis(axis.name, least(length, axis.extent - outer.index * length))
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Buffer, Expr, Guard, Read
+from lanewise.ir.expr import Buffer, Expr, Guard, Read, Scan
 from lanewise.ir.index import ONE, Axis, Index, Size
 from lanewise.ir.node import lazy
 from lanewise.ir.steps import Step
 from lanewise.ir.types import DType
 from lanewise.ir.walk import nodes, reads
 from lanewise.isa import Instruction, MatrixInstruction
-from lanewise.plan.schedule import Schedule
+from lanewise.plan.schedule import Loop, Schedule
 from lanewise.plan.select import Rivals
 
 # What an epilogue's nests cover: one vector of accumulators, one row of a block of sums, or all its rows.
@@ -37,6 +37,12 @@ class Nest:
         return frozenset(
             axis for part in nodes(self.value) if isinstance(part, Guard) for axis in part.index.axes
         )
+
+    @property
+    def scanned(self) -> Loop | None:
+        """The loop along a scan, if that fills the lanes."""
+        along = self.value.along if isinstance(self.value, Scan) else None
+        return next((loop for loop in self.schedule.reductions if loop.axis is along), None)
 
     @lazy
     def updates(self) -> bool:

@@ -18,6 +18,7 @@ from lanewise.lower.cpu.finding import lower_find
 from lanewise.lower.cpu.prefetch import foremost, prefetch_for_later, prefetch_streams
 from lanewise.lower.cpu.reciprocals import with_reciprocals
 from lanewise.lower.cpu.reductions import Reducer
+from lanewise.lower.cpu.scans import scan_in_lanes
 from lanewise.lower.cpu.sorting import lower_sort
 from lanewise.lower.cpu.transposes import transpose
 from lanewise.lower.lanes import Lanes, shifting, sweep
@@ -98,6 +99,9 @@ def _loops(cpu: Cpu, scope: Scope, nest: Nest, stores: Stores, left: Sequence[Lo
         [read for read, _ in stores],
         [chosen(value) for _, value in stores],
     )
+    if not left and (along := nest.scanned):
+        scan_in_lanes(scope, cpu.registers, along, destinations, values)
+        return
     if not left:
         _store(scope, nest, destinations, values)
         return

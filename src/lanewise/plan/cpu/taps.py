@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import takewhile
 from operator import add
 
@@ -16,40 +16,51 @@ from lanewise.ir.walk import reads, rewrite, substitute
 
 
 def join_taps(value: Expr, is_contraction: Callable[[Expr], bool]) -> Expr:
+    joined = cache(_joined)  # a sum that is used twice stays one
+
+    def again(terms: Sequence[Expr]) -> list[Expr]:
+        return [rewrite(term, before=join) for term in terms]
+
+    @cache
     def join(expr: Expr) -> Expr | None:
         if not isinstance(expr, Op):
             return expr
         if expr.name != "add" or not has_reduction(expr):
             return None
         if is_float(expr.dtype):
-            return _join_leading(_terms(expr), is_contraction)
+            taps, rest = _leading(_terms(expr))
+            is_joined = taps and is_contraction(total := _in_order(joined(taps)))
+            return reduce(add, again(rest), total) if is_joined else None
         alike: defaultdict[Hashable, list[Expr]] = defaultdict(list)
         for term in _terms(expr):
             alike[_kind(term)].append(term)
-        taps = max(alike.values(), key=len)
-        products = [tap for tap in taps if isinstance(tap, PartialReduce)]
+        most = max(alike.values(), key=len)
+        products = tuple(tap for tap in most if isinstance(tap, PartialReduce))
         if len(products) < USUAL.fewest_taps:
             return None
-        others = [term for group in alike.values() if group is not taps for term in group]
-        return reduce(add, others, _joined(products))
+        others = [term for group in alike.values() if group is not most for term in group]
+        return reduce(add, again(others), joined(products))
 
     return rewrite(value, before=join)
 
 
-def _join_leading(terms: list[Expr], is_contraction: Callable[[Expr], bool]) -> Expr | None:
-    """Floats are added where they were. So each tap is a block, and a contraction adds those in order."""
+def _leading(terms: list[Expr]) -> tuple[tuple[PartialReduce, ...], list[Expr]]:
+    """The taps that a sum of floats starts with, if they are enough, and the terms that follow."""
     terms = [term for term in terms if not (isinstance(term, Const) and term.value == 0)]  # no sum is -0.0
     first = int(not has_reduction(*terms[:1]))  # after a bias
     leading = takewhile(lambda term: _kind(term) == _kind(terms[first]), terms[first:])
     taps = [term for term in leading if isinstance(term, PartialReduce)]
     if len(taps) < USUAL.fewest_taps:
-        return None
-    if first and not (taps := _with_bias(terms[0], taps)):
-        return None
-    deep = _joined(taps)
-    in_blocks = plain_sum(deep.over[:1], PartialReduce(deep.over[1:], deep.a, deep.b, deep.dtype), deep.dtype)
-    joined = deep if stays_in_range(deep.parts, deep.over, deep.dtype) else in_blocks
-    return reduce(add, terms[len(taps) :], joined) if is_contraction(joined) else None
+        return (), terms
+    taps = _with_bias(terms[0], taps) if first else taps
+    return tuple(taps), terms[len(taps) :]
+
+
+def _in_order(deep: PartialReduce) -> Expr:
+    """Floats are added where they were. So each tap is a block, and a contraction adds those in order."""
+    if stays_in_range(deep.parts, deep.over, deep.dtype):
+        return deep
+    return plain_sum(deep.over[:1], PartialReduce(deep.over[1:], deep.a, deep.b, deep.dtype), deep.dtype)
 
 
 def _with_bias(bias: Expr, taps: list[PartialReduce]) -> list[PartialReduce]:

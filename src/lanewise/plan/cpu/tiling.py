@@ -75,7 +75,7 @@ def panels_for(
         if machine.tile is None and nominal(_height(structure)) < costs.tiles_to_widen_for * tallest:
             while tallest > needs.together and not unpacking.fits(tallest, vectors, machine):
                 tallest -= needs.together
-        if machine.tile is None and structure.blocks:
+        if machine.tile is None and structure.blocks and nominal(operands[0].depth) <= costs.scaled_block:
             tallest = min(tallest, round(costs.scaled_tile / vectors / needs.together) * needs.together)
         panel_width = lanes * vectors
     else:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from lanewise.frozen import frozen
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, Scan
 from lanewise.ir.index import Axis, shortest
 from lanewise.ir.walk import reads
 from lanewise.plan import splits
@@ -55,7 +55,10 @@ class Variant:
 
     def scheduled(self, loops: Sequence[Loop]) -> Scheduled:
         copies = math.prod(shortest(loop.factor) for loop in loops if loop.kind in ("unroll", "horizontal"))
-        price = self.profile.price(schedule := Schedule(tuple(loops), self.reductions.loops(copies)))
+        inner = self.reductions.loops(copies)
+        if self.way.scans and isinstance(scan := self.nest.value, Scan):
+            inner = (Loop(scan.along, "vector", self.machine.registers.lanes(scan.dtype)),)
+        price = self.profile.price(schedule := Schedule(tuple(loops), inner))
         left = positions(self.rest.axes) / positions(self.nest.axes) if self.rest else 0
         return Scheduled(self, schedule, price, price.cycles * (1 + 2 * left) + (self.packing or 0))
 

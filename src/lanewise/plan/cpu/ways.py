@@ -8,7 +8,8 @@ from lanewise.frozen import frozen
 from lanewise.ir.expr import Expr, Op, Read, Reorder, Scan
 from lanewise.ir.index import Axis
 from lanewise.ir.ops import OPERATIONS
-from lanewise.ir.walk import nodes
+from lanewise.ir.types import is_integer
+from lanewise.ir.walk import inner_axes, nodes
 from lanewise.isa.tables import table_of
 from lanewise.plan.access import is_dense, widest_type, written_out
 from lanewise.plan.cpu.cost import repeats_of
@@ -28,6 +29,7 @@ class Way:
     fused: int = 0  # positions on the first of several, that fill whole registers along with the others
     lends: bool = False  # a reduction's axis fills the lanes of those inside it
     is_scalar: bool = False  # its reductions have no lanes either
+    scans: bool = False  # a scan's own axis fills the lanes
 
     def settled(self, value: Expr, machine: Machine) -> Expr:
         """With its instructions."""
@@ -61,6 +63,13 @@ def ways_of(nest: Nest, machine: Machine) -> list[Way]:
     picks = (pick for part in parts if isinstance(part, Read) for pick in part.parts)
     if nest.axes and not dotted and any(not pick.axes.isdisjoint(reduced) for pick in picks):
         ways.append(Way(is_scalar=True))  # plain loads may beat a gather
+    # Floats keep their order, so that a running sum of weights never falls.
+    if (
+        type(nest.value) is Scan
+        and is_integer(nest.value.dtype)
+        and not (reduced or machine.registers.scalable)
+    ):
+        ways.append(Way(scans=True))
     return ways + [Way(lends=True)] * any(may_lend(part) for part in parts if part.binds)
 
 
@@ -87,6 +96,13 @@ def estimate(nest: Nest, lanes: Sequence[Axis], machine: Machine) -> float:
     along = [part for part in parts if part.binds and part.axes.isdisjoint(lanes)]
     own = {axis for part in along for axis in part.binds}
 
+    # For one turn of any loops round the nest.
+    inside = {
+        *nest.axes,
+        *inner_axes(nest.value),
+        *([nest.value.along] if isinstance(nest.value, Scan) else []),
+    }
+
     def fillers(axes: frozenset[Axis]) -> list[list[Axis]]:
         return [[axis] for axis in axes & own] or [[axis for axis in lanes if axis in axes]]
 
@@ -94,13 +110,15 @@ def estimate(nest: Nest, lanes: Sequence[Axis], machine: Machine) -> float:
         """Whether a vector of it takes no gather."""
         return is_dense(read, axes) or any(table_of(read, axis, machine.permutes) for axis in axes[-1:])
 
-    cycles, work = 2.0 * sum(positions(part.axes) for part in along), Counter[frozenset[Axis]]()
+    cycles, work = 2.0 * sum(positions(part.axes & inside) for part in along), Counter[frozenset[Axis]]()
     moved, scans = [0.0], isinstance(nest.value, Scan)
     for part in parts:
-        work[part.axes.union(part.binds)] += OPERATIONS[part.name].cost if isinstance(part, Op) else 1
+        work[part.axes.union(part.binds) & inside] += (
+            OPERATIONS[part.name].cost if isinstance(part, Op) else 1
+        )
         if isinstance(part, Read) and not any(is_whole(part, axes) for axes in fillers(part.axes)):
             moved.append(
-                min(positions(part.axes), span(part))
+                min(positions(part.axes & inside), span(part))
                 * (costs.gather if part.parts or scans else costs.transposed)
             )
     is_plain = not scans and not any(part.binds or (isinstance(part, Read) and part.parts) for part in parts)
