@@ -271,3 +271,21 @@ def test_a_long_running_sum_takes_lanes_unless_it_is_of_floats():
     x = random(rng, np.int32, 5000)
     assert "slow" not in checked(lambda x: x.cumsum(dtype=np.int32), x, target="znver4").explain()
     assert "slow" in checked(lambda x: x.cumsum(), f32(5000), target="znver4").explain()
+
+
+def test_windows_that_overlap_share_their_rows_maxima():
+    def pool(x):
+        return sliding_window_view(x, (5, 5)).max((2, 3))
+
+    x = random(rng, np.int32, 44, 20)
+    compiled = lw.jit(pool)._forcing(schedule="*: a0 unroll(8), a1 vector(16)").compile(x, target="znver4")
+    np.testing.assert_array_equal(compiled.emulate(x), pool(x))
+    assert 0 < compiled._listing("loops").count("= max(") <= 12 * 4 + 8 * 4  # and not 8 * 24
+
+
+def test_columns_that_one_row_meets_are_not_packed():
+    def leaves(x, features, thresholds):
+        return ((x[:, features] > thresholds) * (1 << np.arange(6))).sum(-1)
+
+    compiled = checked(leaves, f32(200, 137), rng.integers(0, 137, (300, 6)), f32(300, 6), target="znver5")
+    assert "contraction" not in compiled._listing("plan")

@@ -41,7 +41,10 @@ def test_shares_run_as_one_and_come_back_from_the_cache(generated, monkeypatch, 
 
 
 def test_each_task_is_defined_once_and_the_shares_are_alike_in_length():
-    code = lw.jit(stages).compile(X)._specialisation.code
+    def sines(x):  # stages of like lengths, so that they can be shared evenly
+        return [np.sin(x * scale) for scale in range(2, 8)]
+
+    code = lw.jit(sines).compile(np.ones(100_000, np.float32))._specialisation.code
     modules = [module for module, _ in shares.shared_out(code, 2)]
     assert sum(module.count("define ") for module in modules) == code.ir.count("define ")
     assert max(map(len, modules)) < 0.7 * len(code.ir)

@@ -146,6 +146,8 @@ def with_windows_unrolled(value: Expr, along: Axis, machine: Machine) -> Expr:
 def _term_by_term(expr: Reduction, axes: tuple[Axis, ...]) -> Expr:
     first_side, *rest = expr.parts
     sides = [part.cast(expr.dtype) for part in (first_side, *(part for part in rest if not is_one(part)))]
+    if axes[1:] and expr.operation in ("max", "min"):  # row by row, as windows that overlap share those
+        sides, axes = [_term_by_term(expr, axes[1:])], axes[:1]
     terms = [[substitute(side, place) for side in sides] for place in every_place(axes)]
     is_float_sum = is_float(expr.dtype) and expr.operation == "add"  # which is never -0.0
     total = const(0, expr.dtype) if is_float_sum else _product(terms.pop(0))

@@ -98,7 +98,12 @@ class Pricer:
             ):
                 found[found.index(best)] = replace(self, is_careful=True)._priced(best.structure, axes)
         if not is_settled() and not is_passed:
-            found.append(self._as_loop_nest(total, axes, min(each.cycles for each in found)))
+            best = min(found, key=attrgetter("cycles"))
+            found.append(self._as_loop_nest(total, axes, best.cycles))
+            own = best.structure
+            if own and best.cycles < found[-1].cycles and not (own.rows or self._packs_once(own)):
+                # With one row, packing is most of the work.
+                found[found.index(best)] = replace(self, is_careful=True)._priced(own, axes)
         return machine.choose(found).structure
 
     def _as_loop_nest(self, total: Expr, axes: tuple[Axis, ...], rival: float) -> Choice:
